@@ -1,0 +1,126 @@
+"""The conclusions about one job: all that a renderer needs, and nothing left for it to decide."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from stacktree.model.ranks import Members, RankSet
+from stacktree.model.tree import Location, Trace, Tree, TreeOptions
+
+Status = Literal["hung", "stalled", "progressing", "unknown"]
+Confidence = Literal["high", "medium", "low"]
+Kind = Literal[
+    "straggler",
+    "mismatch",
+    "deadlock",
+    "dead-rank",
+    "stopped-rank",
+    "exiting",
+    "rendezvous",
+    "unreachable",
+    "out-of-memory",
+    "gpu-fault",
+    "all-blocked",
+    "all-waiting",
+    "none",
+]
+
+
+class ProcessRef(msgspec.Struct, frozen=True):
+    rank: int | None
+    host: str
+    pid: int | None
+    label: str
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    status: Status
+    kind: Kind
+    confidence: Confidence
+    suspects: RankSet = RankSet()
+    hosts: str = ""  # the suspects', as `gpu[01-02]`
+    processes: tuple[ProcessRef, ...] = ()  # the first few suspects, those of unknown rank too
+    window: str = ""  # "nothing moved in 3 samples over 2 s"
+    headline: str = ""  # "Look at rank 137 on gpu018 (pid 15102)."
+    summary: str = ""  # the whole answer in a sentence, for a reader who sees nothing else
+    evidence: tuple[str, ...] = ()  # the weightiest first
+    next_steps: tuple[str, ...] = ()  # each a sentence or a shell command
+
+
+class Detail(msgspec.Struct, frozen=True):
+    """One more fact about a class: "worker pid 15146 is blocked reading a pipe", and where."""
+
+    text: str
+    location: Location | None = None
+    locals: str = ""  # "index=13"
+
+
+class Strand(msgspec.Struct, frozen=True):
+    """Another thread or a child process of a class's representative."""
+
+    name: str  # "thread pin_memory", "pid 15146 (python train.py)"
+    doing: str
+    locations: tuple[Location, ...]
+    idle: bool
+
+
+class RankClass(msgspec.Struct, frozen=True, kw_only=True):
+    """Ranks that do the same thing at the same place."""
+
+    members: Members
+    state: str  # for programs: `collective`, `data-loading`; docs/rules.md lists them
+    label: str  # for people: "all_reduce", "data loading"
+    suspect: bool = False
+    representative: ProcessRef | None = None  # None for ranks that left no process to point at
+    frames: tuple[Location, ...] = ()  # the whole stack of the thread that matters, outermost first
+    site: Location | None = None  # the frame to show: the innermost in the user's own code
+    locals: str = ""  # those worth showing beside the site: "step=3"
+    details: tuple[Detail, ...] = ()
+    threads: tuple[Strand, ...] = ()
+    children: tuple[Strand, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()  # locals that differ in the job: ("step in main", "3 on 0,2; 4 on 1")
+    command: str = ""  # a shell command that looks deeper at the representative
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """A gap in the evidence."""
+
+    reason: str
+    ranks: RankSet = RankSet()
+    hosts: str = ""
+
+
+class Wait(msgspec.Struct, frozen=True):
+    """An edge of the wait-for graph."""
+
+    waiter: Members
+    awaited: Members
+    operation: str
+    in_cycle: bool = False
+
+
+class Placement(msgspec.Struct, frozen=True, gc=False):
+    """Where ranks run. A host that did not answer has none."""
+
+    host: str
+    ranks: tuple[int, ...]
+    answered: bool
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    job: str  # "job 4242"; may be empty
+    coverage: str  # "512 of 512 ranks on 64 nodes"
+    taken: str = ""
+    world_size: int | None
+    ranks_seen: RankSet
+    verdict: Verdict
+    classes: tuple[RankClass, ...]  # suspects first, then the largest
+    problems: tuple[Problem, ...] = ()
+    waits: tuple[Wait, ...] = ()
+    tree: Tree
+    options: TreeOptions = TreeOptions()
+    traces: tuple[Trace, ...] = ()  # what `tree` was built from, before `options` cropped and filtered it
+    sample_count: int = 1
+    placements: tuple[Placement, ...] = ()

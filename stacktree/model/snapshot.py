@@ -1,0 +1,108 @@
+"""The evidence about one job. It holds no conclusions, so a later release can analyse it again."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal, get_args
+
+import msgspec
+
+from stacktree.model.ranks import MAX_RANK, RankSet
+from stacktree.model.stacks import Sample
+
+Rank = Annotated[int, msgspec.Meta(ge=0, le=MAX_RANK)]
+WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]
+Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one line
+
+# From the least to the most that we know about a node.
+Reach = Literal["silent", "failed", "partial", "answered"]
+
+
+class Process(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    rank: Rank | None = None
+    pid: int | None = None
+    samples: tuple[Sample, ...] = ()  # oldest first
+    label: str = ""  # program and script; arguments can hold secrets
+    local_rank: int | None = None
+    gpu_runtime: bool | None = None  # a GPU driver library is mapped; None if unknown
+    children: tuple[Process, ...] = ()  # all descendants that are not ranks: loader workers, subprocesses
+
+
+class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    host: str  # empty if unknown
+    processes: tuple[Process, ...] = ()
+    reach: Reach = "answered"
+    problem: str = ""
+    times: tuple[float, ...] = ()  # of the samples, in seconds on the node's own clock
+    started: RankSet = RankSet()  # the ranks that a launcher we saw has started here
+
+
+class Job(msgspec.Struct, frozen=True, omit_defaults=True):
+    origin: str = "files"  # how the evidence was got: `slurm`, `local`, `files`...
+    name: str = ""  # as users write it: `job 4242`, `pid 15100`
+    slurm_id: str = ""  # the raw id that `srun --jobid` takes
+    again: str = ""  # the arguments that attach to this job again
+    world_size: WorldSize | None = None
+    whole: bool = False  # every node of the job was asked, so a rank that nobody has is missing
+    taken: str = ""  # ISO 8601
+
+
+class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
+    job: Job = Job()
+    nodes: tuple[Node, ...] = ()
+    sources: Sources = {}
+    notes: tuple[str, ...] = ()  # what limits the evidence: other steps, an unreadable file
+
+    def processes(self) -> Iterator[tuple[Node, Process]]:
+        return ((node, process) for node in self.nodes for process in node.processes)
+
+
+def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
+    """Join parts of one job's evidence. Neither their order nor their grouping changes the result."""
+    parts = list(snapshots)
+    by_host = defaultdict(list)
+    for part in parts:
+        for node in part.nodes:
+            by_host[node.host].append(node)
+    return Snapshot(
+        job=max((part.job for part in parts), key=_job_detail, default=Job()),
+        nodes=tuple(_merge_nodes(by_host[host]) for host in sorted(by_host)),
+        sources=merge_sources(part.sources for part in parts),
+        notes=tuple(sorted({note for part in parts for note in part.notes})),
+    )
+
+
+def merge_sources(parts: Iterable[Sources]) -> Sources:
+    merged: Sources = {}
+    for part in parts:
+        for file, statements in part.items():
+            known = merged.setdefault(file, {})
+            for line, text in statements.items():
+                known[line] = max(text, known.get(line, ""))
+    return merged
+
+
+def _job_detail(job: Job) -> tuple[bool, bool, int, str]:
+    return job.origin != "files", job.whole, job.world_size or 0, repr(job)
+
+
+def _merge_nodes(nodes: list[Node]) -> Node:
+    processes: dict[tuple[int, int, str], Process] = {}
+    for node in nodes:
+        for process in node.processes:
+            key = _identity(process)
+            rival = processes.setdefault(key, process)
+            if rival is not process:
+                processes[key] = max(rival, process, key=lambda each: (len(each.samples), repr(each)))
+    best = max(nodes, key=lambda node: (get_args(Reach).index(node.reach), len(node.times), node.times, node.problem))
+    return msgspec.structs.replace(
+        best,
+        processes=tuple(processes[key] for key in sorted(processes)),
+        started=RankSet.union(node.started for node in nodes),
+    )
+
+
+def _identity(process: Process) -> tuple[int, int, str]:
+    rank = MAX_RANK + 1 if process.rank is None else process.rank
+    return rank, process.pid or 0, process.label if process.rank is None else ""

@@ -1,0 +1,95 @@
+"""`snapshot.json.gz`. docs/formats.md describes the layout; every released version must keep opening."""
+
+from __future__ import annotations
+
+import gzip
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from stacktree.model.errors import StacktreeError
+from stacktree.model.files import atomic_write
+from stacktree.model.ranks import RankSet
+from stacktree.model.snapshot import Snapshot
+from stacktree.model.stacks import View
+from stacktree.model.tables import Tables
+
+FORMAT = "stacktree-snapshot"
+FORMAT_VERSION = 1
+FILE_NAME = "snapshot.json.gz"
+MAX_BYTES = 1 << 30  # unpacked; a million ranks take about a fifth of this
+_GZIP_MAGIC = b"\x1f\x8b"
+_COPY_AGAIN = "Copy it again, in binary mode, from where it was saved."
+
+
+class _Envelope(msgspec.Struct):
+    format: str = ""
+    format_version: int = 0
+    tables: msgspec.Raw = msgspec.Raw(b"null")
+    snapshot: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def save(snapshot: Snapshot, path: Path) -> None:
+    with atomic_write(path) as file:
+        file.write(gzip.compress(encode(snapshot), compresslevel=1, mtime=0))
+
+
+def load(path: Path) -> Snapshot:
+    try:
+        with path.open("rb") as file:
+            packed = file.peek(2).startswith(_GZIP_MAGIC)
+            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_BYTES + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise StacktreeError(f"{path} is cut short or damaged.", _COPY_AGAIN) from error
+    except OSError as error:
+        raise StacktreeError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    return decode(data, str(path))
+
+
+def encode(snapshot: Snapshot) -> bytes:
+    views: dict[View, int] = {}
+
+    def plain(value: object) -> int | str:
+        return views.setdefault(value, len(views)) if isinstance(value, View) else str(value)
+
+    body = msgspec.Raw(msgspec.json.encode(snapshot, enc_hook=plain))
+    tables = msgspec.Raw(msgspec.json.encode(Tables.of(views)))
+    return msgspec.json.encode(_Envelope(FORMAT, FORMAT_VERSION, tables, body))
+
+
+def decode(data: bytes, name: str) -> Snapshot:
+    """`name` is the file's, for messages."""
+    envelope = _open_envelope(data, name)
+
+    def rich(kind: type, value: object) -> View | RankSet:
+        if kind is View and isinstance(value, int) and value >= 0:
+            return views[value]
+        if kind is RankSet and isinstance(value, str):
+            return RankSet.parse(value)
+        raise ValueError(f"not a valid {kind.__name__}")
+
+    try:
+        views = msgspec.json.decode(envelope.tables, type=Tables).unpack()
+        return msgspec.json.decode(envelope.snapshot, type=Snapshot, dec_hook=rich)
+    except (msgspec.DecodeError, IndexError, RecursionError, UnicodeDecodeError) as error:
+        raise StacktreeError(f"{name} is a damaged snapshot ({error}).", _COPY_AGAIN) from error
+
+
+def _open_envelope(data: bytes, name: str) -> _Envelope:
+    if len(data) > MAX_BYTES:
+        raise StacktreeError(f"{name} unpacks to over {MAX_BYTES >> 30} GiB.", "No snapshot is that large.")
+    try:
+        envelope = msgspec.json.decode(data, type=_Envelope)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        if FORMAT.encode() in data[:100]:
+            raise StacktreeError(f"{name} is cut short or damaged.", _COPY_AGAIN) from error
+        envelope = _Envelope()
+    if envelope.format != FORMAT or envelope.format_version < 1:
+        raise StacktreeError(f"{name} is not a stacktree snapshot.", f"Give the {FILE_NAME} that `attach` saved.")
+    if envelope.format_version > FORMAT_VERSION:
+        raise StacktreeError(
+            f"{name} has snapshot format {envelope.format_version}; this stacktree reads up to {FORMAT_VERSION}.",
+            "Upgrade stacktree.",
+        )
+    return envelope
