@@ -1,0 +1,73 @@
+"""The report for programs. Keys may be added, but none can be taken back."""
+
+from __future__ import annotations
+
+import json
+import re
+
+import msgspec
+
+from stacktree.model.report import ProcessRef, RankClass, Report, Verdict, Wait
+
+FORMAT_VERSION = 1
+_BEYOND_ASCII = re.compile(r"[^\0-~]+")
+
+
+def render(report: Report) -> bytes:
+    compact = json.dumps(_document(report), ensure_ascii=False).encode(errors="replace")  # jq refuses lone surrogates
+    text = msgspec.json.format(compact, indent=2).decode()  # Python's own indenting encoder is slow
+    # In ASCII, no name can steer the terminal that shows it.
+    return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text).encode() + b"\n"
+
+
+def _document(report: Report) -> dict[str, object]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "world_size": report.world_size,
+        "ranks_seen": str(report.ranks_seen),
+        "verdict": _verdict(report.verdict),
+        "classes": [_class(each) for each in report.classes],
+        "waits": [_wait(wait) for wait in report.waits],
+        "problems": [
+            {"ranks": str(each.ranks), "hosts": each.hosts, "reason": each.reason} for each in report.problems
+        ],
+    }
+
+
+def _verdict(verdict: Verdict) -> dict[str, object]:
+    return {
+        "status": verdict.status,
+        "kind": verdict.kind,
+        "suspects": str(verdict.suspects),
+        "hosts": verdict.hosts,
+        "confidence": verdict.confidence,
+        "processes": [_process(process) for process in verdict.processes],
+        "summary": verdict.summary,
+        "evidence": verdict.evidence,
+        "next_steps": verdict.next_steps,
+    }
+
+
+def _process(process: ProcessRef) -> dict[str, object]:
+    return {"rank": process.rank, "host": process.host, "pid": process.pid, "label": process.label}
+
+
+def _class(rank_class: RankClass) -> dict[str, object]:
+    return {
+        "ranks": str(rank_class.members.ranks),
+        "unranked": rank_class.members.unranked,
+        "state": rank_class.state,
+        "label": rank_class.label,
+        "suspect": rank_class.suspect,
+        "representative": _process(rank_class.representative) if rank_class.representative else None,
+        "frames": [{"function": each.function, "file": each.file, "line": each.line} for each in rank_class.frames],
+    }
+
+
+def _wait(wait: Wait) -> dict[str, object]:
+    return {
+        "ranks": str(wait.waiter.ranks),
+        "waits_for": str(wait.awaited.ranks),
+        "operation": wait.operation,
+        "in_cycle": wait.in_cycle,
+    }

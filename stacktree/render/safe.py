@@ -1,0 +1,18 @@
+"""Text from a job must stay text: it may not move a cursor, reorder a line or break an encoder."""
+
+
+def plain(text: str) -> str:
+    """One line, in which whatever does not print is spelled out as Python would: `\\x1b`, `\\u202e`, `\\n`."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _spelled(char) for char in text)
+
+
+def _spelled(char: str) -> str:
+    return " " if char == "\t" else char.encode("unicode_escape").decode()
+
+
+def clip(text: str, width: int) -> str:
+    """`plain`, in at most `width` characters."""
+    text = plain(text[: width + 1])
+    return text if len(text) <= width else text[: max(width - 3, 0)] + "..."

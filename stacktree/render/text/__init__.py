@@ -1,0 +1,62 @@
+"""The report for a terminal: the first screen, then the tree."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import TextIO
+
+from rich.color import ColorSystem
+from rich.style import Style
+
+from stacktree.model.report import Report
+from stacktree.render.text.lines import Line
+from stacktree.render.text.screen import first_screen
+from stacktree.render.text.tree import ASCII, UNICODE, Glyphs, tree
+
+FILE_WIDTH = 100
+MIN_WIDTH, MAX_WIDTH = 40, 160
+
+
+def render(report: Report) -> bytes:
+    return _compose(report, FILE_WIDTH, UNICODE, colour=False).encode()
+
+
+def show(report: Report, stream: TextIO, saved_in: str = "") -> None:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    glyphs = UNICODE if _can_encode("".join(UNICODE), encoding) else ASCII
+    text = _compose(report, _width(stream), glyphs, _wants_colour(stream), saved_in)
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def _compose(report: Report, width: int, glyphs: Glyphs, colour: bool, saved_in: str = "") -> str:
+    paragraphs = [*first_screen(report, width, saved_in), tree(report, width, glyphs)]
+    paint = _coloured if colour else _uncoloured
+    return "\n".join("".join(f"{paint(line)}\n" for line in lines) for lines in paragraphs if lines)
+
+
+def _uncoloured(line: Line) -> str:
+    return "".join(span.text for span in line).rstrip()
+
+
+def _coloured(line: Line) -> str:
+    spans = (Style.parse(style or "none").render(text, color_system=ColorSystem.STANDARD) for text, style in line)
+    return "".join(spans).rstrip()
+
+
+def _wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _width(stream: TextIO) -> int:
+    columns = 0
+    with suppress(ValueError):
+        columns = int(os.environ.get("COLUMNS", ""))
+    with suppress(OSError, ValueError):
+        columns = columns or os.get_terminal_size(stream.fileno()).columns
+    return min(max(columns or FILE_WIDTH, MIN_WIDTH), MAX_WIDTH)
+
+
+def _can_encode(text: str, encoding: str) -> bool:
+    return text.encode(encoding, "replace").decode(encoding) == text
