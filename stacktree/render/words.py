@@ -30,6 +30,10 @@ def frame(location: Location) -> str:
     return f"{location.place()} {location.function}".strip()
 
 
+def label(rank_class: RankClass) -> str:
+    return clip(rank_class.label, 32) + (" (suspect)" if rank_class.suspect else "")
+
+
 def scope(report: Report) -> list[str]:
     """`job 4242, 512 of 512 ranks on 64 nodes;` and `nothing moved in 3 samples over 2 s`"""
     job, window = ", ".join(filter(None, (report.job, report.coverage))), report.verdict.window

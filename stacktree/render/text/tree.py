@@ -70,7 +70,7 @@ def _frame(row: Location | Fold, guides: str) -> Row:
 
 def _ending(report: Report, branch: Branch, glyphs: Glyphs) -> Line:
     classes = [report.classes[index] for index in branch.ending]
-    labels = ", ".join(dict.fromkeys(each.label + (" (suspect)" if each.suspect else "") for each in classes))
+    labels = ", ".join(dict.fromkeys(map(words.label, classes)))
     return [span(glyphs.end + labels, SUSPECT if any(each.suspect for each in classes) else "")]
 
 

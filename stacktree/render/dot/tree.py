@@ -1,0 +1,90 @@
+"""The call tree in the picture: a box per branch, with its ranks on the arrow that leads to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stacktree.model.ranks import Members
+from stacktree.model.report import Report
+from stacktree.model.tree import Location
+from stacktree.render import palette, words
+from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, arrow, cell, nested, panel, statement, table, tooltip
+from stacktree.render.outline import Branch, Fold, Omitted, outline
+from stacktree.render.palette import OTHER, Swatch
+
+ROWS = 10
+WIDEST = 4  # ends side by side
+TOOLTIP_FRAMES, TOOLTIP_RANKS = 80, 8000
+FAINT = Font(colour=GREY)
+
+
+class TreeDrawing:
+    def __init__(self, report: Report, colours: dict[int, Swatch]) -> None:
+        self.report = report
+        self.colours = colours
+        self.root = outline(report, palette.CLASSES, ROWS)
+        ends = sum((not branch.children) + bool(branch.omitted) for branch in self.root.walk())
+        self.sideways = ends > max(WIDEST, _depth(self.root))  # so that a bushy tree keeps the shape of a page
+
+    def statements(self) -> list[str]:
+        if len(self.report.tree.nodes) < 2:
+            return [statement("empty", label=f"<{table([cell('No stacks to show.', FAINT)])}>")]
+        body = list(self._branch(self.root, "n"))
+        # Sideways, Graphviz puts what comes first at the bottom.
+        return panel("tree", words.tree_title(self.report), reversed(body) if self.sideways else body)
+
+    def _branch(self, branch: Branch, name: str) -> Iterator[str]:
+        yield statement(name, label=f"<{self._box(branch)}>", tooltip=tooltip(_paths(branch)))
+        for number, child in enumerate(branch.children):
+            yield from self._branch(child, f"{name}_{number}")
+            yield _edge(name, f"{name}_{number}", child.members, child.suspect)
+        if branch.omitted:
+            yield from _omitted(branch.omitted, name)
+
+    def _box(self, branch: Branch) -> str:
+        rows = [cell(words.who(branch.members), Font(bold=True), colspan=2)] if branch is self.root else []
+        rows += (row for each in branch.rows for row in self._frame(each, branch))
+        endings = dict.fromkeys(map(self._ending, branch.ending))
+        alarming = branch.suspect and branch is not self.root
+        return table(
+            [nested(table(rows, cellpadding=1), cellpadding=5), *list(endings)[:3]],
+            border=3 if alarming else 1,
+            color=ALARM if alarming else RULE,
+            bgcolor="#fff6ef" if alarming else "#f7f8fa",
+        )
+
+    def _frame(self, row: Location | Fold, branch: Branch) -> Iterator[str]:
+        if isinstance(row, Fold):
+            yield cell(f"... {row}", FAINT, 52, colspan=2)
+        elif row.kind == "note":
+            yield cell(f"[{row.function}]", Font(), 52, colspan=2)
+        else:
+            yield cell(row.function, FAINT if row.library else Font(bold=True), 34) + cell(row.place(), FAINT, 30)
+            if row.source and any(self.report.classes[index].site == row for index in branch.classes):
+                yield cell(f"  {row.source}", Font(), 52, colspan=2)
+
+    def _ending(self, index: int) -> str:
+        rank_class, swatch = self.report.classes[index], self.colours.get(index, OTHER)
+        text = f"{swatch.letter}  {words.label(rank_class)}".strip()
+        return cell(text, Font(colour=swatch.ink, bold=True), 52, bgcolor=swatch.colour, cellpadding=5)
+
+
+def _depth(branch: Branch) -> int:
+    return 1 + max(map(_depth, branch.children), default=0)
+
+
+def _edge(tail: str, head: str, members: Members, suspect: bool) -> str:
+    return arrow(tail, head, words.who(members, 24), tooltip([words.who(members, TOOLTIP_RANKS)]), suspect)
+
+
+def _omitted(omitted: Omitted, parent: str) -> Iterator[str]:
+    box = table([cell(f"... {omitted}", FAINT)], border=1, color=RULE, style="dashed", cellpadding=5)
+    yield statement(f"{parent}_more", label=f"<{box}>", tooltip='"report.html has them all"')
+    yield _edge(parent, f"{parent}_more", omitted.members, suspect=False)
+
+
+def _paths(branch: Branch) -> list[str]:
+    frames = [each for row in branch.rows for each in (row.locations if isinstance(row, Fold) else (row,))]
+    skipped = [f"... {words.count(len(frames) - TOOLTIP_FRAMES, 'frame')}"] if len(frames) > TOOLTIP_FRAMES else []
+    lines = [f"{each.function}  {each.file}{f':{each.line}' if each.line else ''}" for each in frames[-TOOLTIP_FRAMES:]]
+    return skipped + lines or [words.who(branch.members)]

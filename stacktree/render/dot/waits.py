@@ -1,0 +1,62 @@
+"""The wait-for graph in the picture: an arrow from those who wait to those they wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stacktree.model.ranks import Members
+from stacktree.model.report import Report, Wait
+from stacktree.render import words
+from stacktree.render.dot.markup import ALARM, RULE, Font, arrow, cell, panel, statement, table, tooltip
+from stacktree.render.outline import leading_waits
+
+WAITS = 8
+
+
+def wait_graph(report: Report) -> list[str]:
+    if not report.waits:
+        return []
+    shown = leading_waits(report.waits, WAITS)
+    groups = dict.fromkeys(group for wait in shown for group in (wait.waiter, wait.awaited))
+    names = {group: f"w{number}" for number, group in enumerate(groups)}
+    body = [_group(name, group, _is_suspect(group, report)) for group, name in names.items()]
+    body += [_edge(wait, names) for wait in shown]
+    body += _gap(report.waits, shown, names)
+    return panel("waits", words.waits_title(report.waits), body)
+
+
+def _is_suspect(group: Members, report: Report) -> bool:
+    unranked = {name for each in report.classes if each.suspect for name in each.members.unranked}
+    return group.ranks <= report.verdict.suspects and unranked.issuperset(group.unranked)
+
+
+def _group(name: str, group: Members, suspect: bool) -> str:
+    text = cell(words.who(group, 24), Font(colour=ALARM, bold=True) if suspect else Font(), 40, align="center")
+    return statement(
+        name,
+        label=f"<{table([text])}>",
+        shape="box",
+        style='"rounded,filled"',
+        height=0.35,
+        color=f'"{ALARM if suspect else RULE}"',
+        fillcolor='"#fff6ef"' if suspect else '"#f7f8fa"',
+        penwidth=3 if suspect else 1,
+        tooltip=tooltip([words.who(group, 8000)]),
+    )
+
+
+def _edge(wait: Wait, names: dict[Members, str]) -> str:
+    tip = tooltip([f"{words.who(wait.waiter)} waiting for {words.who(wait.awaited)}", wait.operation])
+    return arrow(names[wait.waiter], names[wait.awaited], wait.operation[:32], tip, wait.in_cycle)
+
+
+def _gap(waits: tuple[Wait, ...], shown: list[Wait], names: dict[Members, str]) -> Iterator[str]:
+    """One dashed box stands for the waits left out, so that a long ring still closes."""
+    hidden = [wait for wait in waits if wait not in shown]
+    if not hidden:
+        return
+    box = table([cell(f"... {words.count(len(hidden), 'more wait')}", Font())], border=1, color=RULE, style="dashed")
+    yield statement("w_more", label=f"<{box}>", tooltip='"report.json has them all"')
+    links = [f"{names[wait.waiter]} -> w_more" for wait in hidden if wait.waiter in names]
+    links += [f"w_more -> {names[wait.awaited]}" for wait in hidden if wait.awaited in names]
+    yield from (statement(link, style="dashed") for link in dict.fromkeys(links))

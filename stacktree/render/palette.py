@@ -1,0 +1,41 @@
+"""A colour and a letter for each leading class, the same in the picture and on the page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from string import ascii_uppercase
+from typing import NamedTuple
+
+from stacktree.model.report import RankClass
+from stacktree.render.outline import leading_classes
+
+WHITE, INK = "#ffffff", "#1a1d21"
+
+
+class Swatch(NamedTuple):
+    letter: str  # so that colour is never the only cue
+    colour: str
+    ink: str  # for text on `colour`
+
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness; warm first, cool last.
+_COLOURS = (
+    ("#d55e00", WHITE),
+    ("#e69f00", INK),
+    ("#cc79a7", INK),
+    ("#f0e442", INK),
+    ("#56b4e9", INK),
+    ("#009e73", WHITE),
+    ("#0072b2", WHITE),
+)
+CLASSES = len(_COLOURS)
+OTHER = Swatch("", "#b8bec6", INK)
+
+
+def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
+    """By class index. Suspects take the warm colours and the others the cool."""
+    free = list(_COLOURS)
+    return {
+        index: Swatch(letter, *free.pop(0 if classes[index].suspect else -1))
+        for letter, index in zip(ascii_uppercase, leading_classes(classes, CLASSES), strict=False)
+    }
