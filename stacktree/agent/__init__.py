@@ -1,0 +1,7 @@
+"""Runs on each node: finds the ranks, samples them and answers on stdout.
+
+It travels with the command, so it uses only the standard library of Python 3.9.
+"""
+
+# Begins the agent's command line, so that agents know each other.
+MARK = "# stacktree agent"

@@ -1,0 +1,108 @@
+"""Waiting with a limit. Any read of another process, or of a file, can block for ever on a sick node."""
+
+from __future__ import annotations
+
+import os
+import queue
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_PR_SET_PDEATHSIG = 1
+_STALL_SECONDS = 0.25
+
+
+def gather(work: Callable[[Item], Result], items: Iterable[Item], seconds: float, width: int = 1) -> dict[Item, Result]:
+    """The results that are ready in time. Stuck workers are left behind, and others take over their queue."""
+    deadline = time.monotonic() + seconds
+    waiting = deque(dict.fromkeys(items))
+    total = len(waiting)
+    finished: queue.SimpleQueue[tuple[Item, Result] | Exception] = queue.SimpleQueue()
+    results: dict[Item, Result] = {}
+    hire = width
+    while len(results) < total and (left := deadline - time.monotonic()) > 0:
+        for _ in range(min(hire, len(waiting))):
+            threading.Thread(target=_serve, args=(work, waiting, finished), daemon=True).start()
+        try:
+            outcome, hire = finished.get(timeout=min(left, _STALL_SECONDS)), 0
+        except queue.Empty:
+            hire = max(width, 2 * hire)
+            continue
+        if isinstance(outcome, Exception):
+            raise outcome
+        results[outcome[0]] = outcome[1]
+    waiting.clear()
+    return results
+
+
+def _serve(
+    work: Callable[[Item], Result], waiting: deque[Item], finished: queue.SimpleQueue[tuple[Item, Result] | Exception]
+) -> None:
+    while True:
+        try:
+            item = waiting.popleft()
+        except IndexError:
+            return
+        try:
+            finished.put((item, work(item)))
+        except Exception as error:
+            finished.put(error)
+
+
+@cache
+def _prctl() -> Callable[..., int] | None:
+    try:
+        import ctypes
+
+        return ctypes.CDLL(None).prctl
+    except (ImportError, OSError, AttributeError):
+        return None
+
+
+def can_tie() -> bool:
+    return _prctl() is not None
+
+
+def tie(death_signal: int) -> Callable[[], None] | None:
+    """A `preexec_fn` after which the child gets the signal when we end, even by SIGKILL."""
+    prctl, parent = _prctl(), os.getpid()
+    if prctl is None:
+        return None
+
+    def in_child() -> None:
+        prctl(_PR_SET_PDEATHSIG, int(death_signal), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return in_child
+
+
+def run(command: Sequence[str], seconds: float) -> tuple[bytes, str]:
+    """A tool's output, or else its complaint. Its own session keeps Ctrl-Z from stopping it while it holds a rank."""
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=tie(signal.SIGKILL),
+        )
+    except OSError as error:
+        return b"", str(error)
+    try:
+        output, complaint = child.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        return b"", f"timed out after {seconds:.2g} s"
+    if child.returncode:
+        return b"", complaint.decode(errors="replace").strip() or f"exit code {child.returncode}"
+    return output, ""

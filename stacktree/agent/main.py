@@ -1,0 +1,135 @@
+"""The agent's life: say hello, sample, send the source lines, say goodbye."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+import threading
+import time
+from typing import NamedTuple
+
+from stacktree.agent import limits, pyspy, records, selection
+from stacktree.agent.proc import Table
+from stacktree.agent.programs import Program
+from stacktree.agent.roster import Roster
+from stacktree.agent.sampler import Look, Sampler
+from stacktree.agent.sources import Sources
+
+
+class Orders(NamedTuple):
+    samples: int
+    interval: float
+    seconds: float  # until the agent ends itself
+    patience: float  # with any one thing that may be stuck
+    source: bool = True
+    string_locals: bool = False
+    pids: tuple[int, ...] = ()
+    slurm_jobs: tuple[str, ...] = ()
+    py_spy: str = ""  # where the front end has it
+    py_spy_on_stdin: bool = False
+
+
+def main(orders_text: str) -> None:
+    orders = Orders(**json.loads(orders_text))
+    deadline = time.monotonic() + orders.seconds
+    threading.Thread(target=_watchdog, args=(deadline,), daemon=True).start()
+    try:
+        records.send("hello", host=_host(orders))
+        _serve(orders, deadline)
+    except BrokenPipeError:
+        pass
+    except Exception as error:
+        records.send("end", problem=f"the agent failed: {error!r}"[:300])
+    finally:
+        os._exit(0)  # without waiting for stuck threads
+
+
+def _watchdog(deadline: float) -> None:
+    """End at the deadline, or as soon as nobody listens."""
+    listener = select.poll()
+    listener.register(sys.stdout.fileno(), select.POLLERR | select.POLLHUP)
+    while (left := deadline - time.monotonic()) > 0 and not listener.poll(min(left, 60) * 1000):
+        pass
+    os._exit(0)
+
+
+def _host(orders: Orders) -> str:
+    slurm_name = os.environ.get("SLURMD_NODENAME") if orders.slurm_jobs else None
+    return slurm_name or os.uname().nodename.partition(".")[0]
+
+
+def _serve(orders: Orders, deadline: float) -> None:
+    path = pyspy.receive() if orders.py_spy_on_stdin else pyspy.find(orders.py_spy, orders.patience)
+    if path is None:
+        records.send("end", problem="py-spy cannot be run there", wants_py_spy_for=os.uname().machine)
+        return
+    session = Session(orders, pyspy.PySpy(path, orders.patience * 0.8))
+    due = time.monotonic()
+    for _ in range(orders.samples):
+        time.sleep(max(due - time.monotonic(), 0))
+        due = session.send_sample() + orders.interval
+        if due > deadline or not session.has_work:
+            break
+    if orders.source:
+        session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
+    records.send("end")
+
+
+class Session:
+    def __init__(self, orders: Orders, spy: pyspy.PySpy) -> None:
+        self._orders = orders
+        self._spy = spy
+        self._width = min(len(os.sched_getaffinity(0)) + 1, 8)
+        self._roster = Roster(self._select, self._main_stacks, orders.patience)
+        self._samplers: dict[tuple[int, int, bool], Sampler] = {}
+        self._changes = records.Changes()
+        self._sources = Sources()
+        self._storage_suspect = False
+        self.has_work = True
+
+    def _select(self, table: Table) -> dict[int, str]:
+        if self._orders.slurm_jobs:
+            return selection.by_slurm_job(table, self._orders.slurm_jobs, self._orders.patience / 2)
+        return selection.by_pid(table, self._orders.pids)
+
+    def _main_stacks(self, pids: list[int]) -> dict[int, pyspy.Stack]:
+        def main_stack(pid: int) -> list[pyspy.Stack]:
+            return next(filter(None, (self._spy.dump(pid).stacks for _ in range(3))), [])
+
+        found = limits.gather(main_stack, pids, self._orders.patience / 2, self._width)
+        return {pid: stacks[0] for pid, stacks in found.items() if stacks}
+
+    def send_sample(self) -> float:
+        """Returns the sample's time."""
+        self._roster.refresh()
+        now = time.monotonic()
+        members = self._roster.members
+        ranks = [member.rank.program for member in members]
+        looks = self._look(ranks + [child for member in members for child in member.children])
+        self.has_work = any(look.condition != "gone" for look in looks.values())
+        self._storage_suspect = any(looks[rank.pid].condition == "uninterruptible" for rank in ranks)
+        tables = records.Tables(self._orders.string_locals)
+        rows = [tables.row(looks[each.pid]) for member in members for each in (member.rank.program, *member.children)]
+        changes = self._changes.of(roster=records.roster_fields(self._roster), tables=tables.fields())
+        records.send("sample", time=round(now, 3), rows=rows, **changes)
+        return now
+
+    def _look(self, programs: list[Program]) -> dict[int, Look]:
+        keys = [(program.pid, program.stat.born, program.python) for program in programs]
+        samplers = [self._samplers.get(key) or Sampler(self._spy, program) for key, program in zip(keys, programs)]
+        self._samplers = dict(zip(keys, samplers))
+        found = limits.gather(Sampler.look, samplers, self._orders.patience, self._width)
+        looks = [found.get(sampler) or sampler.glance() for sampler in samplers]
+        for program, look in zip(programs, looks):
+            self._sources.note(program.stat, look)
+        return {program.pid: look for program, look in zip(programs, looks)}
+
+    def send_sources(self, seconds: float) -> None:
+        if self._storage_suspect:
+            note = "Source files were not read on nodes with a rank in uninterruptible sleep: storage may hang there."
+            records.send("sources", files={}, notes=[note])
+        else:
+            files, notes = self._sources.read(seconds)
+            records.send("sources", files=files, notes=notes)

@@ -1,0 +1,121 @@
+"""Reading /proc. A process can vanish or be unreadable at any moment, which here gives an empty answer."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PF_FORKNOEXEC = 0x40
+_PF_KTHREAD = 0x200000
+_STATUS_FIELD = re.compile(r"\n(State|Uid|Tgid|TracerPid|NSpid|CapEff|Seccomp|\w+_ctxt_switches):\s*([^\n]*)")
+
+
+def read_bytes(path: str, limit: int = -1) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except OSError:
+        return b""
+
+
+def read(path: str, limit: int = -1) -> str:
+    return read_bytes(path, limit).decode(errors="replace")
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def numbered(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except OSError:
+        return []
+
+
+def owner(pid: int) -> int | None:
+    uids = status(pid).get("Uid")
+    return int(uids.split()[0]) if uids else None
+
+
+class Stat(NamedTuple):
+    """Reading this never waits for the process's memory, as its command line and environment can."""
+
+    pid: int
+    name: str
+    state: str
+    parent: int
+    flags: int
+    cpu_ms: int
+    threads: int
+    born: int  # in ticks since boot
+    resident: int
+    exit_status: int
+
+    @property
+    def forked(self) -> bool:
+        """It still runs the program of the process that it was forked from."""
+        return bool(self.flags & _PF_FORKNOEXEC)
+
+    @property
+    def dead(self) -> bool:
+        return self.state in "ZX"
+
+    def start_time(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.born / _TICKS
+
+    def ending(self) -> str:
+        number = self.exit_status & 0x7F
+        if not number:
+            return f"exited with code {self.exit_status >> 8}"
+        names = {each.value: each.name for each in signal.Signals}
+        return f"killed by {names.get(number, f'signal {number}')}"
+
+
+def stat(pid: int, tid: int | None = None) -> Stat | None:
+    head, _, tail = read(f"/proc/{pid}/task/{tid or pid}/stat").rpartition(") ")
+    if not tail:
+        return None
+    field = ["", "", "", *tail.split(), *["0"] * 10]  # numbered as in proc(5)
+    cpu_ms = (int(field[14]) + int(field[15])) * 1000 // _TICKS
+    threads, born, resident, exit_status = (int(field[number]) for number in (20, 22, 24, 52))
+    name = head.partition("(")[2]
+    return Stat(tid or pid, name, field[3], int(field[4]), int(field[9]), cpu_ms, threads, born, resident, exit_status)
+
+
+def status(pid: int, tid: int | None = None) -> dict[str, str]:
+    return dict(_STATUS_FIELD.findall(read(f"/proc/{pid}/task/{tid or pid}/status")))
+
+
+def command_line(pid: int) -> tuple[str, ...]:
+    return tuple(filter(None, read(f"/proc/{pid}/cmdline", 8192).split("\0")))
+
+
+class Table:
+    """The node's processes at one moment."""
+
+    def __init__(self) -> None:
+        found = filter(None, map(stat, numbered("/proc")))
+        self.stats = {each.pid: each for each in found if not each.flags & _PF_KTHREAD}
+        self.children: dict[int, list[int]] = defaultdict(list)
+        for each in sorted(self.stats.values(), key=lambda each: (each.born, each.pid)):
+            self.children[each.parent].append(each.pid)
+
+    def family(self, roots: Iterable[int], skip: Callable[[int], bool] = lambda pid: False) -> list[int]:
+        """The roots and their descendants, nearest first, without the branches that begin at a skipped one."""
+        found = [pid for pid in dict.fromkeys(roots) if pid in self.stats and not skip(pid)]
+        seen = set(found)
+        for pid in found:
+            fresh = [child for child in self.children[pid] if child not in seen and not skip(child)]
+            seen.update(fresh)
+            found.extend(fresh)
+        return found

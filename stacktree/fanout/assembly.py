@@ -1,0 +1,188 @@
+"""From the nodes' records to a snapshot of one job."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, timezone
+from itertools import islice
+
+import msgspec
+
+from stacktree.fanout.groups import Candidate, Tally, candidates
+from stacktree.fanout.records import End, Entry, Group, Hello, Lost, Record, Sampled, Statements
+from stacktree.fanout.transport import Transport
+from stacktree.model.errors import StacktreeError
+from stacktree.model.ranks import RankSet
+from stacktree.model.snapshot import Job, Node, Process, Reach, Snapshot, merge_sources
+from stacktree.model.stacks import Sample
+
+_MAX_NOTES = 10
+
+
+class _Part(msgspec.Struct, gc=False):
+    """What one node has of one group."""
+
+    group: Group
+    started: list[int]
+    processes: list[Process]
+
+
+class _Answer(msgspec.Struct, gc=False):
+    parts: list[_Part]
+    times: tuple[float, ...]
+    reach: Reach
+    problem: str
+
+
+def assemble(
+    transport: Transport, records: Iterable[tuple[str, Record]], progress: Callable[[int, int], None] | None = None
+) -> Snapshot:
+    assembly = Assembly(transport)
+    for host, record in records:
+        if assembly.add(host, record) and progress:
+            progress(len(assembly.answers), len(transport.hosts))
+    return assembly.snapshot()
+
+
+class Assembly:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._taken = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        self._sampled: dict[str, list[Sampled]] = {}
+        self._interrupted: dict[str, list[Sampled]] = {}
+        self._statements: set[Statements] = set()
+        self._tallies: dict[Group, Tally] = defaultdict(Tally)
+        self.answers: dict[str, _Answer] = {}
+
+    def add(self, host: str, record: Record) -> bool:
+        """True if that was the host's last record."""
+        if isinstance(record, Sampled):
+            self._sampled[host].append(record)
+        elif isinstance(record, Hello):
+            if self._sampled.get(host):
+                self._interrupted[host] = self._sampled[host]
+            self._sampled[host] = []
+        elif isinstance(record, Statements):
+            self._statements.add(record)
+        else:
+            self._finish(host, record)
+            return True
+        return False
+
+    def _finish(self, host: str, last: End | Lost) -> None:
+        sampled = max(self._sampled.pop(host, []), self._interrupted.pop(host, []), key=len)
+        if sampled:
+            reach: Reach = "partial" if last.problem else "answered"
+        else:
+            reach = "silent" if isinstance(last, Lost) and last.silent else "failed"
+        parts = self._parts(host, sampled) if sampled else []
+        self.answers[host] = _Answer(parts, tuple([each.time for each in sampled]), reach, last.problem)
+
+    def _parts(self, host: str, sampled: list[Sampled]) -> list[_Part]:
+        roster = sampled[-1].roster
+        parts = [_Part(group, started, []) for group, started in zip(roster.groups, roster.started, strict=True)]
+        tallies = [self._tallies[group] for group in roster.groups]
+        for entry, process in _processes(roster.entries, _histories(sampled)):
+            parts[entry.group].processes.append(process)
+            tally = tallies[entry.group]
+            tally.pythons += entry.python
+            if entry.rank is not None:
+                tally.ranks.append(entry.rank)
+        for tally, part in zip(tallies, parts, strict=True):
+            if part.processes and (not tally.example[0] or host < tally.example[0]):
+                tally.example = host, part.processes[0].pid or 0
+        return parts
+
+    def snapshot(self) -> Snapshot:
+        found = candidates(self._tallies)
+        wanted = self._transport.wanted_step
+        chosen = next((each for each in found if wanted is None or wanted in each.steps), None)
+        if chosen is None:
+            raise self._nothing_found(found)
+        others = [each for each in found if each is not chosen]
+        hosts = set(self._transport.hosts_of(chosen.steps))
+        nodes = [_node(host, self.answers[host], chosen) for host in self._transport.hosts]
+        nodes = [node for node in nodes if node.processes or node.host in hosts]
+        return Snapshot(
+            job=self._job(chosen, others),
+            nodes=tuple(nodes),
+            sources=merge_sources(each.files for each in self._statements),
+            notes=tuple(self._notes(chosen, others)),
+        )
+
+    def _job(self, chosen: Candidate, others: list[Candidate]) -> Job:
+        job = self._transport.job(chosen.steps, alone=not others)
+        complete = chosen.world is not None and self._accounted_for(chosen) >= chosen.world
+        return msgspec.structs.replace(job, world_size=chosen.world, whole=job.whole or complete, taken=self._taken)
+
+    def _accounted_for(self, chosen: Candidate) -> int:
+        if len(chosen.ranks) == chosen.world:
+            return len(chosen.ranks)
+        parts = (part for answer in self.answers.values() for part in answer.parts if part.group in chosen.groups)
+        return len(chosen.ranks | RankSet(rank for part in parts for rank in part.started))
+
+    def _notes(self, chosen: Candidate, others: list[Candidate]) -> Iterator[str]:
+        for other in others[:_MAX_NOTES]:
+            yield self._about(other, chosen)
+        if others[_MAX_NOTES:]:
+            yield f"{len(others) - _MAX_NOTES:,} more groups of processes are not shown."
+        if chosen.unnumbered:
+            yield "Some processes are shown by pid: the numbers that they carry are not ranks of the whole job."
+        yield from sorted({note for each in self._statements for note in each.notes})[:_MAX_NOTES]
+
+    def _about(self, other: Candidate, chosen: Candidate) -> str:
+        what = f"ranks {other.ranks.brief()}" if other.ranks else "Python processes of unknown rank"
+        if set(other.steps).isdisjoint(chosen.steps):
+            job = self._transport.job(other.steps, alone=False)
+            return f"Not shown: {job.name}, with {what}. Attach to it with {job.again}."
+        host, pid = other.example
+        return f"Not shown: another job, with {what}, such as pid {pid} on {host}. Give its launcher to --pid there."
+
+    def _nothing_found(self, found: list[Candidate]) -> StacktreeError:
+        wanted = self._transport.wanted_step
+        name = self._transport.job([wanted] if wanted else [], alone=not wanted).name
+        if troubled := [(host, answer.problem) for host, answer in self.answers.items() if answer.problem]:
+            host, problem = min(troubled)
+            more = f" (and {len(troubled) - 1:,} more nodes)" if troubled[1:] else ""
+            return StacktreeError(f"No rank of {name} could be sampled. {host}{more}: {problem.rstrip('.')}.")
+        remedy = "Check that its ranks have started and are still running."
+        if found:
+            remedy = f"Try {self._transport.job(found[0].steps, alone=False).again}."
+        return StacktreeError(f"Found no Python process in {name}.", remedy)
+
+
+def _histories(sampled: list[Sampled]) -> Iterable[tuple[Sample, ...]]:
+    """The samples of each process that the last record lists."""
+    roster = sampled[-1].roster
+    if sampled[0].roster is roster:
+        return zip(*[each.samples for each in sampled], strict=True)
+    by_pid = defaultdict(list)
+    for each in sampled:
+        for entry, sample in zip(each.roster.entries, each.samples, strict=True):
+            by_pid[entry.pid].append(sample)
+    return [tuple(by_pid[entry.pid]) for entry in roster.entries]
+
+
+def _processes(entries: Sequence[Entry], histories: Iterable[tuple[Sample, ...]]) -> Iterator[tuple[Entry, Process]]:
+    rows = zip(entries, histories, strict=True)
+    for entry, samples in rows:
+        children: tuple[Process, ...] = ()
+        if entry.children:
+            family = islice(rows, entry.children)
+            children = tuple(
+                [Process(None, each.pid, seen, each.label, None, each.gpu_runtime) for each, seen in family]
+            )
+        yield entry, Process(entry.rank, entry.pid, samples, entry.label, entry.local_rank, entry.gpu_runtime, children)
+
+
+def _node(host: str, answer: _Answer, chosen: Candidate) -> Node:
+    processes: list[Process] = []
+    started: list[int] = []
+    for part in answer.parts:
+        if part.group in chosen.unnumbered:
+            processes += [msgspec.structs.replace(process, rank=None) for process in part.processes]
+        elif part.group in chosen.groups:
+            processes += part.processes
+            started += part.started
+    return Node(host, tuple(processes), answer.reach, answer.problem, answer.times, RankSet(started))

@@ -1,0 +1,152 @@
+"""The agents' answers: `<base64 of zlib of JSON>`, one record after another.
+
+Most nodes of a job send the same tables and sources, so those are unpacked once and shared.
+"""
+
+from __future__ import annotations
+
+import binascii
+import zlib
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from stacktree.model.snapshot import Rank, Sources, WorldSize
+from stacktree.model.stacks import Sample, View
+from stacktree.model.tables import Tables
+
+MAX_RECORD_BYTES = 64 << 20
+_UNCHANGED = msgspec.Raw()
+
+
+class Hello(msgspec.Struct, tag="hello", gc=False):
+    """Begins a node's answer. A second one means that the node was asked again and starts over."""
+
+    host: str
+
+
+class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    step: str
+    rendezvous: str
+    world: WorldSize | None
+    copy: int
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """A process. Its children's entries follow it, and have only the first four fields."""
+
+    pid: int
+    label: str
+    python: bool
+    gpu_runtime: bool | None
+    group: Annotated[int, msgspec.Meta(ge=0)] = 0
+    rank: Rank | None = None
+    local_rank: int | None = None
+    children: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class Roster(msgspec.Struct, gc=False):
+    groups: list[Group]
+    started: list[list[Rank]]  # for each group
+    entries: list[Entry]
+
+
+class _Sampled(msgspec.Struct, tag="sample", gc=False):
+    time: float
+    rows: msgspec.Raw
+    tables: msgspec.Raw = _UNCHANGED
+    roster: Roster | None = None
+
+
+class Sampled(NamedTuple):
+    time: float
+    roster: Roster  # the same object for as long as nothing changes
+    samples: list[Sample]  # for each of its entries
+
+
+class Statements(msgspec.Struct, tag="sources", eq=False):
+    files: Sources
+    notes: list[str]
+
+
+class End(msgspec.Struct, tag="end", gc=False):
+    problem: str = ""
+    wants_py_spy_for: str = ""  # the node's architecture
+
+
+class Lost(NamedTuple):
+    """The collector's own last word on a node that sent no `End`."""
+
+    problem: str
+    silent: bool = False  # it never answered, even when asked directly
+
+
+Record = Hello | Sampled | Statements | End | Lost
+_Sent = Hello | _Sampled | Statements | End
+_decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
+
+
+class Reader:
+    """Turns one agent's output, in pieces of any size, into records."""
+
+    __slots__ = ("_pieces", "_roster", "_rows", "_size")
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+        self._roster: Roster | None = None
+        self._rows: msgspec.json.Decoder[list[Sample]] | None = None
+
+    def feed(self, data: bytes) -> list[Record]:
+        self._pieces.append(data)
+        if b">" not in data:
+            self._size += len(data)
+            if self._size > MAX_RECORD_BYTES:
+                self._pieces, self._size = [], 0
+            return []
+        *frames, rest = b"".join(self._pieces).split(b">")
+        self._pieces, self._size = [rest], len(rest)
+        return [record for frame in frames for record in self._records(frame)]
+
+    def _records(self, frame: bytes) -> list[Record]:
+        _, opened, body = frame.rpartition(b"<")
+        if body.startswith(b"!"):  # from the shell, which found no Python
+            host, _, problem = body[1:].decode(errors="replace").partition("!")
+            return [Hello(host), End(problem)]
+        if not opened or not body.lstrip().startswith(b"e"):  # not zlib's header, but a login banner or the like
+            return []
+        try:
+            record = _unpack(body)
+            return [self._sampled(record) if isinstance(record, _Sampled) else record]
+        except (ValueError, IndexError, zlib.error, msgspec.DecodeError) as error:
+            return [End(f"its answer was damaged ({error})")] if self._roster or len(body) > 100 else []
+
+    def _sampled(self, record: _Sampled) -> Sampled:
+        if record.tables:
+            self._rows = _row_decoder(bytes(record.tables))
+        self._roster = record.roster or self._roster
+        if self._rows is None or self._roster is None:
+            raise ValueError("a sample came before its tables")
+        samples = self._rows.decode(record.rows)
+        if len(samples) != len(self._roster.entries):
+            raise ValueError("a sample does not match its processes")
+        return Sampled(record.time, self._roster, samples)
+
+
+@lru_cache(maxsize=64)
+def _unpack(body: bytes) -> _Sent:
+    return _decode_json(zlib.decompressobj().decompress(binascii.a2b_base64(body), MAX_RECORD_BYTES))
+
+
+@lru_cache(maxsize=1024)
+def _row_decoder(tables: bytes) -> msgspec.json.Decoder[list[Sample]]:
+    views = [_shared(view) for view in msgspec.json.decode(tables, type=Tables).unpack()]
+    return msgspec.json.Decoder(list[Sample], dec_hook=lambda _, index: views[index])
+
+
+@lru_cache(maxsize=4096)
+def _shared(view: View) -> View:
+    """Equal views from different tables become one object, which later compares at no cost."""
+    return view
