@@ -10,13 +10,13 @@ from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, RULE, Font, arrow, cell, panel, statement, table, tooltip
 from stacktree.render.outline import leading_waits
 
-WAITS = 8
+WAITS, WAITS_OF_MANY = 8, 4
 
 
 def wait_graph(report: Report) -> list[str]:
     if not report.waits:
         return []
-    shown = leading_waits(report.waits, WAITS)
+    shown = leading_waits(report.waits, WAITS if len(report.waits) <= WAITS else WAITS_OF_MANY)
     groups = dict.fromkeys(group for wait in shown for group in (wait.waiter, wait.awaited))
     names = {group: f"w{number}" for number, group in enumerate(groups)}
     body = [_group(name, group, _is_suspect(group, report)) for group, name in names.items()]

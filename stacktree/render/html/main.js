@@ -1,0 +1,134 @@
+// Ties the controls to the map, the tree and the classes.
+
+const OPEN_BRANCHES = { start: 24, expanded: 400, collapsed: 0 };
+
+class Explorer {
+  constructor(report) {
+    this.report = report;
+    this.chosen = report.classes[0];
+    this.choose = this.choose.bind(this);
+    this.map = new RankMap(report, this.choose);
+    showVerdict(report.verdict);
+    showClass(this.chosen);
+    this.showLegend();
+    this.setControls(report.options);
+    this.listen();
+    this.update();
+  }
+
+  showLegend() {
+    const { classes } = this.report;
+    const coloured = classes.filter((each) => each.letter);
+    const other = classes.find((each) => !each.letter);
+    const rest = count(classes.length - coloured.length, "other class", "other classes");
+    const chips = coloured.map((each) => classChip(each, this.choose));
+    byId("legend").append(...chips, ...(other ? [el("span", "chip", classKey(other), rest)] : []));
+  }
+
+  setControls(options) {
+    for (let sample = 1; sample <= this.report.sampleCount; sample++) byId("sample").append(new Option(sample));
+    for (const id of ["by", "sample", "search"]) byId(id).value = options[id];
+    for (const id of ["allThreads", "fullStacks"]) byId(id).checked = options[id];
+  }
+
+  listen() {
+    const redraw = () => this.map.draw(this.lit);
+    byId("controls").onchange = () => this.update();
+    byId("search").oninput = whenQuiet(() => this.update());
+    byId("expand").onclick = () => this.showTree(OPEN_BRANCHES.expanded);
+    byId("collapse").onclick = () => this.showTree(OPEN_BRANCHES.collapsed);
+    byId("theme").onclick = () => {
+      switchTheme();
+      redraw();
+    };
+    systemIsDark.onchange = window.onresize = whenQuiet(redraw);
+    document.onkeydown = focusSearchOnSlash;
+  }
+
+  choose(rankClass) {
+    this.chosen = rankClass;
+    showClass(rankClass);
+    if (byId("focus").checked) this.narrow();
+  }
+
+  update() {
+    this.search = interpretSearch(this.report, byId("search").value);
+    const listed = (each) => sizeOf(found(this.search, each.group, each.frames, each.label));
+    const classes = this.report.classes.filter(listed);
+    if (classes.length && !classes.includes(this.chosen)) showClass((this.chosen = classes[0]));
+    showClassList(classes, () => this.chosen, this.choose);
+    this.narrow();
+  }
+
+  narrow() {
+    this.view = this.readControls();
+    this.stacks = chooseStacks(this.report, this.view);
+    this.lit = this.search.active || this.view.only ? this.matchingRanks() : null;
+    byId("matches").textContent = !this.lit ? "" : sizeOf(this.lit) ? `Only ${who(this.lit)}.` : "Nothing matches.";
+    this.showTree(OPEN_BRANCHES.start);
+    this.map.draw(this.lit);
+  }
+
+  // A dead or unreached rank has no stack, but can still be looked for.
+  matchingRanks() {
+    const classes = this.view.only ? [this.view.only] : this.report.classes;
+    const stackless = classes.filter((each) => !each.frames.length);
+    const groups = stackless.map((each) => found(this.search, each.group, [], each.label));
+    return union([...groups, ...this.stacks.map((stack) => stack.group)]);
+  }
+
+  readControls() {
+    return {
+      search: this.search,
+      by: byId("by").value,
+      sample: Number(byId("sample").value),
+      libraries: byId("libraries").value,
+      allThreads: byId("allThreads").checked,
+      fullStacks: byId("fullStacks").checked,
+      only: byId("focus").checked ? this.chosen : null,
+    };
+  }
+
+  showTree(openBranches) {
+    new TreeView(this.view, this.choose, openBranches).show(this.stacks);
+  }
+}
+
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+
+function switchTheme() {
+  const { style } = document.documentElement;
+  const dark = style.colorScheme ? style.colorScheme === "dark" : systemIsDark.matches;
+  style.colorScheme = dark ? "light" : "dark";
+}
+
+function focusSearchOnSlash(event) {
+  if (event.key !== "/" || event.target === byId("search") || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  byId("search").focus();
+}
+
+// Once for a burst of events, such as typing.
+function whenQuiet(action) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, 120);
+  };
+}
+
+async function start() {
+  const showFallback = (shown) => {
+    byId("fallback").hidden = !shown;
+    document.querySelector("main").hidden = shown;
+  };
+  showFallback(false);
+  try {
+    new Explorer(await loadReport());
+  } catch (error) {
+    showFallback(true);
+    throw error;
+  }
+}
+
+start();

@@ -1,0 +1,73 @@
+// The call tree. A branch is merged only when it is opened, so the cost follows what is on the screen.
+
+const CHILDREN = 8;
+
+class TreeView {
+  // `budget` is how many branches start open.
+  constructor(view, choose, budget) {
+    Object.assign(this, { view, choose, budget });
+    this.keyOf = view.by === "line" ? (location) => location?.lineKey : (location) => location?.functionKey;
+  }
+
+  show(stacks) {
+    byId("tree").replaceChildren(stacks.length ? this.branch(stacks, 0, true) : el("p", "quiet", "No stacks."));
+  }
+
+  // All of `stacks` agree above `start`.
+  branch(stacks, start, open = this.budget-- > 0) {
+    const end = this.fork(stacks, start);
+    const guilty = stacks.every((stack) => stack.rankClass.suspect);
+    const ranks = el("span", guilty ? "ranks suspect" : "ranks", who(union(stacks.map((stack) => stack.group))));
+    const hint = el("span", "ranks quiet", this.hint(stacks, start));
+    const content = () => [...this.frames(stacks, start, end), ...this.endings(stacks, end), ...this.forks(stacks, end)];
+    return disclosure(guilty ? "branch guilty" : "branch", [ranks, hint], content, open);
+  }
+
+  // The depth at which the stacks part, or one of them ends.
+  fork(stacks, depth) {
+    const agree = (key) => key !== undefined && stacks.every((stack) => this.keyOf(stack.frames[depth]) === key);
+    while (agree(this.keyOf(stacks[0].frames[depth]))) depth++;
+    return depth;
+  }
+
+  hint(stacks, start) {
+    const labels = [...new Set(stacks.map((stack) => stack.rankClass.label))];
+    const first = stacks[0].frames[start];
+    return `${first ? `${first.name} … ` : ""}${labels.slice(0, 3).join(", ")}${labels.length > 3 ? ", …" : ""}`;
+  }
+
+  frames(stacks, start, end) {
+    const matches = new Set();
+    const frames = stacks[0].frames.slice(start, end).map((location, offset) => {
+      const shown = this.view.by === "line" ? location : { ...location, line: 0, source: "" };
+      if (stacks.some((stack) => this.view.search.frames.has(stack.frames[start + offset]))) matches.add(shown);
+      return shown;
+    });
+    return stackRows(frames, { fold: this.view.libraries === "folded", matches });
+  }
+
+  endings(stacks, depth) {
+    const ending = stacks.filter((stack) => stack.frames.length === depth && !stack.otherThread);
+    const byClass = [...groupBy(ending, (stack) => stack.rankClass)];
+    return paged(byClass, CHILDREN, ["more class", "more classes"], ([rankClass, own]) => {
+      const ranks = own.length < stacks.length && el("span", "ranks", who(union(own.map((stack) => stack.group))));
+      return el("div", "", classChip(rankClass, this.choose, ranks));
+    });
+  }
+
+  forks(stacks, depth) {
+    const onward = stacks.filter((stack) => stack.frames.length > depth);
+    const children = [...groupBy(onward, (stack) => this.keyOf(stack.frames[depth])).values()];
+    return paged(children, CHILDREN, ["more branch", "more branches"], (child) => this.branch(child, depth));
+  }
+}
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
