@@ -1,0 +1,17 @@
+"""Find the rank that holds up a hung distributed Python job.
+
+The names in `__all__` are the public API (docs/api.md). The subpackages are internal.
+"""
+
+from stacktree.api import analyze, attach, load
+from stacktree.model.errors import StacktreeError, UsageError
+from stacktree.render import render  # the function hides its package on purpose
+
+__all__ = [
+    "StacktreeError",
+    "UsageError",
+    "analyze",
+    "attach",
+    "load",
+    "render",
+]

@@ -1,0 +1,3 @@
+from stacktree.cli import main
+
+main()

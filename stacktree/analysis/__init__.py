@@ -1,0 +1,67 @@
+"""From evidence to conclusions: a pure function of a snapshot and rules."""
+
+from __future__ import annotations
+
+from stacktree.analysis import recorded, verdict
+from stacktree.analysis.case import Case
+from stacktree.analysis.classes import classify
+from stacktree.analysis.groups import size
+from stacktree.analysis.rollcall import problems
+from stacktree.analysis.rules import Rules, load_rules
+from stacktree.analysis.tree import build_tree, traces_of
+from stacktree.analysis.wording import count
+from stacktree.model.errors import UsageError
+from stacktree.model.ranks import RankSet
+from stacktree.model.report import Placement, Report
+from stacktree.model.snapshot import Snapshot
+from stacktree.model.tree import TreeOptions
+
+__all__ = ["Rules", "analyze", "load_rules"]
+
+
+def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions | None = None) -> Report:
+    options = options or TreeOptions()
+    case = Case(snapshot, rules or load_rules())
+    if options.sample is not None and not 1 <= options.sample <= case.sample_count:
+        raise UsageError(f"There is no sample {options.sample}.", f"This snapshot has {case.sample_count}.")
+    finding = verdict.find(case)
+    classified = classify(case, finding)
+    classes = tuple(each.rank_class for each in classified)
+    traces = traces_of(case, classified, options.all_threads)
+    seen = case.roll.found | recorded.ranks_with_evidence(snapshot)
+    return Report(
+        job=snapshot.job.name,
+        coverage=_coverage(case, seen),
+        taken=snapshot.job.taken,
+        world_size=snapshot.job.world_size,
+        ranks_seen=seen,
+        verdict=verdict.word(case, finding),
+        classes=classes,
+        problems=problems(snapshot, case.roll, case.groups),
+        waits=tuple(finding.waits),
+        tree=build_tree(traces, classes, options),
+        options=options,
+        traces=traces,
+        sample_count=case.sample_count,
+        placements=_placements(snapshot),
+    )
+
+
+def _coverage(case: Case, seen: RankSet) -> str:
+    """`512 of 512 ranks on 64 nodes`"""
+    world, nodes = case.snapshot.job.world_size, case.snapshot.nodes
+    unranked = size(case.groups) - len(case.roll.found)
+    parts = [f"{len(seen):,} of {count(world, 'rank')}" if world else count(len(seen), "rank")] if seen else []
+    if unranked > 0:
+        parts.append(count(unranked, "process", "processes") + " of unknown rank" * bool(seen))
+    asked, lost = sum(bool(node.host) for node in nodes), len(case.roll.lost_nodes)
+    where = f" on {asked - lost:,} of {count(asked, 'node')}" if lost else f" on {count(asked, 'node')}" * bool(asked)
+    return (" and ".join(parts) or "no ranks") + where
+
+
+def _placements(snapshot: Snapshot) -> tuple[Placement, ...]:
+    placements = []
+    for node in sorted(snapshot.nodes, key=lambda node: node.host):
+        ranks = {process.rank for process in node.processes if process.rank is not None}.union(node.started)
+        placements.append(Placement(node.host, tuple(sorted(ranks)), node.reach != "silent"))
+    return tuple(placements)

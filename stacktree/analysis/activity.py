@@ -1,0 +1,137 @@
+"""What a thread is doing in one sample: walk outward from its leaf to the first frame that says."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+import msgspec
+
+from stacktree.analysis.rules import Match, Rules, bare_name
+from stacktree.analysis.states import DEFERRED, STATES, Role
+from stacktree.model.snapshot import Sources
+from stacktree.model.stacks import Frame, Thread
+from stacktree.model.tree import Location
+
+FrameKey = tuple[str, str, int]
+_INSTALL_PREFIX = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.]*t?)/")
+# A thread that sleeps in one of these is in no collective, whatever its frames say.
+_NEVER_COMMUNICATION = frozenset({"pipe", "file-io", "file-lock", "subprocess", "disk-wait"})
+
+
+class Activity(msgspec.Struct, frozen=True):
+    state: str
+    depth: int  # frames down to the communication call; those below it are the library's business
+    block: str = ""  # the state of role `block` that the thread sleeps in, if any
+    operation: str = ""
+    peer: tuple[str, ...] = ()  # the locals or arguments that may name the other rank
+
+    @property
+    def role(self) -> Role:
+        return STATES[self.state].role
+
+    @property
+    def waits(self) -> bool:
+        return self.role in ("peers", "device")
+
+    @property
+    def label(self) -> str:
+        if self.state == "async-wait" or not (self.waits and self.operation):
+            return STATES[self.state].label
+        return self.operation
+
+
+class Reader:
+    """Reads meaning into frames and threads, once for each distinct one."""
+
+    def __init__(self, rules: Rules, sources: Sources) -> None:
+        self.rules = rules
+        self._sources = sources
+        self.locate = cache(self._locate)
+        self.key = cache(frame_key)
+        self.activity = cache(self._activity)
+        self.locations = cache(self._locations)
+        self._match = cache(self._find_match)
+        self._is_library = cache(rules.is_library)
+        self._kernel_state = cache(rules.kernel_state)
+
+    def place(self, thread: Thread) -> tuple[FrameKey, ...]:
+        """Equal for threads at the same line through the same calls."""
+        return tuple(map(self.key, thread.frames[: self.activity(thread).depth]))
+
+    def site(self, thread: Thread) -> int | None:
+        """The index of the frame to show: the innermost of the user's own, else the deepest that matters."""
+        depth = self.activity(thread).depth
+        own = (index for index in reversed(range(depth)) if not self.locate(thread.frames[index]).library)
+        return next(own, depth - 1 if depth else None)
+
+    def _locations(self, thread: Thread) -> tuple[Location, ...]:
+        return tuple(map(self.locate, thread.frames))
+
+    def _locate(self, frame: Frame) -> Location:
+        path = _INSTALL_PREFIX.sub("", frame.file, count=1)
+        generated = frame.file.startswith("<frozen") or frame.file == "<string>"
+        library = path != frame.file or generated or frame.kind != "python" or self._is_library(frame.file)
+        source = self._sources.get(frame.file, {}).get(frame.line, "")
+        return Location(frame.function, frame.file, frame.line, path, source, library, frame.kind)
+
+    def _find_match(self, frame: Frame, is_leaf: bool) -> Match | None:
+        return self.rules.match(frame, self.locate(frame).source, is_leaf)
+
+    def _matches(self, thread: Thread) -> Iterator[tuple[int, Match, bool]]:
+        """From the leaf outward: depth, match, and whether the user's code runs below that frame."""
+        under_user_code = under_python = False
+        for depth in range(len(thread.frames), 0, -1):
+            frame = thread.frames[depth - 1]
+            if match := self._match(frame, not under_python):
+                yield depth, match, under_user_code
+            under_python |= frame.kind == "python"
+            under_user_code |= not self.locate(frame).library
+
+    def _activity(self, thread: Thread) -> Activity:
+        kernel = "disk-wait" if thread.state == "D" else self._kernel_state(thread.wchan)
+        block, matches = "", self._matches(thread)
+        for depth, match, under_user_code in matches:
+            state = match.rule.state
+            role = STATES[state].role
+            if role == "task":
+                return Activity(state, len(thread.frames), _block(block, kernel), match.operation)
+            if under_user_code:
+                continue  # a hook or a dataset has been called back: the library is not what holds us
+            if role == "block":
+                block = state  # Queue.get says more than the Condition.wait below it
+            elif role == "idle":
+                if block or depth == len(thread.frames) or kernel == "sleep":
+                    return Activity(state, len(thread.frames))
+            elif role == "unknown":
+                return Activity(state, len(thread.frames))
+            elif kernel not in _NEVER_COMMUNICATION or state == "rendezvous":
+                return _outermost_call(depth, match, matches)
+        block = _block(block, kernel)
+        state = block or ("running" if thread.state == "R" else kernel or "unknown")
+        return Activity(state, len(thread.frames), block)
+
+
+def frame_key(frame: Frame) -> FrameKey:
+    """The same across install prefixes, and for qualified and bare names."""
+    return bare_name(frame), frame.file.rpartition("/")[2], frame.line
+
+
+def _block(from_frames: str, from_kernel: str) -> str:
+    if from_kernel == "disk-wait" or (from_kernel and not from_frames and STATES[from_kernel].role == "block"):
+        return from_kernel
+    return from_frames
+
+
+def _outermost_call(depth: int, match: Match, outer: Iterator[tuple[int, Match, bool]]) -> Activity:
+    """The call that the user made: `broadcast_object_list`, not the `broadcast` or the `wait` inside it."""
+    for outer_depth, outer_match, under_user_code in outer:
+        state = outer_match.rule.state
+        if under_user_code:
+            break
+        if state == "exiting":
+            return Activity(state, outer_depth, operation=outer_match.operation)
+        if state == match.rule.state or (match.rule.state in DEFERRED and STATES[state].role == "peers"):
+            depth, match = outer_depth, outer_match
+    return Activity(match.rule.state, depth, operation=match.operation, peer=match.rule.peer)

@@ -1,0 +1,82 @@
+"""Whether a thread moves between samples."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from stacktree.analysis.activity import Reader
+from stacktree.model.stacks import USAGE_WIDTH, Sample, Thread, Value
+
+# moving: its stack or locals change, or it reads or writes. busy: uses CPU at one line.
+# polling: wakes up and sleeps again at one line. still: does not run at all. unknown: one sample.
+Motion = Literal["moving", "busy", "polling", "still", "unknown"]
+
+_BUSY_SHARE = 0.03  # of a core: low, because a spinning rank on a crowded node gets little
+_BUSY_MS = 20  # two clock ticks
+_BULK_BYTES = 1 << 16  # more than a heartbeat writes
+
+
+class Effort(NamedTuple):
+    """A thread's `Usage`, coarse enough for ranks to share."""
+
+    busy: bool = False
+    woke: bool = False
+    did_io: bool = False
+    bulk_io: bool = False
+
+
+def efforts(usage: tuple[int, ...], interval: float) -> tuple[Effort, ...]:
+    busy_ms = max(_BUSY_MS, _BUSY_SHARE * 1000 * interval)
+    rows = zip(*[iter(usage)] * USAGE_WIDTH, strict=False)
+    return tuple(Effort(cpu >= busy_ms, wakeups > 0, io > 0, io >= _BULK_BYTES) for cpu, wakeups, io in rows)
+
+
+class Glimpse(NamedTuple):
+    """One thread in one sample."""
+
+    sample: Sample
+    number: int  # of the sample, from 0
+    position: int  # in the sample's threads
+
+    @property
+    def thread(self) -> Thread:
+        return self.sample.view.threads[self.position]
+
+    def effort(self, interval: float) -> Effort:
+        known = efforts(self.sample.usage, interval)
+        return known[self.position] if self.position < len(known) else Effort()
+
+
+def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motion:
+    if len(glimpses) < 2:
+        return "unknown"
+    spent = [glimpse.effort(interval) for glimpse in glimpses[1:]]
+    if len({reader.place(glimpse.thread) for glimpse in glimpses}) > 1:
+        return "moving"
+    changed = changed_locals(glimpses, reader)
+    activity = reader.activity(glimpses[-1].thread)
+    if activity.waits:  # the bytes of a wait are the library's own, such as a progress engine's
+        if changed:
+            return "moving"
+    # A count of attempts around a sleep is not progress.
+    elif any(each.did_io for each in spent) or changed & {*reader.rules.counters} or (changed and not activity.block):
+        return "moving"
+    if any(each.busy for each in spent) or all(glimpse.thread.state == "R" for glimpse in glimpses):
+        return "busy"
+    return "polling" if changed or any(each.woke for each in spent) else "still"
+
+
+def changed_locals(glimpses: list[Glimpse], reader: Reader) -> set[str]:
+    """The names of the user's locals, and of anyone's counters, that changed value."""
+    seen = [_telling_locals(glimpse, reader) for glimpse in glimpses]
+    return {key[-1] for old, new in pairwise(seen) for key in old.keys() & new.keys() if old[key] != new[key]}
+
+
+def _telling_locals(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, str], Value]:
+    frames = glimpse.thread.frames
+    return {
+        (depth, frames[depth].function, name): value
+        for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items()
+        if name in reader.rules.counters or not reader.locate(frames[depth]).library
+    }

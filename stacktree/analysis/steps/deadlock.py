@@ -1,0 +1,77 @@
+"""Sends and receives that can never be served."""
+
+from __future__ import annotations
+
+from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.groups import members_of, who, who_in
+from stacktree.analysis.waitgraph import WaitGraph
+from stacktree.analysis.wording import are, count, says, sentence, subject
+from stacktree.model.ranks import Members, RankSet
+from stacktree.model.report import Wait
+
+
+def cycle(case: Case) -> Finding | None:
+    graph = WaitGraph(case)
+    cycles = graph.cycles()
+    if not cycles:
+        return None
+    ranks = [rank for each in cycles for rank in each]
+    ring = " -> ".join(map(str, [*cycles[0], cycles[0][0]])) if len(cycles[0]) < 9 else count(len(cycles[0]), "rank")
+    shape = f"in a cycle ({ring})" if len(cycles) == 1 else f"in {len(cycles):,} cycles (the first: {ring})"
+    behind = who_in(case.having("waiting")).ranks - RankSet(ranks)
+    rest = f"; {says(behind, 'waits', 'wait')} behind them" if behind else ""
+    return Finding(
+        kind="deadlock",
+        status=case.hung_if(True),
+        confidence="high" if case.sample_count > 1 else "medium",
+        summary=sentence(f"{says(RankSet(ranks), 'waits for itself', 'wait for each other')} {shape}{rest}"),
+        suspects=[graph.edges[rank].member for rank in ranks],
+        evidence=[sentence(graph.tell(cycles[0]))],
+        waits=graph.waits(ranks),
+    )
+
+
+def chain_into_collective(case: Case) -> Finding | None:
+    """A rank waits for a message from one that has gone on into a collective, which in turn lacks the first."""
+    graph = WaitGraph(case)
+    ends = graph.ends()
+    if not ends or case.partial or case.having("elsewhere", "unsure"):
+        return None
+    in_collective = [group for group in case.groups if group.state in ("collective", "backward")]
+    roots = [(group, member) for group in in_collective for member in group.members if member.process.rank in ends]
+    if len(roots) != len(ends):
+        return None
+    last_links = {rank: edge.member for rank, edge in graph.edges.items() if edge.peer in ends}
+    passed, stuck = who(member for _, member in roots), Members(RankSet(last_links))
+    # One rank that many wait for is the root. Otherwise either end of the missing message may be wrong.
+    suspects = [member for _, member in roots] + ([] if len(stuck) > len(passed) else [*last_links.values()])
+    doing = case.doing(roots[0][0])
+    return Finding(
+        kind="deadlock",
+        status=case.hung_if(True),
+        confidence="medium",
+        summary=sentence(
+            f"{says(stuck, 'waits', 'wait')} for a message of {subject(passed)}, but {are(passed)} {doing}"
+        ),
+        suspects=suspects,
+        evidence=[
+            sentence(graph.tell(graph.longest_chain())),
+            "The collective's group is unknown, but nobody else is left for it to wait for.",
+        ],
+        waits=[*graph.waits(last_links), Wait(passed, stuck, roots[0][0].activity.label, in_cycle=True)],
+    )
+
+
+def nobody_sends(case: Case) -> Finding | None:
+    states = {group.state if group.stance == "waiting" else "" for group in case.groups}
+    if states not in ({"recv"}, {"send"}) or case.partial or len(members_of(case.groups)) < 2:
+        return None
+    doing, missing = ("receiving", "sends") if states == {"recv"} else ("sending", "receives")
+    return Finding(
+        kind="deadlock",
+        status=case.hung_if(True),
+        confidence="medium",
+        summary=f"Every rank is {doing}, and none {missing}.",
+        suspects=members_of(case.groups),
+        evidence=[sentence(case.describe(case.groups))],
+    )

@@ -1,0 +1,71 @@
+"""Reasons to be less than sure of a straggler. Each caps the confidence, and is told to the reader."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from stacktree.analysis.case import Case
+from stacktree.analysis.groups import Group, sides, size
+from stacktree.analysis.steps.run_ahead import AFTER_THE_STEP, is_ahead, waits_are_deferred
+from stacktree.model.report import Confidence
+
+Doubt = tuple[Confidence, str]
+
+
+def may_await_peers(group: Group) -> bool:
+    """Polling for a file, a lock that another rank may hold, and tearing down are all ways to wait for a peer."""
+    return group.polls or group.state == "file-lock" or (group.state == "exiting" and not group.activity.block)
+
+
+def doubts_about(case: Case, suspects: list[Group], waiters: list[Group]) -> list[Doubt]:
+    return [
+        *_they_may_wait_too(suspects, waiters),
+        *_they_may_be_ahead(case, suspects, waiters),
+        *_others_may_be_guilty(case, suspects, waiters),
+        *_one_sample(case, suspects),
+    ]
+
+
+def _they_may_wait_too(suspects: list[Group], waiters: list[Group]) -> Iterator[Doubt]:
+    if any(group.stance == "unsure" and group.may_use_gpu for group in suspects):
+        yield "low", "With a GPU any line can wait for the device, and so for a peer: a differing line is only a hint."
+    elif any(group.stance == "unsure" for group in suspects):
+        yield "medium", "A wait in native code could be a communication call that no rule knows."
+    if any(may_await_peers(group) and group.motion != "moving" and group.state != "exiting" for group in suspects):
+        yield "medium", "A rank that polls or waits for a file lock may itself be waiting for a peer."
+    if size(suspects) > size(waiters) and all(group.motion in ("moving", "busy") for group in suspects):
+        yield "medium", "Most ranks are running, and may be polling for a peer."
+    if any(group.motion == "busy" for group in suspects) and any(group.motion == "busy" for group in waiters):
+        yield "medium", "The waiting ranks spin too, so a busy line could be a wait that no rule knows."
+
+
+def _they_may_be_ahead(case: Case, suspects: list[Group], waiters: list[Group]) -> Iterator[Doubt]:
+    if not waits_are_deferred(waiters):
+        return
+    if is_ahead(case, suspects, waiters):
+        yield "low", "The waiting ranks are at an earlier step, so their operation may be stuck for another reason."
+    elif all(group.state in AFTER_THE_STEP for group in suspects):
+        yield "medium", "Asynchronous calls let an innocent rank run ahead into saving or logging."
+
+
+def _others_may_be_guilty(case: Case, suspects: list[Group], waiters: list[Group]) -> Iterator[Doubt]:
+    accounted = {*suspects, *waiters}
+    if cleared := [group for group in case.having("elsewhere") if group not in accounted]:
+        yield "medium", f"Not suspected, being further along or perhaps waiting too: {case.describe(cleared)}."
+    if len(sides(suspects, _situation)) > 1:
+        yield "medium", "The suspects are at different things, and one may be waiting for another."
+    if any(group.stance != "waiting" for group in waiters):
+        yield "medium", "The other ranks are parked with a GPU in use, which is how they would wait for a peer."
+    if case.roll.lost_nodes:
+        yield "medium", "Some nodes gave no stacks, and may hold another cause."
+
+
+def _one_sample(case: Case, suspects: list[Group]) -> Iterator[Doubt]:
+    if case.sample_count < 2:
+        blocked = all(group.activity.block or group.state == "exiting" for group in suspects)
+        yield "medium" if blocked else "low", "One sample cannot tell a stuck rank from a late one."
+
+
+def _situation(group: Group) -> Hashable:
+    """Equal for ranks with the same trouble. A running rank's line is chance."""
+    return "running" if group.motion == "moving" else (group.state, group.place)

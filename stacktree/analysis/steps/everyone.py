@@ -1,0 +1,125 @@
+"""No rank is provably holding up another. These steps say what can be said, and no more."""
+
+from __future__ import annotations
+
+from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.causes import awaited
+from stacktree.analysis.groups import Group, members_of, sides, size, who_in
+from stacktree.analysis.states import POINT_TO_POINT
+from stacktree.analysis.waitgraph import WaitGraph
+from stacktree.analysis.wording import says, sentence, subject
+
+
+def all_blocked(case: Case) -> Finding | None:
+    groups = case.having("waiting", "unsure", "elsewhere")
+    if not groups or not all(_blocked(case, group) for group in groups):
+        return None
+    alike = sides(groups, lambda group: (group.state, group.activity.block))
+    if len(alike) > 1:
+        return None
+    # A healthy job may sleep, and polling may be a wait for something outside it.
+    weak = any(group.activity.block == "sleep" for group in groups) or case.sample_count < 2
+    leaving = groups[0].state == "exiting"
+    return Finding(
+        kind="exiting" if leaving else "all-blocked",
+        status=case.hung_if(False),
+        confidence="low" if weak or case.partial else "medium",
+        summary=sentence(f"{case.describe(groups)}{'; nobody is communicating' if size(groups) > 1 else ''}"),
+        suspects=members_of(groups),
+        evidence=["No rank waits for a peer, so look for something that they all depend on."] * (size(groups) > 1),
+    )
+
+
+def _blocked(case: Case, group: Group) -> bool:
+    if group.stance != "elsewhere" or group.motion in ("moving", "busy"):
+        return False
+    return not any(helper.works for helper in awaited(case, group, group.first))
+
+
+def all_waiting(case: Case) -> Finding | None:
+    waiters = case.having("waiting")
+    on_gpu = [group for group in case.having("unsure") if group.first.process.gpu_runtime or waiters]
+    groups = waiters + on_gpu
+    if not groups or size(groups) < size(case.having("waiting", "unsure", "elsewhere")):
+        return None
+    if all(group.state == "rendezvous" for group in groups):
+        return _rendezvous(case, groups)
+    graph, odd = WaitGraph(case), _minority(groups)
+    if any(group.state in POINT_TO_POINT for group in groups):
+        odd = []  # the stages of a pipeline differ in any case
+    evidence = ["Every rank that was seen is waiting, so stacks cannot tell which one is at fault."]
+    if odd:
+        evidence.append(sentence(f"{says(who_in(odd), 'waits', 'wait')} at another line than the rest: only a hint"))
+    if pairs := [rank for rank in graph.edges if graph.meets(rank)][:2]:
+        evidence.append(sentence(f"a send has met its receive, so the transfer itself is slow: {graph.tell(pairs)}"))
+    if any(group.motion == "polling" and not group.may_use_gpu for group in waiters):
+        evidence.append("The waiting threads wake up, as they would if one call ended and the next began.")
+    if case.roll.not_asked:
+        evidence.append(f"They may be waiting for {subject(case.roll.not_asked)}, not seen here.")
+    return Finding(
+        kind="all-waiting",
+        status=case.hung_if(False) if all(map(_provably_parked, groups)) else "unknown",
+        confidence="low",
+        summary=sentence(f"{case.describe(groups)}; stacks cannot tell why"),
+        suspects=members_of(odd),
+        evidence=evidence,
+        waits=graph.waits(),
+    )
+
+
+def _provably_parked(group: Group) -> bool:
+    """A thread that runs may be passing through one call again and again, unless a counter says otherwise."""
+    return group.motion == "still" or group.shows_counter
+
+
+def _rendezvous(case: Case, groups: list[Group]) -> Finding:
+    unseen = case.roll.not_asked
+    return Finding(
+        kind="rendezvous",
+        status=case.hung_if(False),
+        confidence="low",
+        summary=sentence(f"{case.describe(groups)}, which has not completed"),
+        evidence=[
+            f"They may be waiting for {subject(unseen)}, not seen here."
+            if unseen
+            else "No rank is seen to be missing, so they may not reach one another or may disagree on the world size."
+        ],
+    )
+
+
+def odd_one_out(case: Case) -> Finding | None:
+    """Nothing shows a wait for peers, but a few ranks are parked apart from the rest."""
+    groups = case.having("waiting", "unsure", "elsewhere")
+    blocked = [group for group in groups if group.activity.block and group.motion != "moving" and not group.polls]
+    if any(group.advanced or group.motion == "moving" for group in groups if not group.polls):
+        return None
+    odd = blocked if 0 < len(blocked) < len(groups) else _minority(groups)
+    if not odd:
+        return None
+    apart = set(odd)
+    rest = [group for group in groups if group not in apart]
+    return Finding(
+        kind="straggler",
+        status=case.hung_if(False),
+        confidence="low",
+        summary=sentence(f"{case.describe(odd)}, while {case.describe(rest)}"),
+        suspects=members_of(odd),
+        evidence=["No rank is seen to wait for a peer, but the others may do so in a call that has no frame."],
+    )
+
+
+def nothing_stands_out(case: Case) -> Finding:
+    groups = case.having("waiting", "unsure", "elsewhere") or case.groups
+    computing = any(group.motion in ("moving", "busy") for group in groups)
+    return Finding(
+        kind="none",
+        status="unknown",
+        confidence="low",
+        summary=sentence(f"no rank stands out: {case.describe(groups)}") if groups else "There are no stacks.",
+        evidence=["Ranks are at work, as in a long step, and none was seen to finish one."] * computing,
+    )
+
+
+def _minority(groups: list[Group]) -> list[Group]:
+    largest, *rest = sides(groups) or [[]]
+    return [group for side in rest for group in side] if 2 * size(largest) > size(groups) else []

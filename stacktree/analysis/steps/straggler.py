@@ -1,0 +1,119 @@
+"""Some ranks wait for peers, and others are at something else."""
+
+from __future__ import annotations
+
+from stacktree.analysis.case import Case, Finding, located
+from stacktree.analysis.causes import awaited
+from stacktree.analysis.groups import Group, members_of, sides, size, who_in
+from stacktree.analysis.states import STATES
+from stacktree.analysis.steps.doubts import doubts_about, may_await_peers
+from stacktree.analysis.steps.run_ahead import late_ones
+from stacktree.analysis.waitgraph import WaitGraph
+from stacktree.analysis.wording import are, says, sentence, them
+from stacktree.model.report import Kind, Status
+
+_FOLLOWED = 64  # suspects whose children and threads are looked at for signs of work
+
+
+def straggler(case: Case) -> Finding | None:
+    waiters, unsure = case.having("waiting"), case.having("unsure")
+    elsewhere = [group for group in case.having("elsewhere") if group.activity.role != "peers"]
+    if elsewhere and not waiters:
+        # Behind a GPU, ranks wait at any line that launches a kernel.
+        waiters = [group for group in unsure if group.first.process.gpu_runtime]
+    if not waiters:
+        return None
+    not_polling = [group for group in elsewhere if not may_await_peers(group)]
+    candidates = not_polling or elsewhere or unsure
+    if not candidates or (not elsewhere and size(unsure) > size(waiters) and unsure[0].may_use_gpu):
+        return None
+    if elsewhere and not not_polling and size(elsewhere) > size(waiters):
+        return _outnumbered(case, waiters, elsewhere)
+    suspects = late_ones(case, candidates, waiters)
+    return _accuse(case, suspects, waiters)
+
+
+def _outnumbered(case: Case, waiters: list[Group], majority: list[Group]) -> Finding:
+    leaving = all(group.state == "exiting" for group in majority)
+    return Finding(
+        kind="mismatch",
+        status=case.hung_if(leaving and all(group.motion != "moving" for group in majority)),
+        confidence="medium" if leaving and not case.partial else "low",
+        summary=sentence(f"{case.describe(waiters)}, while {case.describe(majority)}"),
+        suspects=members_of(waiters),
+        evidence=[
+            "Most ranks have finished, so the rest wait for an operation that will not come."
+            if leaving
+            else "Most ranks poll or wait for a lock, perhaps for something that a waiting rank was to do first. "
+            "Either side may be at fault."
+        ],
+    )
+
+
+def _accuse(case: Case, suspects: list[Group], waiters: list[Group]) -> Finding:
+    culprits, graph = who_in(suspects), WaitGraph(case)
+    doubts = doubts_about(case, suspects, waiters)
+    status = _status(case, suspects)
+    evidence = [_only_ones(case, suspects, waiters), *(reason for _, reason in doubts)]
+    if len(chain := graph.longest_chain()) > 1:
+        evidence.append(sentence(graph.tell(chain)))
+    if status == "stalled":
+        evidence.append(sentence(f"{are(culprits)} still at work: slow, or in a loop that will not end"))
+    held = f"{says(who_in(waiters), 'waits', 'wait')} for {them(culprits)} in {case.operations(waiters)}"
+    return Finding(
+        kind=_kind(suspects, waiters),
+        status=status,
+        confidence=min((level for level, _ in doubts), key=["low", "medium"].index, default="high"),
+        summary=sentence(f"{_what(case, suspects)}; {held}"),
+        suspects=members_of(suspects),
+        evidence=evidence,
+        waits=graph.waits(),
+    )
+
+
+def _kind(suspects: list[Group], waiters: list[Group]) -> Kind:
+    if all(group.state == "exiting" for group in suspects):
+        return "exiting"
+    return "rendezvous" if all(group.state == "rendezvous" for group in waiters) else "straggler"
+
+
+def _status(case: Case, suspects: list[Group]) -> Status:
+    if case.sample_count < 2:
+        return "unknown"
+    if all(group.stance == "unsure" for group in suspects):
+        return case.hung_if(not suspects[0].may_use_gpu)
+    return case.hung_if(True) if any(not _at_work(case, group) for group in suspects[:_FOLLOWED]) else "stalled"
+
+
+def _at_work(case: Case, group: Group) -> bool:
+    if group.gil_holder:
+        return False
+    # A loader wakes to check on its workers, which is not work. Between sleeps, anything may happen.
+    if group.motion in ("moving", "busy") or (group.motion == "polling" and group.activity.block == "sleep"):
+        return True
+    for member in group.members[:_FOLLOWED]:
+        if not any(helper.works for helper in awaited(case, group, member)):
+            return False
+    return True
+
+
+def _what(case: Case, suspects: list[Group]) -> str:
+    if len(sides(suspects, case.doing)) > 1:
+        return case.describe(suspects)
+    group, members = suspects[0], members_of(suspects)
+    doing = case.doing(group)
+    helpers = awaited(case, group, group.first) if len(members) == 1 else []
+    if helpers and group.gil_holder:
+        doing = f"{STATES['gil'].phrase}, which {helpers[0].name} holds"
+    elif helpers and helpers[0].pid:
+        doing = f"{STATES[group.state].phrase}{case.at(group)}, and its {helpers[0].name} is {helpers[0].doing}"
+    return f"{located(members)} {'is' if len(members) == 1 else 'are'} {doing}"
+
+
+def _only_ones(case: Case, suspects: list[Group], waiters: list[Group]) -> str:
+    one = size(suspects) == 1
+    if size(suspects) + size(waiters) < size(case.groups):
+        return f"{'It is' if one else 'They are'} not waiting for a peer, while others are."
+    if case.partial:
+        return "Every other rank that was seen is waiting for a peer."
+    return "It is the only rank not waiting for a peer." if one else "They are the only ranks not waiting for a peer."

@@ -1,0 +1,56 @@
+"""The functions that the package exports. Each imports its machinery late, so that `import stacktree` costs nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from os import PathLike
+    from typing import Literal
+
+    from stacktree.model.report import Report
+    from stacktree.model.snapshot import Snapshot
+
+
+def attach(
+    job: str | int | None = None,
+    *,
+    pids: Iterable[int] = (),
+    samples: int = 3,
+    interval: float = 1.0,
+    timeout: float = 15.0,
+    source: bool = True,
+) -> Snapshot:
+    """Sample a Slurm job, or local processes and their descendants. With neither, the user's only running job."""
+    from stacktree.fanout import Request, Target, collect
+
+    target = Target(job=None if job is None else str(job), pids=tuple(pids))
+    return collect(target, Request(samples=samples, interval=interval, timeout=timeout, source=source))
+
+
+def load(*paths: str | PathLike[str]) -> Snapshot:
+    """Read snapshots, dumps, logs and folders of them. `-` is standard input."""
+    from os import fspath
+
+    from stacktree.readers import read
+
+    return read([fspath(path) for path in paths])
+
+
+def analyze(
+    snapshot: Snapshot,
+    *,
+    rules: Iterable[str | PathLike[str]] = (),
+    by: Literal["line", "function"] = "line",
+    all_threads: bool = False,
+    full_stacks: bool = False,
+) -> Report:
+    """The verdict, the classes and the tree. `rules` are files that extend the built-in ones."""
+    from pathlib import Path
+
+    from stacktree import analysis
+    from stacktree.model.tree import TreeOptions
+
+    options = TreeOptions(by=by, all_threads=all_threads, full_stacks=full_stacks)
+    return analysis.analyze(snapshot, analysis.load_rules(map(Path, rules)), options)

@@ -1,0 +1,57 @@
+"""The `stacktree` command: a module per subcommand, and one handler for errors."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+import click
+
+from stacktree.cli.group import LazyGroup
+from stacktree.model.errors import StacktreeError, UsageError
+
+COMMANDS = {
+    "attach": "Sample a running job and name the rank that holds it up.",
+    "report": "Give the same answer for saved snapshots, dumps and logs.",
+    "check": "Check access to a job and the health of its machines.",
+    "demo": "Start a small job that hangs, and attach to it.",
+}
+
+
+@click.group(cls=LazyGroup, prefix="stacktree.cli.", summaries=COMMANDS)
+@click.version_option(package_name="stacktree", message="stacktree %(version)s")
+def stacktree() -> None:
+    """Find the rank that holds up a hung distributed Python job.
+
+    \b
+      stacktree attach --job 4242
+    """
+
+
+def main() -> None:
+    try:
+        code = stacktree.main(prog_name="stacktree", standalone_mode=False)
+        sys.stdout.flush()
+    except StacktreeError as error:
+        code = _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = 2
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See `{context.command_path} --help`." if context else ""
+        code = _fail(error.format_message().removesuffix(".") + "." + hint, error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        code = 128 + signal.SIGINT
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes it again on the way out
+        code = 1 if isinstance(error, BrokenPipeError) else _fail(f"{error}.", 1)
+    sys.exit(code)
+
+
+def _fail(message: str, code: int) -> int:
+    from stacktree.cli.console import warn
+
+    warn(message)
+    return code

@@ -1,0 +1,31 @@
+"""Options that several commands share, handed to each as one object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from typing import Any
+
+Callback = Callable[..., Any]
+Decorator = Callable[[Callback], Callback]
+
+
+def bundle(name: str, *options: Decorator) -> Callable[[Callback], Decorator]:
+    """Turn a function of these options into a decorator. The command gets the function's result as `name`."""
+
+    def from_builder(build: Callback) -> Decorator:
+        def decorate(command: Callback) -> Callback:
+            @wraps(command)
+            def with_bundle(**values: Any) -> Any:
+                values[name] = build(**{key: values.pop(key) for key in signature(build).parameters})
+                return command(**values)
+
+            decorated: Callback = with_bundle
+            for option in reversed(options):
+                decorated = option(decorated)
+            return decorated
+
+        return decorate
+
+    return from_builder

@@ -1,0 +1,14 @@
+"""`stacktree check`"""
+
+import click
+
+from stacktree.cli.group import LazyGroup
+
+COMMANDS = {
+    "access": "Tell beforehand whether `attach` may read a job's stacks.",
+}
+
+
+@click.group("check", cls=LazyGroup, prefix="stacktree.cli.check_", summaries=COMMANDS)
+def command() -> None:
+    """Check access to a job and the health of its machines. A failed check exits with 3."""

@@ -1,0 +1,27 @@
+"""`stacktree report`"""
+
+import click
+import msgspec
+
+import stacktree
+from stacktree.analysis import analyze
+from stacktree.cli.report_options import Answer, answer_options, investigation_options
+from stacktree.investigate import Investigation, Outcome
+
+
+@click.command("report")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@answer_options
+@investigation_options
+@click.option("--no-source", is_flag=True, help="Ignore the source lines in the input.")
+def command(paths: tuple[str, ...], answer: Answer, investigation: Investigation, no_source: bool) -> int:
+    """Give the verdict and the tree for saved snapshots, dumps, logs and folders of them.
+
+    A PATH of - is standard input. Files are written only with -o.
+    """
+    snapshot = stacktree.load(*paths)
+    if no_source:
+        snapshot = msgspec.structs.replace(snapshot, sources={})
+    if investigation.folder:
+        return answer.give(investigation.conclude(snapshot))
+    return answer.give(Outcome(analyze(snapshot, investigation.rules, investigation.options), None))
