@@ -1,4 +1,4 @@
-"""Who waits for whom. Only sends and receives with a known peer make edges: a collective's group is not on the stack."""
+"""Who waits for whom. Only sends and receives with a known peer make edges: no stack shows a collective's group."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(ms|s|m|h|d|)")
 
 
-class Duration(click.ParamType):
+class Duration(click.ParamType[float]):
     """Seconds, from `90`, `90s` or `10m`."""
 
     name = "duration"
@@ -25,7 +25,7 @@ class Duration(click.ParamType):
         return float(match[1]) * _UNITS[match[2]]
 
 
-class Pids(click.ParamType):
+class Pids(click.ParamType[tuple[int, ...]]):
     """One pid, or several as `pgrep` prints them."""
 
     name = "pid"
@@ -37,7 +37,7 @@ class Pids(click.ParamType):
         return tuple(map(int, words))
 
 
-class Ranks(click.ParamType):
+class Ranks(click.ParamType[RankSet]):
     name = "ranks"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> RankSet:
@@ -47,7 +47,7 @@ class Ranks(click.ParamType):
             self.fail(str(error), param, ctx)
 
 
-class Pattern(click.ParamType):
+class Pattern(click.ParamType[str]):
     name = "regex"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:

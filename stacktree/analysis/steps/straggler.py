@@ -91,10 +91,7 @@ def _at_work(case: Case, group: Group) -> bool:
     # A loader wakes to check on its workers, which is not work. Between sleeps, anything may happen.
     if group.motion in ("moving", "busy") or (group.motion == "polling" and group.activity.block == "sleep"):
         return True
-    for member in group.members[:_FOLLOWED]:
-        if not any(helper.works for helper in awaited(case, group, member)):
-            return False
-    return True
+    return all(any(each.works for each in awaited(case, group, member)) for member in group.members[:_FOLLOWED])
 
 
 def _what(case: Case, suspects: list[Group]) -> str:
