@@ -1,0 +1,36 @@
+"""Fixtures that all tests share."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from tests import support
+from tests.support.lab import started_lab
+
+
+@pytest.fixture
+def stacktree(tmp_path):
+    """Runs the installed command in the test's own folder: `stacktree("attach", "--pid", 12).json()`."""
+    return partial(support.stacktree, cwd=tmp_path)
+
+
+@pytest.fixture
+def start_job(tmp_path):
+    """Starts a `Job` in the test's own folder. All its processes end with the test."""
+    with ExitStack() as stack:
+        yield lambda *command, env=None, cwd=tmp_path: stack.enter_context(support.running(*command, env=env, cwd=cwd))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The Slurm lab, one for each test process. For a job that several tests share, use `with cluster.scope()`."""
+    with started_lab() as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(cluster):
+    """The Slurm lab. The jobs that the test submits end with it."""
+    with cluster.scope():
+        yield cluster
