@@ -13,7 +13,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from stacktree.model.snapshot import Rank, Sources, WorldSize
+from stacktree.model.ranks import Rank
+from stacktree.model.snapshot import Sources, WorldSize
 from stacktree.model.stacks import Sample, View
 from stacktree.model.tables import Tables
 

@@ -6,11 +6,13 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Annotated
 
 import msgspec
 
 Span = tuple[int, int]  # first and last, both included
 MAX_RANK = 2**24 - 1
+Rank = Annotated[int, msgspec.Meta(ge=0, le=MAX_RANK)]
 _SPAN = re.compile(r"\s*([0-9]{1,12})\s*(?:-\s*([0-9]{1,12})\s*)?")
 
 

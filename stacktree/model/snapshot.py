@@ -8,10 +8,10 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from stacktree.model.ranks import MAX_RANK, RankSet
+from stacktree.model.ranks import MAX_RANK, Rank, RankSet
+from stacktree.model.recorded import Event, Ledger, merge_events, merge_ledgers
 from stacktree.model.stacks import Sample
 
-Rank = Annotated[int, msgspec.Meta(ge=0, le=MAX_RANK)]
 WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]
 Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one line
 
@@ -53,6 +53,8 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     nodes: tuple[Node, ...] = ()
     sources: Sources = {}
     notes: tuple[str, ...] = ()  # what limits the evidence: other steps, an unreadable file
+    events: tuple[Event, ...] = ()
+    ledger: Ledger = Ledger()
 
     def processes(self) -> Iterator[tuple[Node, Process]]:
         return ((node, process) for node in self.nodes for process in node.processes)
@@ -70,6 +72,8 @@ def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
         nodes=tuple(_merge_nodes(by_host[host]) for host in sorted(by_host)),
         sources=merge_sources(part.sources for part in parts),
         notes=tuple(sorted({note for part in parts for note in part.notes})),
+        events=merge_events(part.events for part in parts),
+        ledger=merge_ledgers(part.ledger for part in parts),
     )
 
 
