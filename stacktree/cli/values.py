@@ -13,7 +13,11 @@ _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(ms|s|m|h|d|)")
 
 
-class Duration(click.ParamType[float]):
+class _Type(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
+    pass
+
+
+class Duration(_Type):
     """Seconds, from `90`, `90s` or `10m`."""
 
     name = "duration"
@@ -25,7 +29,7 @@ class Duration(click.ParamType[float]):
         return float(match[1]) * _UNITS[match[2]]
 
 
-class Pids(click.ParamType[tuple[int, ...]]):
+class Pids(_Type):
     """One pid, or several as `pgrep` prints them."""
 
     name = "pid"
@@ -37,7 +41,7 @@ class Pids(click.ParamType[tuple[int, ...]]):
         return tuple(map(int, words))
 
 
-class Ranks(click.ParamType[RankSet]):
+class Ranks(_Type):
     name = "ranks"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> RankSet:
@@ -47,7 +51,7 @@ class Ranks(click.ParamType[RankSet]):
             self.fail(str(error), param, ctx)
 
 
-class Pattern(click.ParamType[str]):
+class Pattern(_Type):
     name = "regex"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:

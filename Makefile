@@ -1,0 +1,47 @@
+# `make demo` and `make test` do all their own set-up.
+
+# The system's Python comes first: the Slurm lab's users cannot run one that is kept in a home folder.
+USABLE := import ensurepip, sys; assert sys.version_info >= (3, 10); print(sys.executable)
+PYTHON ?= $(shell /usr/bin/python3 -c '$(USABLE)' 2>/dev/null || python3 -c '$(USABLE)' 2>/dev/null)
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint hangs benchmarks system-packages
+
+demo: $(VENV)/.demo
+	"$(BIN)/stacktree" demo
+
+test: system-packages lint
+	"$(BIN)/pytest" -n 2 --dist loadgroup
+
+lint: $(VENV)/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+# Every job in tests/verdict, live.
+hangs: $(VENV)/.dev
+	"$(BIN)/pip" install --quiet --group frameworks
+	"$(BIN)/python" -m tests.verdict.score
+
+benchmarks: system-packages $(VENV)/.dev
+	"$(BIN)/python" -m benchmarks
+
+system-packages:
+	tests/install-system-packages
+
+$(VENV)/.pip:
+	$(if $(PYTHON),,$(error No Python 3.10+ with venv. Install python3-venv, or give one: make PYTHON=/path/to/python))
+	"$(PYTHON)" -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+$(VENV)/.demo: pyproject.toml $(VENV)/.pip
+	"$(BIN)/pip" install --quiet --editable '.[demo]'
+	touch $@
+
+$(VENV)/.dev: pyproject.toml $(VENV)/.pip
+	"$(BIN)/pip" install --quiet --editable '.[demo]' --group dev
+	touch $@

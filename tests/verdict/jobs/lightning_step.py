@@ -1,0 +1,32 @@
+"""Under Lightning, where rank 0 is the others' parent, rank 1 sleeps in training_step."""
+
+import time
+
+import lightning
+import torch
+from harness import ready
+
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(8, 1)
+
+    def training_step(self, batch, batch_idx):
+        if batch_idx == 3:
+            ready(self.global_rank)
+            time.sleep(3600 if self.global_rank == 1 else 0)
+        return self.layer(batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+
+
+def main():
+    cluster = lightning.pytorch.plugins.environments.LightningEnvironment()
+    trainer = lightning.Trainer(accelerator="cpu", devices=3, strategy="ddp", plugins=cluster, logger=False)
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(999, 8)))
+
+
+if __name__ == "__main__":
+    main()

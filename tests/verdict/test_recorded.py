@@ -1,0 +1,71 @@
+"""The verdict on snapshots recorded from real jobs. `python -m tests.verdict.score --record` takes them anew."""
+
+import json
+
+import pytest
+
+import stacktree
+from stacktree.model import snapshot_file
+from tests.verdict.cases import CASES, judge, recording, smallest_group, unmet
+
+
+def report_on(name):
+    return stacktree.analyze(stacktree.load(recording(name)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_verdict_is_right(name):
+    verdict = json.loads(stacktree.render(report_on(name), "json"))["verdict"]
+    assert (judge(CASES[name], verdict), unmet(CASES[name], verdict)) == ("right", []), verdict
+    assert verdict["evidence"]
+    assert verdict["next_steps"] or verdict["status"] == "progressing"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_rank_is_in_exactly_one_class(name):
+    ranks = sorted(rank for each in report_on(name).classes for rank in each.members.ranks)
+    assert ranks == list(range(CASES[name]["ranks"]))
+
+
+def test_counting_heads_blames_the_innocent_rank_where_the_majority_is_stuck():
+    verdict = smallest_group(stacktree.load(recording("majority_stuck")))
+    assert (verdict["suspects"], judge(CASES["majority_stuck"], verdict)) == ("0", "missed")
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "function"),
+    [
+        ("dataloader_worker", "worker pid", "decode"),
+        ("gil_held", "holds the GIL", "clean_text"),
+        ("lock_wait", "thread", "refresh"),
+        ("two_causes", "thread prefetch", "prefetch"),
+    ],
+)
+def test_the_suspect_is_followed_to_what_it_waits_for(name, words, function):
+    (detail,) = [detail for each in report_on(name).classes for detail in each.details]
+    assert words in detail.text
+    assert function in detail.location.function
+
+
+def test_a_cycle_is_drawn():
+    report = report_on("mpi_ring")
+    edges = {(str(wait.waiter), str(wait.awaited)) for wait in report.waits if wait.in_cycle}
+    assert edges == {("0", "4"), ("1", "0"), ("2", "1"), ("3", "2"), ("4", "3")}
+
+
+def test_a_chain_leads_to_its_root():
+    report = report_on("mpi_chain")
+    assert [(str(wait.waiter), str(wait.awaited)) for wait in report.waits] == [("0", "1"), ("1", "2"), ("2", "3")]
+
+
+def test_without_source_lines_a_call_with_no_frame_is_only_a_hint(stacktree):
+    verdict = stacktree("report", recording("mpi_allreduce"), "--no-source", "-f", "json").json()["verdict"]
+    assert (verdict["suspects"], verdict["confidence"], verdict["status"]) == ("2", "low", "unknown")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_recordings_hold_no_path_of_the_machine_that_made_them(name):
+    snapshot = snapshot_file.load(recording(name))
+    threads = [thread for _, each in snapshot.processes() for sample in each.samples for thread in sample.view.threads]
+    paths = {frame.file for thread in threads for frame in thread.frames if frame.file.startswith("/")}
+    assert all(path.startswith(("/opt/env/", "/usr/lib/", "/home/user/job/")) for path in paths), paths
