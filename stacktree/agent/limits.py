@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -85,8 +85,24 @@ def tie(death_signal: int) -> Callable[[], None] | None:
     return in_child
 
 
+class Ending(NamedTuple):
+    output: bytes
+    complaint: str
+    code: int | None  # None if the time ran out
+
+    @property
+    def text(self) -> str:
+        return f"{self.output.decode(errors='replace')}\n{self.complaint}"
+
+
 def run(command: Sequence[str], seconds: float) -> tuple[bytes, str]:
-    """A tool's output, or else its complaint. Its own session keeps Ctrl-Z from stopping it while it holds a rank."""
+    """A tool's output, or else its complaint."""
+    output, complaint, code = execute(command, seconds)
+    return (output, "") if code == 0 else (b"", complaint or f"exit code {code}")
+
+
+def execute(command: Sequence[str], seconds: float) -> Ending:
+    """A tool's own session keeps Ctrl-Z from stopping it while it holds a rank."""
     try:
         child = subprocess.Popen(
             command,
@@ -97,12 +113,10 @@ def run(command: Sequence[str], seconds: float) -> tuple[bytes, str]:
             preexec_fn=tie(signal.SIGKILL),
         )
     except OSError as error:
-        return b"", str(error)
+        return Ending(b"", str(error), 127)
     try:
         output, complaint = child.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         child.kill()
-        return b"", f"timed out after {seconds:.2g} s"
-    if child.returncode:
-        return b"", complaint.decode(errors="replace").strip() or f"exit code {child.returncode}"
-    return output, ""
+        return Ending(b"", f"timed out after {seconds:.2g} s", None)
+    return Ending(output, complaint.decode(errors="replace").strip(), child.returncode)

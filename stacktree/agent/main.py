@@ -11,6 +11,7 @@ import time
 from typing import NamedTuple
 
 from stacktree.agent import limits, pyspy, records, selection
+from stacktree.agent.gpus import GpuWatch
 from stacktree.agent.proc import Table
 from stacktree.agent.programs import Program
 from stacktree.agent.roster import Roster
@@ -25,6 +26,7 @@ class Orders(NamedTuple):
     patience: float  # with any one thing that may be stuck
     source: bool = True
     string_locals: bool = False
+    gpus: bool = False
     pids: tuple[int, ...] = ()
     slurm_jobs: tuple[str, ...] = ()
     py_spy: str = ""  # where the front end has it
@@ -66,12 +68,15 @@ def _serve(orders: Orders, deadline: float) -> None:
         records.send("end", problem="py-spy cannot be run there", wants_py_spy_for=os.uname().machine)
         return
     session = Session(orders, pyspy.PySpy(path, orders.patience * 0.8))
+    gpus = GpuWatch((orders.samples - 1) * orders.interval, orders.patience) if orders.gpus else None
     due = time.monotonic()
     for _ in range(orders.samples):
         time.sleep(max(due - time.monotonic(), 0))
         due = session.send_sample() + orders.interval
         if due > deadline or not session.has_work:
             break
+    if gpus and (state := gpus.finish(session.pids)):
+        records.send("gpus", state=state)
     if orders.source:
         session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
     records.send("end")
@@ -88,6 +93,10 @@ class Session:
         self._sources = Sources()
         self._storage_suspect = False
         self.has_work = True
+
+    @property
+    def pids(self) -> set[int]:
+        return {member.rank.program.pid for member in self._roster.members}
 
     def _select(self, table: Table) -> dict[int, str]:
         if self._orders.slurm_jobs:

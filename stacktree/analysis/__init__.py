@@ -37,13 +37,14 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
         ranks_seen=seen,
         verdict=verdict.word(case, finding),
         classes=classes,
-        problems=problems(snapshot, case.roll, case.groups),
+        problems=(*problems(snapshot, case.roll, case.groups), *case.gpus.problems()),
         waits=tuple(finding.waits),
         tree=build_tree(traces, classes, options),
         options=options,
         traces=traces,
         sample_count=case.sample_count,
         placements=_placements(snapshot),
+        gpus=tuple(case.gpus.uses()),
     )
 
 

@@ -45,7 +45,7 @@ def look_deeper(job: Job, host: str, pid: int | None) -> str:
 
 def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
     job = case.snapshot.job
-    if not finding.suspects or job.origin == "files" or finding.kind in ("mismatch", "deadlock"):
+    if not finding.suspects or job.origin == "files" or finding.kind in ("mismatch", "deadlock", "gpu-fault"):
         return []
     member = min(finding.suspects, key=Member.order)
     group = next(group for group in case.groups if any(each is member for each in group.members))

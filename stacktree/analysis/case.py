@@ -9,6 +9,7 @@ from statistics import median
 import msgspec
 
 from stacktree.analysis.activity import Reader
+from stacktree.analysis.gpus import Gpus
 from stacktree.analysis.groups import Group, Member, Place, Stance, group_ranks, sides, who, who_in
 from stacktree.analysis.rollcall import call_roll
 from stacktree.analysis.rules import Rules
@@ -51,6 +52,7 @@ class Case:
         self.groups = group_ranks(snapshot.nodes, self.reader, self.interval)
         self.sample_count = max((len(group.first.process.samples) for group in self.groups), default=0)
         self.roll = call_roll(snapshot, self.groups)
+        self.gpus = Gpus(snapshot)
 
     def having(self, *stances: Stance) -> list[Group]:
         return [group for group in self.groups if group.stance in stances]

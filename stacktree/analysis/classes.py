@@ -79,7 +79,10 @@ def _detailed(case: Case, found: Classified, differing: dict[Variable, dict[Valu
     return msgspec.structs.replace(
         found.rank_class,
         locals=locals_beside(glimpse, case.reader.site(group.thread), case.reader, {name for _, name in own}),
-        details=tuple(_details(case, group, member)) if found.rank_class.suspect else (),
+        details=(
+            *(_details(case, group, member) if found.rank_class.suspect else ()),
+            *case.gpus.details(each for part in found.parts for each in part.members),
+        ),
         threads=tuple(_strand(case, helper) for helper in threads_of(case, group, member)),
         children=tuple(_strand(case, helper) for helper in children_of(case, member)),
         variables=tuple((f"{each[1]} in {each[0]}", spread(differing[each])) for each in visible if each in differing),

@@ -9,7 +9,7 @@ from stacktree.analysis.advice import next_steps
 from stacktree.analysis.case import Case, Finding, Step, located
 from stacktree.analysis.groups import Member
 from stacktree.analysis.shared import in_common
-from stacktree.analysis.steps import absent, deadlock, everyone, mismatch, progress, straggler
+from stacktree.analysis.steps import absent, deadlock, everyone, gpu, mismatch, progress, straggler
 from stacktree.analysis.wording import brief_hosts, count, duration, fold_hosts, subject
 from stacktree.model.report import ProcessRef, Verdict
 
@@ -18,11 +18,14 @@ MAX_PROCESSES = 32
 # Direct evidence comes before head counts.
 STEPS: tuple[Step, ...] = (
     progress.progressing,
+    gpu.lost,
     *recorded.STEPS,
     absent.dead,
     absent.stopped,
     deadlock.cycle,
     absent.unreachable,
+    gpu.silent_driver,
+    gpu.idle,
     straggler.straggler,
     absent.unreadable,
     deadlock.chain_into_collective,
@@ -42,6 +45,7 @@ def find(case: Case) -> Finding:
 def word(case: Case, finding: Finding) -> Verdict:
     common = in_common(case, finding)
     hosts = {*finding.hosts, *(member.host for member in finding.suspects)}
+    remarks = (*gpu.remarks(case, finding), *recorded.remarks(case))
     return Verdict(
         status=finding.status,
         kind=finding.kind,
@@ -52,7 +56,7 @@ def word(case: Case, finding: Finding) -> Verdict:
         window=_window(case, finding),
         headline=_headline(finding, hosts),
         summary=finding.summary,
-        evidence=tuple(dict.fromkeys((*finding.evidence, *common.evidence, *recorded.remarks(case)))),
+        evidence=tuple(dict.fromkeys((*finding.evidence, *common.evidence, *remarks))),
         next_steps=next_steps(case, finding, common.bad_hosts),
     )
 

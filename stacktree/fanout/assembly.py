@@ -10,9 +10,10 @@ from itertools import islice
 import msgspec
 
 from stacktree.fanout.groups import Candidate, Tally, candidates
-from stacktree.fanout.records import End, Entry, Group, Hello, Lost, Record, Sampled, Statements
+from stacktree.fanout.records import End, Entry, GpuReadings, Group, Hello, Lost, Record, Sampled, Statements
 from stacktree.fanout.transport import Transport
 from stacktree.model.errors import StacktreeError
+from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job, Node, Process, Reach, Snapshot, merge_sources
 from stacktree.model.stacks import Sample
@@ -33,6 +34,7 @@ class _Answer(msgspec.Struct, gc=False):
     times: tuple[float, ...]
     reach: Reach
     problem: str
+    gpu_state: GpuState | None
 
 
 def assemble(
@@ -52,6 +54,7 @@ class Assembly:
         self._sampled: dict[str, list[Sampled]] = {}
         self._interrupted: dict[str, list[Sampled]] = {}
         self._statements: set[Statements] = set()
+        self._gpu_states: dict[str, GpuState] = {}
         self._tallies: dict[Group, Tally] = defaultdict(Tally)
         self.answers: dict[str, _Answer] = {}
 
@@ -65,6 +68,8 @@ class Assembly:
             self._sampled[host] = []
         elif isinstance(record, Statements):
             self._statements.add(record)
+        elif isinstance(record, GpuReadings):
+            self._gpu_states[host] = record.state
         else:
             self._finish(host, record)
             return True
@@ -77,7 +82,8 @@ class Assembly:
         else:
             reach = "silent" if isinstance(last, Lost) and last.silent else "failed"
         parts = self._parts(host, sampled) if sampled else []
-        self.answers[host] = _Answer(parts, tuple([each.time for each in sampled]), reach, last.problem)
+        times = tuple([each.time for each in sampled])
+        self.answers[host] = _Answer(parts, times, reach, last.problem, self._gpu_states.pop(host, None))
 
     def _parts(self, host: str, sampled: list[Sampled]) -> list[_Part]:
         roster = sampled[-1].roster
@@ -185,4 +191,4 @@ def _node(host: str, answer: _Answer, chosen: Candidate) -> Node:
         elif part.group in chosen.groups:
             processes += part.processes
             started += part.started
-    return Node(host, tuple(processes), answer.reach, answer.problem, answer.times, RankSet(started))
+    return Node(host, tuple(processes), answer.reach, answer.problem, answer.times, RankSet(started), answer.gpu_state)

@@ -13,6 +13,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
 from stacktree.model.snapshot import Sources, WorldSize
 from stacktree.model.stacks import Sample, View
@@ -72,6 +73,10 @@ class Statements(msgspec.Struct, tag="sources", eq=False):
     notes: list[str]
 
 
+class GpuReadings(msgspec.Struct, tag="gpus", gc=False):
+    state: GpuState
+
+
 class End(msgspec.Struct, tag="end", gc=False):
     problem: str = ""
     wants_py_spy_for: str = ""  # the node's architecture
@@ -84,8 +89,8 @@ class Lost(NamedTuple):
     silent: bool = False  # it never answered, even when asked directly
 
 
-Record = Hello | Sampled | Statements | End | Lost
-_Sent = Hello | _Sampled | Statements | End
+Record = Hello | Sampled | Statements | GpuReadings | End | Lost
+_Sent = Hello | _Sampled | Statements | GpuReadings | End
 _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 
 

@@ -20,6 +20,7 @@ class Request:
     timeout: float = 15.0  # on top of the window
     source: bool = True
     string_locals: bool = False
+    gpus: bool = True  # ask nvidia-smi, where there is one
 
     @property
     def window(self) -> float:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from stacktree.model.gpus import Gpu
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.tree import Location, Trace, Tree, TreeOptions
 
@@ -109,6 +110,12 @@ class Placement(msgspec.Struct, frozen=True, gc=False):
     answered: bool
 
 
+class GpuUse(msgspec.Struct, frozen=True, gc=False):
+    host: str
+    ranks: RankSet
+    gpu: Gpu
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     job: str  # "job 4242"; may be empty
     coverage: str  # "512 of 512 ranks on 64 nodes"
@@ -124,3 +131,4 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     traces: tuple[Trace, ...] = ()  # what `tree` was built from, before `options` cropped and filtered it
     sample_count: int = 1
     placements: tuple[Placement, ...] = ()
+    gpus: tuple[GpuUse, ...] = ()

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
 from stacktree.model.recorded import Event, Ledger, merge_events, merge_ledgers
 from stacktree.model.stacks import Sample
@@ -36,6 +37,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     problem: str = ""
     times: tuple[float, ...] = ()  # of the samples, in seconds on the node's own clock
     started: RankSet = RankSet()  # the ranks that a launcher we saw has started here
+    gpu_state: GpuState | None = None  # None where there is no nvidia-smi
 
 
 class Job(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -104,6 +106,7 @@ def _merge_nodes(nodes: list[Node]) -> Node:
         best,
         processes=tuple(processes[key] for key in sorted(processes)),
         started=RankSet.union(node.started for node in nodes),
+        gpu_state=max((node.gpu_state for node in nodes if node.gpu_state), key=repr, default=None),
     )
 
 

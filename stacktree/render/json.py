@@ -7,7 +7,7 @@ import re
 
 import msgspec
 
-from stacktree.model.report import ProcessRef, RankClass, Report, Verdict, Wait
+from stacktree.model.report import GpuUse, ProcessRef, RankClass, Report, Verdict, Wait
 
 FORMAT_VERSION = 1
 _BEYOND_ASCII = re.compile(r"[^\0-~]+")
@@ -28,6 +28,7 @@ def _document(report: Report) -> dict[str, object]:
         "verdict": _verdict(report.verdict),
         "classes": [_class(each) for each in report.classes],
         "waits": [_wait(wait) for wait in report.waits],
+        **({"gpus": [_gpu(use) for use in report.gpus]} if report.gpus else {}),
         "problems": [
             {"ranks": str(each.ranks), "hosts": each.hosts, "reason": each.reason} for each in report.problems
         ],
@@ -61,6 +62,19 @@ def _class(rank_class: RankClass) -> dict[str, object]:
         "suspect": rank_class.suspect,
         "representative": _process(rank_class.representative) if rank_class.representative else None,
         "frames": [{"function": each.function, "file": each.file, "line": each.line} for each in rank_class.frames],
+    }
+
+
+def _gpu(use: GpuUse) -> dict[str, object]:
+    return {
+        "ranks": str(use.ranks),
+        "host": use.host,
+        "index": use.gpu.index,
+        "name": use.gpu.name,
+        "utilization": use.gpu.utilization,
+        "memory_used_mib": use.gpu.memory_used,
+        "memory_total_mib": use.gpu.memory_total,
+        "fault": use.gpu.fault,
     }
 
 

@@ -1,0 +1,128 @@
+"""Reading the node's GPUs with `nvidia-smi`, beside the sampling. It asks the driver, and touches no rank."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import threading
+import time
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from stacktree.agent import limits
+
+MAX_READINGS = 16
+_GPUS = "--query-gpu=index,uuid,pci.bus_id,utilization.gpu,memory.used,memory.total,name"
+_USERS = "--query-compute-apps=gpu_uuid,pid,used_memory"
+_LOST = re.compile(
+    r"Unable to de\w+ the device handle for gpu ?(?:(\d+): )?([0-9a-f]+:[0-9a-f]+:[0-9a-f]+\.\d)?:? *([^.\n]*)",
+    re.IGNORECASE,
+)
+_BROKEN_FIELD = re.compile(r"\[(GPU is lost|GPU requires reset)]")
+_EXIT_GPU_LOST = 15
+
+
+class Row(NamedTuple):
+    number: int | None
+    uuid: str = ""
+    bus: str = ""
+    utilization: int | None = None
+    used: int | None = None
+    total: int | None = None
+    name: str = ""
+    fault: str = ""
+
+
+class GpuWatch:
+    """Takes readings on a thread of its own, since nvidia-smi is slow on a healthy node and hangs on a sick one."""
+
+    def __init__(self, window: float, patience: float) -> None:
+        self._spacing = max(window / MAX_READINGS, 0.5)
+        self._patience = patience
+        self._began = time.monotonic()
+        self._path: str | None = None
+        self._readings: list[list[Row]] = []
+        self._users = ""
+        self._problem = ""
+        self._seconds = 0.0
+        self._hung = False
+        self._answered = threading.Event()
+        self._finished = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def finish(self, pids: Collection[int]) -> dict[str, object] | None:
+        """The fields of `model/gpus.py`, or None on a node without nvidia-smi."""
+        self._finished.set()
+        in_time = self._answered.wait(max(self._began + self._patience - time.monotonic(), 0))
+        if self._path is None:
+            return None
+        if not (in_time or self._readings):
+            self._seconds, self._hung = self._patience, True
+        gpus = list(_summary(self._readings[:], homes(self._users, pids)))
+        return {"gpus": gpus, "seconds": round(self._seconds, 2), "hung": self._hung, "problem": self._problem}
+
+    def _watch(self) -> None:
+        self._path = shutil.which("nvidia-smi")
+        found = self._path is not None and self._read()
+        if found:
+            self._users = self._ask(_USERS).text
+        self._answered.set()
+        while found and not self._finished.wait(self._spacing):
+            found = self._read()
+
+    def _read(self) -> bool:
+        answer = self._ask(_GPUS)
+        rows = parse(answer.text, answer.code)
+        if rows:
+            self._readings.append(rows)
+        elif answer.code is None:
+            self._hung = True
+        else:
+            self._problem = answer.text.strip().partition("\n")[0][:200] or "it lists no GPU"
+        return bool(rows)
+
+    def _ask(self, query: str) -> limits.Ending:
+        began = time.monotonic()
+        ending = limits.execute([str(self._path), query, "--format=csv,noheader,nounits"], self._patience)
+        self._seconds = max(self._seconds, time.monotonic() - began)
+        return ending
+
+
+def parse(text: str, code: int | None) -> list[Row]:
+    """Newer drivers list the healthy GPUs beside a lost one; older ones give only the complaint."""
+    rows = [row for row in map(_row, text.splitlines()) if row]
+    for number, bus, reason in dict.fromkeys(_LOST.findall(text)):
+        if "permission" not in reason.lower():
+            rows.append(Row(_number(number), bus=bus, fault=reason.strip()[:100] or "no device handle"))
+    if code == _EXIT_GPU_LOST and not any(row.fault for row in rows):
+        rows.append(Row(None, fault="GPU is lost"))
+    return rows
+
+
+def _row(line: str) -> Row | None:
+    fields = [field.strip() for field in line.split(",", 6)]
+    if len(fields) < 7 or not fields[0].isdecimal():
+        return None
+    number, uuid, bus, utilization, used, total, name = fields
+    fault = "".join(_BROKEN_FIELD.findall(line)[:1])
+    return Row(int(number), uuid, bus[:20], _number(utilization), _number(used), _number(total), name[:60], fault)
+
+
+def _number(text: str) -> int | None:
+    """Anything else is `[N/A]`, `[Not Supported]` or the like."""
+    return int(text) if text.isdecimal() else None
+
+
+def homes(users: str, pids: Collection[int]) -> dict[int, str]:
+    """The GPU of each pid. Many ranks also keep a small context on GPU 0, so the most memory decides."""
+    rows = [[field.strip() for field in line.split(",")] for line in users.splitlines()]
+    held = sorted((_number(row[2]) or 0, _number(row[1]) or 0, row[0]) for row in rows if len(row) == 3)
+    return {pid: uuid for _, pid, uuid in held if pid in pids}
+
+
+def _summary(readings: list[list[Row]], home: dict[int, str]) -> Iterator[tuple[object, ...]]:
+    for last in readings[-1] if readings else ():
+        same = (row for rows in readings for row in rows if row.uuid == last.uuid)
+        loads = [row.utilization for row in same if row.utilization is not None][-MAX_READINGS:]
+        pids = sorted(pid for pid, uuid in home.items() if uuid == last.uuid)
+        yield last.number, last.bus, last.name, loads, last.used, last.total, pids, last.fault
