@@ -42,6 +42,7 @@ def lost(case: Case) -> Finding | None:
         confidence="high" if certain else "medium",
         summary=sentence(f"the driver has lost {listing([f'{gpu.label} on {host}' for host, gpu in faults])}"),
         suspects=suspects,
+        hosts=sorted(hosts),
         evidence=[*_fault_lines(faults), *["nvidia-smi no longer says which rank used it."] * (not certain)],
         advice=[_READ_THE_LOG.format(hosts=brief_hosts(hosts))],
     )
