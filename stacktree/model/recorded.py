@@ -14,7 +14,7 @@ from stacktree.model.stacks import Frame
 MAX_CALLS = 8  # in one entry of the ledger
 
 # docs/dumps.md lists the `facts` of each kind.
-EventKind = Literal["out-of-memory", "oom-kill", "watchdog", "store-barrier", "mismatch", "exception"]
+EventKind = Literal["out-of-memory", "oom-kill", "watchdog", "store-barrier", "mismatch", "exception", "exit"]
 Recorder = Literal["flight-recorder", "ras"]
 
 
@@ -42,6 +42,7 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     operation: str  # `all_reduce`
     finished: bool = False
     sizes: str = ""  # of the inputs: `[8, 2]`
+    elements: int = 0  # in all inputs
     dtype: str = ""
     p2p: bool = False
     peer: int | None = None  # of a send or receive, as a rank within the group

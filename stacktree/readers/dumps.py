@@ -1,0 +1,85 @@
+"""One look at one process, whichever tool took it."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from stacktree.model.stacks import Frame, Sample, Thread, Value, View
+from stacktree.readers.labels import Label
+from stacktree.readers.native import UNKNOWN
+from stacktree.readers.tokens import LEAF_FIRST, Syntax, ThreadStart
+
+# From the most telling to the least. Only dumps of one tool can be compared over time.
+Tool = Literal[Syntax, "traceback", "flight-recorder"]
+_ROOTS = frozenset({"<module>", "_run_module_as_main", "_shutdown", "_start", "main", "Py_BytesMain"})
+
+
+class Dump(msgspec.Struct, frozen=True, gc=False):
+    label: Label
+    tool: Tool
+    sample: Sample
+    pid: int | None = None
+    program: str = ""
+    parent: int | None = None
+    main_thread: str = ""  # its id tells processes apart where no pid is given
+    prefix: str = ""  # of its first line, which may hold the time
+
+
+class RawThread(NamedTuple):
+    start: ThreadStart
+    frames: tuple[Frame, ...]  # as printed
+    locals: dict[int, dict[str, str]]  # by index into `frames`, as printed
+    main: bool
+
+
+def starts_the_program(syntax: Syntax, frames: tuple[Frame, ...]) -> bool:
+    """Whether a stack, as printed, is a main thread's."""
+    outward = reversed(frames) if syntax in LEAF_FIRST else frames
+    root = next((frame for frame in outward if frame.kind == "python" or syntax == "debugger"), None)
+    return root is not None and root.function in _ROOTS
+
+
+def sample_of(threads: list[RawThread]) -> Sample:
+    built: list[Thread] = []
+    values: list[Value] = []
+    for raw in threads:
+        start = raw.start
+        thread, depths = _thread(raw.frames, start.syntax, start.name, raw.main, start.state, start.holds_gil)
+        if raw.locals:
+            chosen = _choose(thread, {depths[at]: known for at, known in raw.locals.items() if at in depths})
+            thread = msgspec.structs.replace(thread, variables=tuple((depth, name) for depth, name, _ in chosen))
+            values += [value for _, _, value in chosen]
+        built.append(thread)
+    return Sample(_view(tuple(built)), tuple(values))
+
+
+_view = lru_cache(maxsize=1024)(View)
+
+
+@lru_cache(maxsize=1024)
+def _thread(
+    frames: tuple[Frame, ...], syntax: Syntax, name: str, main: bool, state: str, holds_gil: bool
+) -> tuple[Thread, dict[int, int]]:
+    """Also gives the depth of each printed frame that is kept."""
+    order = range(len(frames))[:: -1 if syntax in LEAF_FIRST else 1]
+    # What starts the interpreter says nothing, and would keep stacks with and without native frames apart.
+    root = next((place for place, index in enumerate(order) if frames[index].kind == "python"), 0)
+    kept: list[int] = []
+    for index in order[root:]:
+        if not (kept and frames[index].function == UNKNOWN and frames[index] == frames[kept[-1]]):
+            kept.append(index)
+    thread = Thread(tuple(frames[index] for index in kept), name, main, state, holds_gil=holds_gil)
+    return thread, {index: depth for depth, index in enumerate(kept)}
+
+
+def _choose(thread: Thread, known: dict[int, dict[str, str]]) -> list[tuple[int, str, Value]]:
+    """The same few numbers that `attach` keeps, so that a report is as safe to share."""
+    from stacktree.agent import pyspy, variables
+
+    frames = [
+        pyspy.Frame(each.function, each.file, each.line, known.get(at, {})) for at, each in enumerate(thread.frames)
+    ]
+    return variables.choose(frames, strings=False)

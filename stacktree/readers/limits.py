@@ -1,0 +1,38 @@
+"""How much input is read. docs/dumps.md states these numbers."""
+
+from stacktree.model.errors import StacktreeError
+from stacktree.model.ranks import MAX_RANK
+
+MAX_LINE = 1 << 20  # characters
+MAX_FRAMES = 5_000  # in a stack
+MAX_THREADS = 5_000  # in a dump
+MAX_PROCESSES = 1 << 20
+MAX_FILES = 1 << 18
+MAX_DOCUMENT = 256 << 20  # bytes of JSON or pickle, which cannot be streamed
+MAX_UNPACKED = 16 << 30
+# Logs shrink to a tenth or a hundredth. Only filler reaches gzip's best, about a thousandth.
+MAX_RATIO = 500
+RATIO_FROM = 64 << 20
+
+KEPT_SAMPLES = 3  # the last ones: a job that hangs now was moving earlier
+KEPT_UNNAMED = 4_096  # dumps that nothing ties to a process; the last ones
+
+
+class Refusal(StacktreeError):
+    """A file is not read. The cause is worded to follow the file's name."""
+
+
+def checked_rank(rank: int) -> int:
+    if not 0 <= rank <= MAX_RANK:
+        raise Refusal(f"names rank {rank}, outside the limit of 0 to {MAX_RANK:,}.", "Correct the label.")
+    return rank
+
+
+def check_depth(frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise Refusal(f"has a stack of over {MAX_FRAMES:,} frames.", "Cut the repeated frames out.")
+
+
+def check_threads(threads: int) -> None:
+    if threads > MAX_THREADS:
+        raise Refusal(f"has a dump of over {MAX_THREADS:,} threads.", "Keep only the threads that matter.")
