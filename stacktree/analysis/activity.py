@@ -37,7 +37,7 @@ class Activity(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        if self.state == "async-wait" or not (self.waits and self.operation):
+        if self.state in DEFERRED or not (self.waits and self.operation):
             return STATES[self.state].label
         return self.operation
 
@@ -76,15 +76,15 @@ class Reader:
         source = self._sources.get(frame.file, {}).get(frame.line, "")
         return Location(frame.function, frame.file, frame.line, path, source, library, frame.kind)
 
-    def _find_match(self, frame: Frame, is_leaf: bool) -> Match | None:
-        return self.rules.match(frame, self.locate(frame).source, is_leaf)
+    def _find_match(self, frame: Frame, is_leaf: bool) -> list[Match]:
+        return self.rules.matches(frame, self.locate(frame).source, is_leaf)
 
     def _matches(self, thread: Thread) -> Iterator[tuple[int, Match, bool]]:
         """From the leaf outward: depth, match, and whether the user's code runs below that frame."""
         under_user_code = under_python = False
         for depth in range(len(thread.frames), 0, -1):
             frame = thread.frames[depth - 1]
-            if match := self._match(frame, not under_python):
+            for match in self._match(frame, not under_python):
                 yield depth, match, under_user_code
             under_python |= frame.kind == "python"
             under_user_code |= not self.locate(frame).library

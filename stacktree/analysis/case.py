@@ -88,7 +88,7 @@ class Case:
         """`in all_reduce at train.py:43`"""
         activity = group.activity
         phrase = STATES[activity.state].phrase
-        if activity.role == "peers" and activity.operation and activity.state != "async-wait":
+        if activity.role == "peers" and activity.operation and activity.state not in ("async-wait", "store"):
             phrase = f"in {activity.operation}"
         elif activity.role == "task" and activity.block:
             phrase = f"{phrase} ({STATES[activity.block].phrase})"
@@ -101,7 +101,7 @@ class Case:
 
     def operations(self, groups: Iterable[Group]) -> str:
         """`all_reduce and barrier`"""
-        names = {"wait": "wait()", "device wait": "a device wait", "blocked": "native code"}
+        names = {"wait": "wait()", "device wait": "a device wait", "store wait": "the store", "blocked": "native code"}
         labels = [side[0].activity.label for side in sides(groups, lambda group: group.activity.label)]
         return listing([names.get(label, label) for label in labels])
 

@@ -34,7 +34,9 @@ class Helper(NamedTuple):
 
     @property
     def works(self) -> bool:
-        """It does more than a heartbeat does."""
+        """It does more than a heartbeat does. A child that is waited for is no heartbeat, so any change counts."""
+        if self.pid is not None and self.motion in ("moving", "polling") and self.activity.block == "sleep":
+            return True
         return self.bulk_io or self.motion == "busy" or (self.motion == "moving" and not self.activity.block)
 
     @property

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from functools import cache, cached_property
-from itertools import pairwise
+from functools import cached_property
+from itertools import cycle, pairwise
 from operator import ne
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from stacktree.analysis.activity import Activity, FrameKey, Reader
-from stacktree.analysis.motion import Effort, Glimpse, Motion, changed_locals, efforts, motion_of
+from stacktree.analysis.motion import Glimpse, Motion, changed_locals, motion_of, thresholds
 from stacktree.analysis.threads import ThreadChooser
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.snapshot import Node, Process
@@ -70,6 +71,8 @@ class Group:
         if self.gil_holder:
             self.motion = "still"
         self.activity = self._judge(reader.activity(self.thread))
+        if self.activity.role in ("block", "task") and chooser.has_left_script(self.thread):
+            self.activity = Activity("exiting", self.activity.depth, self.activity.block)
 
     def __len__(self) -> int:
         return len(self.members)
@@ -91,7 +94,12 @@ class Group:
         if self.motion == "moving" or self.activity.block or self.state == "exiting":
             return "elsewhere"
         computes = self.motion == "busy" or self.thread.state == "R"
-        return "elsewhere" if computes and not self.may_use_gpu else "unsure"
+        return "elsewhere" if computes and (not self.may_use_gpu or self.keeps_gil) else "unsure"
+
+    @property
+    def keeps_gil(self) -> bool:
+        """torch lets go of the GIL while it waits for the device, so a thread that never does is computing."""
+        return len(self.glimpses) > 1 and all(glimpse.thread.holds_gil for glimpse in self.glimpses)
 
     @cached_property
     def arrived(self) -> bool:
@@ -173,28 +181,30 @@ class Part(NamedTuple):
 
 def group_ranks(nodes: Iterable[Node], reader: Reader, interval: float) -> list[Group]:
     """In the order of their lowest ranks, whatever the order of `nodes`."""
-    shared: dict[tuple[Effort, ...], int] = {}
-    coarse = cache(lambda usage: shared.setdefault(efforts(usage, interval), len(shared)))
+    limits = thresholds(interval)
     alike = defaultdict(list)
     for node in nodes:
         for process in node.processes:
-            alike[_signature(process, coarse)].append(Member(node.host, process))
+            alike[_signature(process, limits)].append(Member(node.host, process))
     views = {sample.view for members in alike.values() for sample in members[0].process.samples}
     chooser = ThreadChooser(reader, views)
     groups = [Group(members, reader, chooser, interval) for members in alike.values()]
     return sorted(groups, key=lambda group: group.first.order())
 
 
-def _signature(process: Process, coarse: Callable[[tuple[int, ...]], int]) -> Hashable:
+def _signature(process: Process, limits: tuple[tuple[int, ...], ...]) -> Hashable:
     """All that a `Group` looks at. This runs once per rank, so it compares shared views by identity."""
     parts: list[Hashable] = [process.gpu_runtime]
+    usage: list[int] = []
     before = None
     for sample in process.samples:
-        parts += id(sample.view), coarse(sample.usage)
+        parts += id(sample.view), len(sample.usage)
+        usage += sample.usage
         if before is not None and sample.values != before.values:
             same_names = sample.view is before.view
             parts.append(tuple(map(ne, before.values, sample.values)) if same_names else (before.values, sample.values))
         before = sample
+    parts += map(bisect, cycle(limits), usage)
     return tuple(parts)
 
 

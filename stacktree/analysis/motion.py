@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from itertools import pairwise
+from math import ceil
 from typing import Literal, NamedTuple
 
 from stacktree.analysis.activity import Reader
-from stacktree.model.stacks import USAGE_WIDTH, Sample, Thread, Value
+from stacktree.model.stacks import Sample, Thread, Value
 
 # moving: its stack or locals change, or it reads or writes. busy: uses CPU at one line.
 # polling: wakes up and sleeps again at one line. still: does not run at all. unknown: one sample.
@@ -26,10 +28,9 @@ class Effort(NamedTuple):
     bulk_io: bool = False
 
 
-def efforts(usage: tuple[int, ...], interval: float) -> tuple[Effort, ...]:
-    busy_ms = max(_BUSY_MS, _BUSY_SHARE * 1000 * interval)
-    rows = zip(*[iter(usage)] * USAGE_WIDTH, strict=False)
-    return tuple(Effort(cpu >= busy_ms, wakeups > 0, io > 0, io >= _BULK_BYTES) for cpu, wakeups, io in rows)
+def thresholds(interval: float) -> tuple[tuple[int, ...], ...]:
+    """For each number of a `Usage`, the values at which the `Effort` changes."""
+    return (max(_BUSY_MS, ceil(_BUSY_SHARE * 1000 * interval)),), (1,), (1, _BULK_BYTES)
 
 
 class Glimpse(NamedTuple):
@@ -44,8 +45,8 @@ class Glimpse(NamedTuple):
         return self.sample.view.threads[self.position]
 
     def effort(self, interval: float) -> Effort:
-        known = efforts(self.sample.usage, interval)
-        return known[self.position] if self.position < len(known) else Effort()
+        cpu, wakeups, io = map(bisect, thresholds(interval), self.sample.usage_of(self.position) or (0, 0, 0))
+        return Effort(cpu > 0, wakeups > 0, io > 0, io > 1)
 
 
 def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motion:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import resources
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,7 +69,16 @@ class Rules:
         ]
         self._by_file: dict[str, list[_Compiled]] = {}
 
-    def match(self, frame: Frame, statement: str, is_leaf: bool) -> Match | None:
+    def matches(self, frame: Frame, statement: str, is_leaf: bool) -> list[Match]:
+        """The first rule that matches. Before a task's rule comes the one for the wait that its statement shows."""
+        found = self._all_matches(frame, statement, is_leaf)
+        if (first := next(found, None)) is None:
+            return []
+        if STATES[first.rule.state].role != "task":
+            return [first]
+        return [*islice((each for each in found if each.rule.source), 1), first]
+
+    def _all_matches(self, frame: Frame, statement: str, is_leaf: bool) -> Iterator[Match]:
         """`statement` counts only for the leaf: a caller's statement names a call that has a frame of its own."""
         name = bare_name(frame)
         code = _STRING.sub('""', statement) if is_leaf else ""
@@ -78,10 +88,9 @@ class Rules:
             if function and not (function.fullmatch(name) or function.fullmatch(frame.function)):
                 continue
             if not source:
-                return Match(rule, rule.operation or name)
-            if found := source.search(code):
-                return Match(rule, rule.operation or next(filter(None, found.groups()), ""))
-        return None
+                yield Match(rule, rule.operation or name)
+            elif found := source.search(code):
+                yield Match(rule, rule.operation or next(filter(None, found.groups()), ""))
 
     def is_library(self, file: str) -> bool:
         return any(_has_piece(file, piece) for piece in self._libraries)

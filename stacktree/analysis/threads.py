@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cache
 
 from stacktree.analysis.activity import Reader
@@ -15,8 +15,9 @@ _THREAD_STARTERS = ("threading.py", "thread.py")
 class ThreadChooser:
     """The main thread, unless the job as a whole shows that it communicates from another."""
 
-    def __init__(self, reader: Reader, views: Iterable[View]) -> None:
+    def __init__(self, reader: Reader, views: Collection[View]) -> None:
         self._reader = reader
+        self._runs_script = any(_in_script(thread) for view in views for thread in view.threads)
         waiting = [
             (index == main_index(view), thread)
             for view in views
@@ -26,6 +27,11 @@ class ThreadChooser:
         self._main_communicates = any(is_main for is_main, _ in waiting)
         self._working = {self._entry(thread) for is_main, thread in waiting if not is_main} - {None}
         self.choose = cache(self._choose)
+
+    def has_left_script(self, thread: Thread) -> bool:
+        """An exit handler is the root of the main thread's stack. Pasted stacks, which have no state, may be cut."""
+        in_python = any(frame.kind == "python" for frame in thread.frames)
+        return self._runs_script and thread.main and bool(thread.state) and in_python and not _in_script(thread)
 
     def _choose(self, view: View) -> int | None:
         main = main_index(view)
@@ -59,6 +65,10 @@ class ThreadChooser:
     def _started_by_c(self, thread: Thread) -> bool:
         root = next((frame for frame in thread.frames if frame.kind == "python"), None)
         return root is not None and self._reader.key(root)[1] not in _THREAD_STARTERS
+
+
+def _in_script(thread: Thread) -> bool:
+    return thread.main and any(frame.function == "<module>" for frame in thread.frames)
 
 
 def main_index(view: View) -> int | None:

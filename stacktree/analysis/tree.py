@@ -31,7 +31,7 @@ def traces_of(case: Case, classes: list[Classified], all_threads: bool) -> tuple
         for (locations, shown, name, numbers), members in alike.items():
             traces.append(Trace(locations, shown, Members.union(members), index, numbers, name))
         if not alike:
-            note = Location(f"({rank_class.label})", kind="note")
+            note = Location("no stack", kind="note")
             traces.append(Trace((note,), 1, rank_class.members, index, tuple(range(max(case.sample_count, 1)))))
     return tuple(traces)
 
@@ -53,7 +53,7 @@ class _Branch:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.traces: list[int] = []
-        self.ending: list[int] = []
+        self.ending: list[Trace] = []
         self.children: dict[Hashable, _Branch] = {}
 
 
@@ -70,7 +70,7 @@ def build_tree(traces: Sequence[Trace], classes: Sequence[RankClass], options: T
                 branch.children[key] = _Branch(shown)
             branch = branch.children[key]
             branch.traces.append(index)
-        branch.ending.append(trace.rank_class)
+        branch.ending.append(trace)
     return _flatten(root, kept, classes)
 
 
@@ -120,5 +120,6 @@ def _flatten(root: _Branch, traces: list[Trace], classes: Sequence[RankClass]) -
         children = tuple(range(len(queue), len(queue) + len(branch.children)))
         queue.extend(branch.children.values())
         members, passing, suspect = through(tuple(branch.traces))
-        nodes.append(TreeNode(branch.location, members, passing, tuple(sorted(set(branch.ending))), children, suspect))
+        ending = tuple(sorted({trace.rank_class for trace in branch.ending}))
+        nodes.append(TreeNode(branch.location, members, passing, ending, children, suspect, tuple(branch.ending)))
     return Tree(tuple(nodes))

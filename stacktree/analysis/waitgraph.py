@@ -13,7 +13,7 @@ from stacktree.analysis.wording import listing
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Wait
 
-MAX_DRAWN = 24
+_CHAINS_TRIED = 24
 
 
 class Edge(NamedTuple):
@@ -78,7 +78,7 @@ class WaitGraph:
 
     def longest_chain(self) -> list[int]:
         heads = self.edges.keys() - {edge.peer for edge in self.edges.values()}
-        return max((self.chain(head) for head in sorted(heads)[:MAX_DRAWN]), key=len, default=[])
+        return max((self.chain(head) for head in sorted(heads)[:_CHAINS_TRIED]), key=len, default=[])
 
     def waits(self, cycle: Iterable[int] = ()) -> list[Wait]:
         """The edges to draw: those of cycles first, and ranks that wait alike for one peer as one."""
@@ -90,7 +90,7 @@ class WaitGraph:
             waiters.setdefault((self.edges[rank].peer, self._operation(rank), alone), []).append(rank)
         return [
             Wait(Members(RankSet(ranks)), Members(RankSet([peer])), operation, ranks[0] in in_cycle)
-            for (peer, operation, _), ranks in list(waiters.items())[:MAX_DRAWN]
+            for (peer, operation, _), ranks in waiters.items()
         ]
 
     def _operation(self, rank: int) -> str:

@@ -49,9 +49,14 @@ def load(path: Path) -> Snapshot:
 
 def encode(snapshot: Snapshot) -> bytes:
     views: dict[View, int] = {}
+    known: dict[int, int] = {}  # by identity, which is quicker than a view's own hash
 
     def plain(value: object) -> int | str:
-        return views.setdefault(value, len(views)) if isinstance(value, View) else str(value)
+        if (index := known.get(id(value))) is None:
+            if not isinstance(value, View):
+                return str(value)
+            index = known[id(value)] = views.setdefault(value, len(views))
+        return index
 
     body = msgspec.Raw(msgspec.json.encode(snapshot, enc_hook=plain))
     tables = msgspec.Raw(msgspec.json.encode(Tables.of(views)))

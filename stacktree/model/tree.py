@@ -45,6 +45,7 @@ class TreeNode(msgspec.Struct, frozen=True, gc=False):
     ending: tuple[int, ...]  # those with a stack that ends here
     children: tuple[int, ...]  # indices into `Tree.nodes`; suspects first
     suspect: bool  # a suspect passes through here
+    traces: tuple[Trace, ...] = ()  # those that end here, as the options left them
 
 
 class Tree(msgspec.Struct, frozen=True):

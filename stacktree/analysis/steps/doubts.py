@@ -31,6 +31,8 @@ def _they_may_wait_too(suspects: list[Group], waiters: list[Group]) -> Iterator[
         yield "low", "With a GPU any line can wait for the device, and so for a peer: a differing line is only a hint."
     elif any(group.stance == "unsure" for group in suspects):
         yield "medium", "A wait in native code could be a communication call that no rule knows."
+    if any(group.motion == "busy" and group.may_use_gpu and group.keeps_gil for group in suspects):
+        yield "medium", "It computes and holds the GIL, but an extension could hold that through a device wait."
     if any(may_await_peers(group) and group.motion != "moving" and group.state != "exiting" for group in suspects):
         yield "medium", "A rank that polls or waits for a file lock may itself be waiting for a peer."
     if size(suspects) > size(waiters) and all(group.motion in ("moving", "busy") for group in suspects):

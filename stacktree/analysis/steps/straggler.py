@@ -25,12 +25,16 @@ def straggler(case: Case) -> Finding | None:
         return None
     not_polling = [group for group in elsewhere if not may_await_peers(group)]
     candidates = not_polling or elsewhere or unsure
-    if not candidates or (not elsewhere and size(unsure) > size(waiters) and unsure[0].may_use_gpu):
+    if not candidates or (not elsewhere and _likely_device_waits(unsure, waiters)):
         return None
     if elsewhere and not not_polling and size(elsewhere) > size(waiters):
         return _outnumbered(case, waiters, elsewhere)
     suspects = late_ones(case, candidates, waiters)
     return _accuse(case, suspects, waiters)
+
+
+def _likely_device_waits(unsure: list[Group], waiters: list[Group]) -> bool:
+    return bool(unsure[0].first.process.gpu_runtime) or (unsure[0].may_use_gpu and size(unsure) > size(waiters))
 
 
 def _outnumbered(case: Case, waiters: list[Group], majority: list[Group]) -> Finding:
