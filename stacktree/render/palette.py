@@ -29,7 +29,7 @@ _COLOURS = (
     ("#0072b2", WHITE),
 )
 CLASSES = len(_COLOURS)
-OTHER = Swatch("", "#b8bec6", INK)
+OTHER, OTHER_SUSPECT = Swatch("", "#b8bec6", INK), Swatch("", "#f5c9a8", INK)
 
 
 def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
@@ -39,3 +39,7 @@ def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
         index: Swatch(letter, *free.pop(0 if classes[index].suspect else -1))
         for letter, index in zip(ascii_uppercase, leading_classes(classes, CLASSES), strict=False)
     }
+
+
+def unlettered(rank_class: RankClass) -> Swatch:
+    return OTHER_SUSPECT if rank_class.suspect else OTHER

@@ -12,6 +12,15 @@ def _spelled(char: str) -> str:
     return " " if char == "\t" else char.encode("unicode_escape").decode()
 
 
+def cells(text: str) -> int:
+    """Its width in a terminal, where some characters take two cells and some none."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
 def clip(text: str, width: int) -> str:
     """`plain`, in at most `width` characters."""
     text = plain(text[: width + 1])

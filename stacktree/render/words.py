@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from stacktree.model.ranks import Members, RankSet
@@ -25,9 +26,17 @@ def who(members: Members, width: int = 40) -> str:
     return f"ranks {text}" if evident else f"ranks {text} ({len(members):,})"
 
 
+def function(location: Location, width: int = 60) -> str:
+    """A long name loses its qualifiers before anything else, as does a library's nested function."""
+    name = location.function.rpartition(".<locals>.")[2] if location.library else location.function
+    while len(name) > width and location.kind == "python" and "." in name[:-1]:
+        name = name.partition(".")[2]
+    return name
+
+
 def frame(location: Location) -> str:
     """`train.py:53 main`"""
-    return f"{location.place()} {location.function}".strip()
+    return f"{location.place()} {function(location)}".strip()
 
 
 def label(rank_class: RankClass) -> str:
@@ -73,10 +82,20 @@ def tree_title(report: Report) -> str:
     return ", ".join(filter(None, parts))
 
 
+def moment(taken: str) -> str:
+    """`2026-12-25 04:12:07 UTC` for `2026-12-25T04:12:07+00:00`"""
+    return re.sub(r"(?<=\d)T(?=\d)", " ", taken, count=1).replace("+00:00", " UTC")
+
+
 def waits_title(waits: Sequence[Wait]) -> str:
     return "Who waits for whom, in a cycle" if any(wait.in_cycle for wait in waits) else "Who waits for whom"
 
 
 def is_sentence(step: str) -> bool:
     """Otherwise the next step is a command, or ends in one."""
-    return step[:1].isupper() and step.endswith(".")
+    return not is_command(step) and step.endswith(".")
+
+
+def is_command(step: str) -> bool:
+    """Otherwise the next step starts as a sentence does."""
+    return not re.match(r"[A-Z][a-z]*[ ,:]", step)

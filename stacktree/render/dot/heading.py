@@ -7,74 +7,84 @@ from collections.abc import Iterator
 
 from stacktree.model.report import Detail, RankClass, Report
 from stacktree.render import words
-from stacktree.render.dot.markup import ALARM, GREY, SANS, Font, cell, nested, table
+from stacktree.render.dot.markup import ALARM, GREY, SANS, Font, cell, key, nested, table, width_of
 from stacktree.render.outline import classes_besides
-from stacktree.render.palette import OTHER, WHITE, Swatch
+from stacktree.render.palette import WHITE, Swatch, unlettered
 from stacktree.render.safe import clip
 
 COLUMNS = 100  # of 11-point text
-EVIDENCE, DETAILS, PROBLEMS = 3, 2, 3
+EVIDENCE, DETAILS, PROBLEMS = 4, 2, 3
+KEY_WIDTH = 24
 STATUS_COLOURS = {"hung": ALARM, "stalled": "#8a6100", "progressing": "#00714f", "unknown": GREY}
 TEXT, QUIET = Font(face=SANS), Font(face=SANS, colour=GREY)
 SPACE = nested("", height=8)
+WIDTH = width_of("x" * (COLUMNS + 2), TEXT)
 
 
 def heading(report: Report, colours: dict[int, Swatch]) -> str:
+    """Graphviz spreads spare room over all columns, so each inner table gives it to its last one beforehand."""
     verdict = report.verdict
-    rows = [nested(_status(report)), SPACE, *_paragraph(words.headline(report), Font(15, bold=True, face=SANS))]
+    legend = {index: _description(report.classes[index]) for index in colours}
+    columns = [max(width_of(text, Font()) + 8 for text in column) for column in zip(*legend.values(), strict=True)]
+    width = max(WIDTH, KEY_WIDTH + sum(columns))
+    columns[-1:] = [width - KEY_WIDTH - sum(columns[:-1])]
+    rows = [nested(_status(report, width)), SPACE, *_paragraph(words.headline(report), Font(15, bold=True, face=SANS))]
     rows += (row for sentence in verdict.evidence[:EVIDENCE] for row in _paragraph(sentence, TEXT))
     rows += _paragraph(" ".join([f"Confidence: {verdict.confidence}.", *_provenance(report)]), QUIET)
-    rows += [SPACE, nested(table(_legend(report, colours), cellspacing=2))] if report.classes else []
+    rows += [SPACE, nested(table(_legend(report, colours, columns), cellspacing=2))] if legend else []
     return table([*rows, *_problems(report), SPACE], cellpadding=0)
 
 
-def _status(report: Report) -> str:
-    status = report.verdict.status
-    badge = cell(status.upper(), Font(13, WHITE, True, SANS), bgcolor=STATUS_COLOURS[status], align="center")
-    return table([badge + cell(" ".join(words.scope(report)), TEXT, COLUMNS + 20)], cellpadding=4)
+def _status(report: Report, width: int) -> str:
+    status, font = report.verdict.status, Font(13, WHITE, True, SANS)
+    room = round(len(status) * font.size * 0.8) + 18  # capitals are wide
+    badge = cell(status.upper(), font, bgcolor=STATUS_COLOURS[status], width=room, cellpadding=5)
+    scope = _paragraph(" ".join(words.scope(report)), TEXT, COLUMNS - 16)
+    return table([badge + nested(table(scope or [SPACE], cellpadding=0), width=width - room + 12, cellpadding=5)])
 
 
 def _provenance(report: Report) -> Iterator[str]:
     if (more := len(report.verdict.evidence) - EVIDENCE) > 0:
         yield f"{words.count(more, 'more finding')} in the report."
     if report.taken:
-        yield f"Taken {report.taken}."
+        yield f"Taken {words.moment(report.taken)}."
 
 
-def _paragraph(text: str, font: Font) -> list[str]:
-    width = COLUMNS * 10 // font.size
-    return [cell(line, font, width) for line in textwrap.wrap(clip(text, 600), width, break_on_hyphens=False)]
+def _paragraph(text: str, font: Font, columns: int = COLUMNS) -> list[str]:
+    width = columns * 9 // font.size if font.bold else columns
+    return [cell(line, font, width) for line in textwrap.wrap(clip(text, 400), width, break_on_hyphens=False)]
 
 
-def _legend(report: Report, colours: dict[int, Swatch]) -> Iterator[str]:
+def _legend(report: Report, colours: dict[int, Swatch], columns: list[int]) -> Iterator[str]:
     for index, swatch in colours.items():
-        yield _key(swatch) + _description(report.classes[index])
+        rank_class = report.classes[index]
+        loud = Font(colour=ALARM, bold=True) if rank_class.suspect else Font()
+        texts = zip(_description(rank_class), (loud, loud, Font(), Font(colour=GREY)), columns, strict=True)
+        yield _key(swatch) + "".join(cell(text, font, width=width) for text, font, width in texts)
         if swatch.letter == "A":
-            yield from map(_detail, report.classes[index].details[:DETAILS])
+            yield from map(_detail, rank_class.details[:DETAILS])
     if rest := classes_besides(report.classes, list(colours)):
-        yield _key(OTHER) + cell(words.other_classes(rest), Font(colour=GREY), COLUMNS, colspan=3)
+        yield _key(unlettered(rest[0])) + cell(words.other_classes(rest), Font(colour=GREY), 88, colspan=4)
 
 
 def _key(swatch: Swatch) -> str:
-    letter = Font(colour=swatch.ink, bold=True)
-    return cell(swatch.letter, letter, bgcolor=swatch.colour, align="center", fixedsize="true", width=24, height=22)
+    return key(swatch, fixedsize="true", width=KEY_WIDTH, height=22)
 
 
-def _description(rank_class: RankClass) -> str:
-    font = Font(colour=ALARM, bold=True) if rank_class.suspect else Font()
-    return (
-        cell(words.who(rank_class.members, 24), font, 40)
-        + cell(words.label(rank_class), font, 42)
-        + cell(words.frame(rank_class.site) if rank_class.site else "", Font(), 44)
-    )
+def _description(rank_class: RankClass) -> tuple[str, ...]:
+    site = words.frame(rank_class.site) if rank_class.site else ""
+    ranks = clip(words.who(rank_class.members, 24), 36)
+    return ranks, words.label(rank_class), clip(site, 44), clip(rank_class.locals, 24)
 
 
 def _detail(detail: Detail) -> str:
-    text = f"{detail.text}, at {words.frame(detail.location)}" if detail.location else detail.text
-    return nested("") + cell(text, TEXT, COLUMNS, colspan=3)
+    text = f"{detail.text}: {words.frame(detail.location)}" if detail.location else detail.text
+    return nested("") + cell(f"{text}  {detail.locals}".strip(), TEXT, COLUMNS - 4, colspan=4)
 
 
 def _problems(report: Report) -> Iterator[str]:
+    if report.problems:
+        yield SPACE
     for problem in report.problems[:PROBLEMS]:
         yield from _paragraph(f"! {words.problem(problem)}", TEXT)
     if (more := len(report.problems) - PROBLEMS) > 0:

@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from html import escape
 from typing import NamedTuple
 
-from rich.cells import cell_len
-
-from stacktree.render.palette import INK
-from stacktree.render.safe import clip
+from stacktree.render.palette import INK, Swatch
+from stacktree.render.safe import cells, clip
 
 MONO = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 SANS = "DejaVu Sans,Verdana,sans-serif"
@@ -27,12 +25,22 @@ class Font(NamedTuple):
 def cell(text: str, font: Font, limit: int = 60, **attributes: object) -> str:
     """One run of text, with room reserved for it: the machine that lays it out may lack the reader's fonts."""
     text = clip(text, limit)
-    em = 0.61 if font.face == MONO else 0.64 if font.bold else 0.56
-    room = {"width": round(cell_len(text) * font.size * em) + 8, "height": round(font.size * 1.5), "align": "left"}
+    room = {"width": width_of(text, font), "height": round(font.size * 1.5), "align": "left"}
     content = escape(text).replace("\\", "\\\\") or " "  # Graphviz would expand \N and \G even here
     content = f"<b>{content}</b>" if font.bold else f"{content}<b> </b>"  # unstyled text gets another baseline
     styled = f'<font face="{font.face}" point-size="{font.size}" color="{font.colour}">{content}</font>'
     return f"<td{_html_attributes(room | attributes)}>{styled}</td>"
+
+
+def width_of(text: str, font: Font) -> int:
+    """In points."""
+    em = 0.61 if font.face == MONO else 0.64 if font.bold else 0.56
+    return round(cells(text) * font.size * em) + 8
+
+
+def key(swatch: Swatch, **attributes: object) -> str:
+    """A class's letter on its colour."""
+    return cell(swatch.letter, Font(colour=swatch.ink, bold=True), bgcolor=swatch.colour, align="center", **attributes)
 
 
 def nested(inner: str, **attributes: object) -> str:
@@ -69,7 +77,7 @@ def arrow(tail: str, head: str, label: str, tip: str, alarming: bool) -> str:
     font = Font(colour=ALARM if alarming else INK, bold=alarming)
     return statement(
         f"{tail} -> {head}",
-        label=f"<{table([cell(label, font)], cellpadding=4)}>",
+        label=f"<{table([cell(label, font, 40)], cellpadding=4)}>",
         color=f'"{ALARM if alarming else GREY}"',
         penwidth=3 if alarming else 1.2,
         tooltip=tip,

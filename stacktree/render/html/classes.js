@@ -33,7 +33,7 @@ function showClass(rankClass) {
   if (!rankClass) return;
   byId("class").replaceChildren(
     el("h2", "", classKey(rankClass), classLabel(rankClass)),
-    el("p", "ranks", who(rankClass.group, 2000)),
+    el("p", "ranks", who(rankClass.group, 2000).split(/(?<=,)/).flatMap((part) => [part, el("wbr")])),
     ...(rankClass.site ? [frameRow(rankClass.site, { values: rankClass.locals })] : []),
     ...rankClass.details.flatMap(detailRows),
     ...titled("Locals that differ", rankClass.variables.map(variableRow)),

@@ -10,8 +10,8 @@ from stacktree.model.ranks import Members
 from stacktree.model.report import Placement, ProcessRef, RankClass, Report, Strand, Wait
 from stacktree.model.tree import Location, Trace, TreeOptions
 from stacktree.render import words
-from stacktree.render.outline import leading_waits
-from stacktree.render.palette import OTHER, Swatch, swatches
+from stacktree.render.outline import waits_in_order
+from stacktree.render.palette import Swatch, swatches, unlettered
 from stacktree.render.safe import plain
 
 Data = dict[str, object]
@@ -19,12 +19,13 @@ Data = dict[str, object]
 
 def page_data(report: Report) -> Data:
     tables, colours = _Tables(), swatches(report.classes)
+    classes = [tables.rank_class(each, colours.get(at) or unlettered(each)) for at, each in enumerate(report.classes)]
     return {
         "verdict": _verdict(report),
         "options": _options(report.options),
         "sampleCount": report.sample_count,
         "hosts": _hosts(report.placements),
-        "classes": [tables.rank_class(each, colours.get(index, OTHER)) for index, each in enumerate(report.classes)],
+        "classes": classes,
         "traces": [tables.trace(trace) for trace in report.traces],
         "locations": [_location(location) for location in tables.locations],
         "groups": [_group(members) for members in tables.groups],
@@ -38,13 +39,13 @@ def _verdict(report: Report) -> Data:
         "kind": verdict.kind,
         "confidence": verdict.confidence,
         "scope": plain(" ".join(words.scope(report))),
-        "taken": plain(report.taken),
+        "taken": plain(words.moment(report.taken)),
         "headline": plain(words.headline(report)),
         "summary": plain(verdict.summary) if verdict.headline else "",
         "evidence": [plain(sentence) for sentence in verdict.evidence],
-        "steps": [{"text": plain(step), "command": not words.is_sentence(step)} for step in verdict.next_steps],
+        "steps": [{"text": plain(step), "command": words.is_command(step)} for step in verdict.next_steps],
         "waitsTitle": words.waits_title(report.waits),
-        "waits": [_wait(wait) for wait in leading_waits(report.waits, len(report.waits))],
+        "waits": [_wait(wait) for wait in waits_in_order(report.waits)],
         "problems": [plain(words.problem(problem)) for problem in report.problems],
     }
 

@@ -7,6 +7,7 @@ async function loadReport() {
   const locations = data.locations.map(withKeys);
   const classes = data.classes.map((each) => unpackClass(each, groups, locations));
   const traces = data.traces.map((each) => unpackTrace(each, groups, locations, classes));
+  markLatest(traces);
   const classOf = classByRank(classes);
   const hosts = unpackHosts(data.hosts, classOf);
   return { ...data, locations, classes, traces: traces.sort(leadingFirst), classOf, hosts };
@@ -44,6 +45,15 @@ function unpackTrace(packed, groups, locations, classes) {
   };
 }
 
+// A class is named after what its ranks did last, which says nothing of their earlier stacks.
+function markLatest(traces) {
+  const lastSample = new Map();
+  for (const { rankClass, samples } of traces) {
+    lastSample.set(rankClass, Math.max(lastSample.get(rankClass) ?? 0, samples.at(-1)));
+  }
+  for (const trace of traces) trace.latest = trace.samples.at(-1) === lastSample.get(trace.rankClass);
+}
+
 // Branches appear in the order of their first stack.
 function leadingFirst(a, b) {
   return !b.thread - !a.thread || !a.rankClass.letter - !b.rankClass.letter || a.classIndex - b.classIndex;
@@ -67,6 +77,7 @@ function unpackHosts({ names, sizes, silent, ranks: steps }, classOf) {
   for (const rank of ranks) placed[rank] = 1;
   const unplaced = [];
   classOf.forEach((rankClass, rank) => rankClass && !placed[rank] && unplaced.push(rank));
+  hosts.sort((a, b) => (a.ranks[0] ?? -1) - (b.ranks[0] ?? -1)); // by name, node10 would precede node2
   return [...hosts, host("", Int32Array.from(unplaced), false)].filter((each) => each.ranks.length || each.silent);
 }
 

@@ -1,6 +1,6 @@
 // Ties the controls to the map, the tree and the classes.
 
-const OPEN_BRANCHES = { start: 24, expanded: 400, collapsed: 0 };
+const OPEN_BRANCHES = { start: { budget: 24 }, expanded: { budget: 400, everywhere: true }, collapsed: { budget: 0 } };
 
 class Explorer {
   constructor(report) {
@@ -19,16 +19,18 @@ class Explorer {
   showLegend() {
     const { classes } = this.report;
     const coloured = classes.filter((each) => each.letter);
-    const other = classes.find((each) => !each.letter);
-    const rest = count(classes.length - coloured.length, "other class", "other classes");
-    const chips = coloured.map((each) => classChip(each, this.choose));
-    byId("legend").append(...chips, ...(other ? [el("span", "chip", classKey(other), rest)] : []));
+    const others = [...groupBy(classes.filter((each) => !each.letter), (each) => each.suspect)].map(([suspect, rest]) =>
+      el("span", "chip", classKey(rest[0]), count(rest.length, "other class", "other classes"), suspect && " (suspect)"));
+    byId("legend").append(...coloured.map((each) => classChip(each, this.choose)), ...others);
   }
 
   setControls(options) {
     for (let sample = 1; sample <= this.report.sampleCount; sample++) byId("sample").append(new Option(sample));
     for (const id of ["by", "sample", "search"]) byId(id).value = options[id];
     for (const id of ["allThreads", "fullStacks"]) byId(id).checked = options[id];
+    // A control that could change nothing is not offered.
+    byId("allThreads").parentElement.hidden = !this.report.traces.some((trace) => trace.thread);
+    byId("sample").parentElement.hidden = this.report.sampleCount < 2;
   }
 
   listen() {
@@ -90,7 +92,11 @@ class Explorer {
   }
 
   showTree(openBranches) {
-    new TreeView(this.view, this.choose, openBranches).show(this.stacks);
+    const inspect = (rankClass) => {
+      this.choose(rankClass);
+      byId("class").firstChild.scrollIntoView({ block: "nearest" });
+    };
+    new TreeView(this.view, inspect, openBranches).show(this.stacks);
   }
 }
 

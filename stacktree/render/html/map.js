@@ -2,9 +2,9 @@
 
 const CELL_SIZES = [30, 22, 16, 12, 9, 7, 5, 4, 3, 2, 1];
 const LONGEST_ROW = 32;
-const MAP_HEIGHT = 340; // exceeded only when cells are as small as they can be
+const MAP_HEIGHT = 420; // exceeded only when cells are as small as they can be
 const LABELLED = 12; // the smallest cell beside which there is room for text
-const RINGED = 64; // this many suspects or fewer are circled when cells are small
+const FRAMED = 64; // the most rows that get a frame
 const MAP_HELP = "A row per host, a cell per rank; suspects are outlined. Point at a cell, or use the arrow keys.";
 
 class RankMap {
@@ -15,16 +15,22 @@ class RankMap {
     this.rowLength = this.rows.reduce((longest, row) => Math.max(longest, row.ranks.length), 1);
     this.longestName = Math.min(this.rows.reduce((longest, row) => Math.max(longest, row.host.label.length), 0), 24);
     this.cursor = null;
+    this.firstSuspect = this.find((rank) => this.classOf[rank]?.suspect) ?? { row: 0, slot: 0 };
     byId("hosts").hidden = !this.rows.length;
     byId("readout").textContent = MAP_HELP;
     this.listen(() => this.classAtCursor() && choose(this.classAtCursor()));
+  }
+
+  find(wanted) {
+    const row = this.rows.findIndex(({ ranks }) => ranks.some(wanted));
+    return row < 0 ? null : { row, slot: this.rows[row].ranks.findIndex(wanted) };
   }
 
   listen(chooseAtCursor) {
     const { canvas } = this;
     canvas.onpointermove = ({ offsetX, offsetY }) => this.point(this.cellAt(offsetX, offsetY));
     canvas.onpointerleave = canvas.onblur = () => this.point(null);
-    canvas.onfocus = () => this.point(this.cursor ?? { row: 0, slot: 0 });
+    canvas.onfocus = () => this.point(this.cursor ?? this.firstSuspect);
     canvas.onclick = (event) => {
       canvas.onpointermove(event); // a touch does not hover first
       chooseAtCursor();
@@ -45,7 +51,8 @@ class RankMap {
       const cellWidth = cell >= 22 ? Math.max(cell, String(this.classOf.length).length * 7 + 8) : cell;
       const pitch = label + this.rowLength * cellWidth + (cell >= LABELLED ? 18 : cell);
       const perColumn = Math.max(Math.ceil(this.rows.length / Math.max(Math.floor(width / pitch), 1)), 4);
-      return { cell, cellWidth, label, pitch, perColumn, height: Math.min(perColumn, this.rows.length) * cell };
+      const gap = cell >= LABELLED ? 2 : cell >= 4 ? 1 : 0;
+      return { cell, cellWidth, gap, label, pitch, perColumn, height: Math.min(perColumn, this.rows.length) * cell };
     });
     this.layout = layouts.find(({ height, pitch }) => height <= MAP_HEIGHT && pitch <= width) ?? layouts.at(-1);
   }
@@ -66,7 +73,7 @@ class RankMap {
   }
 
   move(down, right) {
-    const { row, slot } = this.cursor ?? { row: 0, slot: 0 };
+    const { row, slot } = this.cursor ?? this.firstSuspect;
     const leaves = right && this.rows[row].ranks[slot + right] === undefined;
     const next = leaves
       ? this.clamp(row + right * this.layout.perColumn, right > 0 ? 0 : LONGEST_ROW)
@@ -122,14 +129,14 @@ class RankMap {
     this.ink = getComputedStyle(canvas).color;
     const pen = canvas.getContext("2d", { willReadFrequently: true });
     pen.scale(devicePixelRatio, devicePixelRatio);
-    this.fill = null;
+    this.fill = this.alpha = null;
     return Object.assign(pen, { font: "11px monospace", textBaseline: "middle", strokeStyle: this.ink });
   }
 
   // Setting a colour costs more than drawing a cell.
   dip(pen, colour, alpha = 1) {
     if (this.fill !== colour) pen.fillStyle = this.fill = colour;
-    if (this.alpha !== alpha || alpha !== pen.globalAlpha) pen.globalAlpha = this.alpha = alpha;
+    if (this.alpha !== alpha) pen.globalAlpha = this.alpha = alpha;
   }
 
   drawHost(pen, row) {
@@ -148,9 +155,8 @@ class RankMap {
   }
 
   drawCell(pen, [x, y], rank, lit) {
-    const { cell, cellWidth } = this.layout;
+    const { cell, cellWidth, gap } = this.layout;
     const { colour = "#b8bec6", ink = "#1a1d21" } = this.classOf[rank] ?? {};
-    const gap = cell >= LABELLED ? 2 : cell >= 4 ? 1 : 0;
     this.dip(pen, colour, lit ? 1 : 0.18);
     pen.fillRect(x, y, cellWidth - gap, cell - gap);
     if (cell < 22) return;
@@ -161,12 +167,21 @@ class RankMap {
   mark(pen, cells) {
     const { cell } = this.layout;
     if (cell >= 7) cells.forEach(([row, slot]) => this.outline(pen, this.corner(row, slot), 0.5));
-    else if (cells.length <= RINGED) cells.forEach(([row, slot]) => this.outline(pen, this.corner(row, slot), -5));
+    else this.frame(pen, [...groupBy(cells, ([row]) => row)]);
+  }
+
+  // Cells too small to outline get a frame around their host's row, if that leaves the rest visible.
+  frame(pen, rows) {
+    const { cell, cellWidth } = this.layout;
+    pen.lineWidth = 2;
+    for (const [row, cells] of rows.length <= FRAMED ? rows : []) {
+      const [[left, top], [right]] = [cells[0], cells.at(-1)].map(([, slot]) => this.corner(row, slot));
+      pen.strokeRect(left - 4, top - 4, right - left + cellWidth + 8, cell + 8);
+    }
   }
 
   outline(pen, [x, y], inset) {
-    const { cell, cellWidth } = this.layout;
-    const gap = cell >= LABELLED ? 2 : cell >= 4 ? 1 : 0;
+    const { cell, cellWidth, gap } = this.layout;
     pen.lineWidth = cell >= LABELLED || inset < 0 ? 2 : 1;
     pen.strokeRect(x + inset, y + inset, cellWidth - gap - 2 * inset, cell - gap - 2 * inset);
   }

@@ -30,9 +30,15 @@ function stackRows(frames, { fold = true, matches = new Set() } = {}) {
   for (let start = 0, end = 1; start < frames.length; start = end++) {
     while (foldable(start) && foldable(end)) end++;
     const run = frames.slice(start, end);
-    rows.push(run.length === 1 ? row(run[0]) : reveal(foldLabel(run), () => paged(run, 200, ["more frame"], row)));
+    rows.push(run.length === 1 ? row(run[0]) : foldRow(run, row));
   }
   return rows;
+}
+
+function foldRow(run, row) {
+  const opener = reveal(foldLabel(run), () => paged(run, 200, ["more frame"], row));
+  opener.classList.add("fold");
+  return opener;
 }
 
 function foldLabel(run) {
@@ -73,6 +79,7 @@ function chooseStacks(report, view) {
     group: found(view.search, trace.group, trace.frames, `${trace.rankClass.label} ${trace.thread}`),
     rankClass: trace.rankClass,
     otherThread: Boolean(trace.thread),
+    latest: trace.latest,
   });
   return report.traces.filter(wanted).map(stackOf).filter((stack) => sizeOf(stack.group));
 }

@@ -1,26 +1,31 @@
 // The call tree. A branch is merged only when it is opened, so the cost follows what is on the screen.
 
-const CHILDREN = 8;
+const CHILDREN = 7;
 
 class TreeView {
-  // `budget` is how many branches start open.
-  constructor(view, choose, budget) {
-    Object.assign(this, { view, choose, budget });
+  // `budget` is how many branches start open; unless `everywhere`, a large tree spends it on the classes with a letter.
+  constructor(view, choose, { budget, everywhere }) {
+    Object.assign(this, { view, choose, budget, everywhere });
     this.keyOf = view.by === "line" ? (location) => location?.lineKey : (location) => location?.functionKey;
   }
 
   show(stacks) {
+    this.everywhere ||= stacks.length <= this.budget;
     byId("tree").replaceChildren(stacks.length ? this.branch(stacks, 0, true) : el("p", "quiet", "No stacks."));
   }
 
   // All of `stacks` agree above `start`.
-  branch(stacks, start, open = this.budget-- > 0) {
+  branch(stacks, start, open = this.opens(stacks)) {
     const end = this.fork(stacks, start);
     const guilty = stacks.every((stack) => stack.rankClass.suspect);
     const ranks = el("span", guilty ? "ranks suspect" : "ranks", who(union(stacks.map((stack) => stack.group))));
     const hint = el("span", "ranks quiet", this.hint(stacks, start));
     const content = () => [...this.frames(stacks, start, end), ...this.endings(stacks, end), ...this.forks(stacks, end)];
     return disclosure(guilty ? "branch guilty" : "branch", [ranks, hint], content, open);
+  }
+
+  opens(stacks) {
+    return (this.everywhere || stacks.some((stack) => stack.rankClass.letter)) && this.budget-- > 0;
   }
 
   // The depth at which the stacks part, or one of them ends.
@@ -31,7 +36,7 @@ class TreeView {
   }
 
   hint(stacks, start) {
-    const labels = [...new Set(stacks.map((stack) => stack.rankClass.label))];
+    const labels = [...new Set(stacks.filter((stack) => stack.latest).map((stack) => stack.rankClass.label))];
     const first = stacks[0].frames[start];
     return `${first ? `${first.name} … ` : ""}${labels.slice(0, 3).join(", ")}${labels.length > 3 ? ", …" : ""}`;
   }
@@ -48,7 +53,8 @@ class TreeView {
 
   endings(stacks, depth) {
     const ending = stacks.filter((stack) => stack.frames.length === depth && !stack.otherThread);
-    const byClass = [...groupBy(ending, (stack) => stack.rankClass)];
+    const byClass = [...groupBy(ending.filter((stack) => stack.latest), (stack) => stack.rankClass)];
+    if (ending.length && !byClass.length) return [el("div", "ranks quiet", "in an earlier sample")];
     return paged(byClass, CHILDREN, ["more class", "more classes"], ([rankClass, own]) => {
       const ranks = own.length < stacks.length && el("span", "ranks", who(union(own.map((stack) => stack.group))));
       return el("div", "", classChip(rankClass, this.choose, ranks));
@@ -58,7 +64,9 @@ class TreeView {
   forks(stacks, depth) {
     const onward = stacks.filter((stack) => stack.frames.length > depth);
     const children = [...groupBy(onward, (stack) => this.keyOf(stack.frames[depth])).values()];
-    return paged(children, CHILDREN, ["more branch", "more branches"], (child) => this.branch(child, depth));
+    const leading = children.filter((child) => child[0].rankClass.letter).length;
+    const size = children.length > 2 * CHILDREN ? Math.min(Math.max(leading, 3), CHILDREN) : children.length;
+    return paged(children, size, ["more branch", "more branches"], (child) => this.branch(child, depth));
   }
 }
 

@@ -6,7 +6,7 @@ function showVerdict(verdict) {
   byId("verdict").append(
     el("p", "", el("span", `status ${verdict.status}`, verdict.status.toUpperCase()), verdict.scope),
     el("h1", "", verdict.headline),
-    el("p", "", verdict.summary),
+    el("p", "", verdict.summary === verdict.headline ? "" : verdict.summary),
     el("p", "quiet", `${kind}Confidence: ${verdict.confidence}.${taken}`),
     ...titled("Evidence", paged(verdict.evidence, 8, ["more finding"], (sentence) => el("p", "", sentence))),
     ...titled(verdict.waitsTitle, paged(verdict.waits, 8, ["more wait"], waitRow)),

@@ -6,9 +6,6 @@ import os
 from contextlib import suppress
 from typing import TextIO
 
-from rich.color import ColorSystem
-from rich.style import Style
-
 from stacktree.model.report import Report
 from stacktree.render.text.lines import Line
 from stacktree.render.text.screen import first_screen
@@ -23,7 +20,7 @@ def render(report: Report) -> bytes:
 
 
 def show(report: Report, stream: TextIO, saved_in: str = "") -> None:
-    encoding = getattr(stream, "encoding", None) or "utf-8"
+    encoding = _encoding(stream)
     glyphs = UNICODE if _can_encode("".join(UNICODE), encoding) else ASCII
     text = _compose(report, _width(stream), glyphs, _wants_colour(stream), saved_in)
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
@@ -41,8 +38,18 @@ def _uncoloured(line: Line) -> str:
 
 
 def _coloured(line: Line) -> str:
+    from rich.color import ColorSystem
+    from rich.style import Style
+
     spans = (Style.parse(style or "none").render(text, color_system=ColorSystem.STANDARD) for text, style in line)
     return "".join(spans).rstrip()
+
+
+def _encoding(stream: TextIO) -> str:
+    """Under LC_ALL=C, Python writes UTF-8 to a terminal that has said it cannot show it."""
+    if os.environ.get("LC_ALL") in ("C", "POSIX") and not os.environ.get("PYTHONIOENCODING"):
+        return "ascii"
+    return getattr(stream, "encoding", None) or "utf-8"
 
 
 def _wants_colour(stream: TextIO) -> bool:

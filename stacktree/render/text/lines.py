@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells, set_cell_size
-
-from stacktree.render.safe import clip, plain
+from stacktree.render.safe import cells, clip, plain
 
 SUSPECT = "bold red"
 FAINT = "dim"
@@ -29,7 +28,7 @@ def span(text: str, style: str = "") -> Span:
 
 
 def length(line: Line) -> int:
-    return sum(cell_len(each.text) for each in line)
+    return sum(cells(each.text) for each in line)
 
 
 def fit(line: Line, width: int) -> Line:
@@ -38,11 +37,11 @@ def fit(line: Line, width: int) -> Line:
         return line
     kept, room = [], max(width - 3, 0)
     for text, style in line:
-        if cell_len(text) >= room:
-            kept.append(Span(set_cell_size(text, room) + "..."[:width], style))
+        if cells(text) >= room:
+            kept.append(Span(_head(text, room) + "..."[:width], style))
             break
         kept.append(Span(text, style))
-        room -= cell_len(text)
+        room -= cells(text)
     return kept
 
 
@@ -57,7 +56,7 @@ def wrap(lead: Line, body: Line, width: int) -> list[Line]:
     for text, style in body:
         for word in _words(text, width - indent):
             used = length(lines[-1])
-            if used > indent and used + 1 + cell_len(word) > width:
+            if used > indent and used + 1 + cells(word) > width:
                 lines.append([Span(" " * indent)])
             elif used > indent:
                 word = f" {word}"
@@ -76,7 +75,20 @@ def side_by_side(lead: Line, clauses: Line, width: int) -> list[Line]:
 
 def _words(text: str, width: int) -> list[str]:
     words = _WORD.findall(clip(text, LONGEST_PARAGRAPH))
-    return [part for word in words for part in ([word] if "`" in word else chop_cells(word, max(width, 10)))]
+    return [part for word in words for part in ([word] if "`" in word else _chop(word, max(width, 10)))]
+
+
+def _chop(word: str, width: int) -> Iterator[str]:
+    while word:
+        yield (head := _head(word, width))
+        word = word[len(head) :]
+
+
+def _head(text: str, width: int) -> str:
+    head = text[:width]
+    while cells(head) > width:
+        head = head[:-1]
+    return head
 
 
 def _extend(line: Line, more: Span) -> None:

@@ -10,7 +10,7 @@ from stacktree.render.outline import leading_waits
 from stacktree.render.text.classes import class_table
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, side_by_side, span, wrap
 
-EVIDENCE, WAITS, PROBLEMS = 5, 6, 4  # the most that are shown
+EVIDENCE, WAITS, PROBLEMS = 5, 5, 4  # the most that are shown
 STATUS_STYLES = {"hung": SUSPECT, "stalled": "bold yellow", "progressing": "bold green", "unknown": "bold"}
 
 
@@ -44,10 +44,11 @@ def _verdict(report: Report, width: int) -> list[Line]:
 def _waits(waits: Sequence[Wait], width: int) -> list[Line]:
     if not waits:
         return []
-    shown = leading_waits(waits, WAITS)
-    mixed = shown[0].in_cycle and not shown[-1].in_cycle
-    rows = [fit(_wait(wait, mixed), width) for wait in shown]
-    return [[Span(words.waits_title(waits) + ":", "bold")], *rows, *_more(len(waits) - len(shown), "more wait", "  ")]
+    head, tail = leading_waits(waits, WAITS)
+    mixed = len({wait.in_cycle for wait in head + tail}) > 1
+    above, below = ([fit(_wait(wait, mixed), width) for wait in part] for part in (head, tail))
+    gap = _more(len(waits) - len(head + tail), "more wait", "  ")
+    return [[Span(words.waits_title(waits) + ":", "bold")], *above, *gap, *below]
 
 
 def _wait(wait: Wait, mark_cycle: bool) -> Line:
