@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from stacktree.model.report import Report
 
 # Each names a module here with a `render(report) -> bytes`, imported only when it is asked for.
-FORMATS = ("text", "json", "dot", "svg", "png", "html")
+FORMATS = ("text", "json", "dot", "svg", "png", "html", "folded")
 
 
 def render(report: Report, format: str) -> bytes:

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from stacktree.model.report import RankClass
-from stacktree.render.outline import leading_classes
+from stacktree.render.leading import leading_classes
 
 WHITE, INK = "#ffffff", "#1a1d21"
 
@@ -28,17 +28,23 @@ _COLOURS = (
     ("#009e73", WHITE),
     ("#0072b2", WHITE),
 )
-CLASSES = len(_COLOURS)
+_UNREACHED = ("#5f6670", WHITE)
 OTHER, OTHER_SUSPECT = Swatch("", "#b8bec6", INK), Swatch("", "#f5c9a8", INK)
 
 
 def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
-    """By class index. Suspects take the warm colours and the others the cool."""
-    free = list(_COLOURS)
+    """By class index. Suspects take the warm colours and the others the cool; the first is only ever a suspect's."""
+    free = list(_COLOURS if any(each.suspect for each in classes) else _COLOURS[1:])
     return {
-        index: Swatch(letter, *free.pop(0 if classes[index].suspect else -1))
-        for letter, index in zip(ascii_uppercase, leading_classes(classes, CLASSES), strict=False)
+        index: Swatch(letter, *_take(free, classes[index]))
+        for letter, index in zip(ascii_uppercase, leading_classes(classes, len(free)), strict=False)
     }
+
+
+def _take(free: list[tuple[str, str]], rank_class: RankClass) -> tuple[str, str]:
+    if rank_class.suspect:
+        return free.pop(0)
+    return _UNREACHED if rank_class.state == "unreached" else free.pop()
 
 
 def unlettered(rank_class: RankClass) -> Swatch:

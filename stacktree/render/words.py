@@ -28,9 +28,10 @@ def who(members: Members, width: int = 40) -> str:
 
 def function(location: Location, width: int = 60) -> str:
     """A long name loses its qualifiers before anything else, as does a library's nested function."""
-    name = location.function.rpartition(".<locals>.")[2] if location.library else location.function
-    while len(name) > width and location.kind == "python" and "." in name[:-1]:
-        name = name.partition(".")[2]
+    name = location.function[:1000]
+    name = name.rpartition(".<locals>.")[2] if location.library else name
+    while len(name) > width and (qualifier := re.match(r"(\w+|<locals>)\.(?=.)", name)):
+        name = name[qualifier.end() :]
     return name
 
 

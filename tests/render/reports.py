@@ -62,7 +62,7 @@ def tree_of(traces, classes):
                 nodes.append((location, [], [], {}))
         for index in path:
             nodes[index][1].append(trace)
-        nodes[path[-1]][2].append(trace.rank_class)
+        nodes[path[-1]][2].append(trace)
     return Tree(tuple(_node(*node, classes) for node in nodes))
 
 
@@ -70,12 +70,15 @@ def _node(location, traces, ending, children, classes):
     passing = tuple(sorted({trace.rank_class for trace in traces}))
     who = Members.union(trace.members for trace in traces)
     suspect = any(classes[index].suspect for index in passing)
-    return TreeNode(location, who, passing, tuple(ending), tuple(children.values()), suspect)
+    fields = {"location": location, "members": who, "classes": passing, "children": tuple(children.values())}
+    ends = {"traces": tuple(ending), "ending": tuple(sorted({trace.rank_class for trace in ending}))}
+    return TreeNode(suspect=suspect, **fields, **ends)
 
 
 def report_of(classes, traces=None, verdict=None, **more):
     if traces is None:
-        traces = [Trace(c.frames, len(c.frames), c.members, i, (0, 1, 2)) for i, c in enumerate(classes) if c.frames]
+        stacks = [each.frames or (Location("no stack", kind="note"),) for each in classes]
+        traces = [Trace(stack, len(stack), classes[at].members, at, (0, 1, 2)) for at, stack in enumerate(stacks)]
     seen = RankSet.union(each.members.ranks for each in classes)
     size = seen.spans[-1][1] + 1 if seen else 0
     hosts = [Placement(f"gpu{r // 8 + 1:03}", tuple(range(r, min(r + 8, size))), True) for r in range(0, size, 8)]
@@ -140,6 +143,28 @@ def deadlock(size=3):
     problem = Problem("no answer in 15 s", RankSet.parse("8-15"), "gpu002")
     report = report_of([ring, rest], verdict={"kind": "deadlock"}, waits=tuple(waits), problems=(problem,))
     return msgspec.structs.replace(report, placements=(*report.placements, Placement("silent01", (), False)))
+
+
+def chain(size=12):
+    receive = (MODULE, own("stage", 21, "dist.recv(x, src=rank + 1)"))
+    classes = [
+        rank_class(str(size), "data loading", LOADING, suspect=True),
+        rank_class(f"0-{size - 1}", "recv", receive),
+    ]
+    return report_of(classes, waits=tuple(Wait(members(str(r)), members(str(r + 1)), "recv") for r in range(size)))
+
+
+def absent():
+    """Rank 21 is dead, and the host of ranks 8-15 did not answer."""
+    classes = [
+        rank_class("21", "dead", (), suspect=True, state="dead"),
+        rank_class("0-7,16-20,22-31", "all_reduce", ALL_REDUCE),
+        rank_class("8-15", "unreached", (), state="unreached"),
+    ]
+    problems = (Problem("killed by SIGKILL", RankSet([21]), "gpu003"), Problem("no answer in 15 s", hosts="gpu002"))
+    report = report_of(classes, verdict={"kind": "dead-rank"}, problems=problems)
+    hosts = [Placement("gpu002", (), False) if each.host == "gpu002" else each for each in report.placements]
+    return msgspec.structs.replace(report, placements=tuple(hosts))
 
 
 def deep(depth):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stacktree.model.report import Detail, RankClass, Report
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, SANS, Font, cell, key, nested, table, width_of
-from stacktree.render.outline import classes_besides
+from stacktree.render.leading import classes_besides
 from stacktree.render.palette import WHITE, Swatch, unlettered
 from stacktree.render.safe import clip
 
@@ -39,8 +39,10 @@ def _status(report: Report, width: int) -> str:
     status, font = report.verdict.status, Font(13, WHITE, True, SANS)
     room = round(len(status) * font.size * 0.8) + 18  # capitals are wide
     badge = cell(status.upper(), font, bgcolor=STATUS_COLOURS[status], width=room, cellpadding=5)
-    scope = _paragraph(" ".join(words.scope(report)), TEXT, COLUMNS - 16)
-    return table([badge + nested(table(scope or [SPACE], cellpadding=0), width=width - room + 12, cellpadding=5)])
+    clauses, columns = words.scope(report), COLUMNS - 16
+    lines = [" ".join(clauses)] if sum(map(len, clauses)) < columns else clauses
+    scope = [cell(line, TEXT, columns) for line in lines]
+    return table([badge + nested(table(scope, cellpadding=0), width=width - room + 12, cellpadding=5)])
 
 
 def _provenance(report: Report) -> Iterator[str]:

@@ -40,7 +40,8 @@ def width_of(text: str, font: Font) -> int:
 
 def key(swatch: Swatch, **attributes: object) -> str:
     """A class's letter on its colour."""
-    return cell(swatch.letter, Font(colour=swatch.ink, bold=True), bgcolor=swatch.colour, align="center", **attributes)
+    font = Font(colour=swatch.ink, bold=True)
+    return cell(swatch.letter, font, 1, bgcolor=swatch.colour, align="center", **attributes)
 
 
 def nested(inner: str, **attributes: object) -> str:

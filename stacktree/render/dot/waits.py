@@ -8,8 +8,9 @@ from stacktree.model.ranks import Members
 from stacktree.model.report import Report, Wait
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, arrow, cell, key, panel, statement, table, tooltip
-from stacktree.render.outline import leading_waits
+from stacktree.render.leading import leading_waits
 from stacktree.render.palette import Swatch
+from stacktree.render.safe import clip
 
 WAITS, WAITS_OF_MANY = 6, 3
 
@@ -58,7 +59,7 @@ def _group(name: str, group: Members, suspect: bool, keys: str) -> str:
 
 def _edge(wait: Wait, names: dict[Members, str]) -> str:
     tip = tooltip([f"{words.who(wait.waiter)} waiting for {words.who(wait.awaited)}", wait.operation])
-    return arrow(names[wait.waiter], names[wait.awaited], wait.operation, tip, wait.in_cycle)
+    return arrow(names[wait.waiter], names[wait.awaited], clip(wait.operation, 24), tip, wait.in_cycle)
 
 
 def _gap(waits: tuple[Wait, ...], shown: list[Wait], names: dict[Members, str]) -> Iterator[str]:
@@ -68,6 +69,7 @@ def _gap(waits: tuple[Wait, ...], shown: list[Wait], names: dict[Members, str]) 
         return
     box = table([cell(f"... {words.count(len(hidden), 'more wait')}", Font())], border=1, color=RULE, style="dashed")
     yield statement("w_more", label=f"<{box}>", tooltip='"report.json has them all"')
-    links = [f"{names[wait.waiter]} -> w_more" for wait in hidden if wait.waiter in names]
-    links += [f"w_more -> {names[wait.awaited]}" for wait in hidden if wait.awaited in names]
+    linked = [wait for wait in hidden if wait.in_cycle] or hidden
+    links = [f"{names[wait.waiter]} -> w_more" for wait in linked if wait.waiter in names]
+    links += [f"w_more -> {names[wait.awaited]}" for wait in linked if wait.awaited in names]
     yield from (statement(link, style="dashed", color=f'"{GREY}"') for link in dict.fromkeys(links))

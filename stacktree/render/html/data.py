@@ -10,7 +10,7 @@ from stacktree.model.ranks import Members
 from stacktree.model.report import Placement, ProcessRef, RankClass, Report, Strand, Wait
 from stacktree.model.tree import Location, Trace, TreeOptions
 from stacktree.render import words
-from stacktree.render.outline import waits_in_order
+from stacktree.render.leading import waits_in_order
 from stacktree.render.palette import Swatch, swatches, unlettered
 from stacktree.render.safe import plain
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stacktree.model.report import RankClass
 from stacktree.model.tree import Location
 from stacktree.render import words
-from stacktree.render.outline import classes_besides, leading_classes
+from stacktree.render.leading import classes_besides, leading_classes
 from stacktree.render.text.lines import FAINT, LOCALS, SUSPECT, Line, Span, fit, length, pad, span, wrap
 
 CLASSES = 6

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from stacktree.model.report import Report, Wait
 from stacktree.render import words
-from stacktree.render.outline import leading_waits
+from stacktree.render.leading import leading_waits
 from stacktree.render.text.classes import class_table
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, side_by_side, span, wrap
 

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from stacktree.model.report import Report
 from stacktree.model.tree import Location
 from stacktree.render import words
-from stacktree.render.outline import Branch, Fold, outline
+from stacktree.render.folding import Fold
+from stacktree.render.outline import Branch, Ending, outline
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, length, pad, span, wrap
 
-STACKS, ROWS = 8, 12
+SIZES = ((8, 12), (8, 6), (6, 6), (4, 6), (3, 6), (2, 5))  # stacks and rows; see `outline`
+LINES, LINES_OF_MANY = 36, 24  # a tree that cannot be shown whole is only a sample, and gets less room
 SHORTEST_SOURCE = 16
 
 
@@ -34,14 +36,19 @@ class Row(NamedTuple):
 
 def tree(report: Report, width: int, glyphs: Glyphs) -> list[Line]:
     title = words.tree_title(report)
-    if len(report.tree.nodes) < 2:
+    if not report.tree.nodes[0].members:
         return wrap([], [span(f"{title}: no stacks.", FAINT)], width)
-    root = outline(report, STACKS, ROWS)
+    root = outline(report, SIZES, _fits)
     rows = list(_rows(report, root, "", "", glyphs))
     lines = wrap([], [span(title, "bold")], width) + _with_sources(rows, width)
-    if any(branch.omitted for branch in root.walk()):
+    if not root.is_whole():
         lines += wrap([], [Span("See the other stacks with --ranks, --focus or --format html.", FAINT)], width)
     return lines
+
+
+def _fits(root: Branch) -> bool:
+    lines = sum(1 + len(each.rows) + len(each.endings) + bool(each.omitted) for each in root.walk())
+    return lines <= (LINES if root.is_whole() else LINES_OF_MANY)
 
 
 def _rows(report: Report, branch: Branch, first: str, rest: str, glyphs: Glyphs) -> Iterator[Row]:
@@ -49,8 +56,7 @@ def _rows(report: Report, branch: Branch, first: str, rest: str, glyphs: Glyphs)
     yield Row(first, [span(words.who(branch.members), SUSPECT if guilty else "bold")])
     inner = rest + (f"{glyphs.stem} " if branch.children or branch.omitted else "  ")
     yield from (_frame(row, inner) for row in branch.rows)
-    if branch.ending:
-        yield Row(inner, _ending(report, branch, glyphs))
+    yield from (Row(inner, _ending(report, ending, glyphs)) for ending in branch.endings)
     for child in branch.children:
         if child is branch.children[-1] and not branch.omitted:
             yield from _rows(report, child, rest + glyphs.last, rest + "   ", glyphs)
@@ -68,10 +74,9 @@ def _frame(row: Location | Fold, guides: str) -> Row:
     return Row(guides, [span(words.frame(row), FAINT if row.library else "")], "" if row.library else row.source)
 
 
-def _ending(report: Report, branch: Branch, glyphs: Glyphs) -> Line:
-    classes = [report.classes[index] for index in branch.ending]
-    labels = ", ".join(dict.fromkeys(map(words.label, classes)))
-    return [span(glyphs.end + labels, SUSPECT if any(each.suspect for each in classes) else "")]
+def _ending(report: Report, ending: Ending, glyphs: Glyphs) -> Line:
+    style = FAINT if ending.rank_class is None else SUSPECT if report.classes[ending.rank_class].suspect else ""
+    return [span(glyphs.end + ending.text, style)]
 
 
 def _with_sources(rows: list[Row], width: int) -> list[Line]:
