@@ -6,12 +6,14 @@ The names in `__all__` are the public API (docs/api.md). The subpackages are int
 from stacktree.api import analyze, attach, load
 from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.render import render  # the function hides its package on purpose
+from stacktree.watch import enable
 
 __all__ = [
     "StacktreeError",
     "UsageError",
     "analyze",
     "attach",
+    "enable",
     "load",
     "render",
 ]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
+import random
 import select
 import sys
 import threading
 import time
+import zlib
 from typing import NamedTuple
 
-from stacktree.agent import limits, pyspy, records, selection
+from stacktree.agent import hooked, limits, pyspy, records, selection
 from stacktree.agent.gpus import GpuWatch
+from stacktree.agent.load import LoadWatch
 from stacktree.agent.proc import Table
 from stacktree.agent.programs import Program
 from stacktree.agent.roster import Roster
@@ -27,6 +31,7 @@ class Orders(NamedTuple):
     source: bool = True
     string_locals: bool = False
     gpus: bool = False
+    purpose: str = "attach"  # fanout/request.py lists them
     pids: tuple[int, ...] = ()
     slurm_jobs: tuple[str, ...] = ()
     py_spy: str = ""  # where the front end has it
@@ -69,17 +74,39 @@ def _serve(orders: Orders, deadline: float) -> None:
         return
     session = Session(orders, pyspy.PySpy(path, orders.patience * 0.8))
     gpus = GpuWatch((orders.samples - 1) * orders.interval, orders.patience) if orders.gpus else None
+    {"watch": _watch, "profile": _profile}.get(orders.purpose, _sample)(session, orders, deadline)
+    if orders.purpose == "post-mortem":
+        session.send_flight_recorders()
+    if gpus and (state := gpus.finish(session.pids)):
+        records.send("gpus", state=state)
+    if orders.source:
+        session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
+    records.send("end")
+
+
+def _sample(session: Session, orders: Orders, deadline: float) -> None:
     due = time.monotonic()
     for _ in range(orders.samples):
         time.sleep(max(due - time.monotonic(), 0))
         due = session.send_sample() + orders.interval
         if due > deadline or not session.has_work:
             break
-    if gpus and (state := gpus.finish(session.pids)):
-        records.send("gpus", state=state)
-    if orders.source:
-        session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
-    records.send("end")
+
+
+def _watch(session: Session, orders: Orders, deadline: float) -> None:
+    """Stays while there is no rank too: starting again would use up one of the job's Slurm steps."""
+    while (due := session.send_sample() + orders.interval) < deadline - orders.patience:
+        if orders.source:
+            session.send_sources(orders.patience / 2)
+        time.sleep(max(due - time.monotonic(), 0))
+
+
+def _profile(session: Session, orders: Orders, deadline: float) -> None:
+    """At uneven intervals, since even ones could keep meeting the same part of the job's step."""
+    load, end = LoadWatch(), time.monotonic() + (orders.samples - 1) * orders.interval
+    while (due := session.send_sample() + orders.interval * random.uniform(0.2, 1.8)) < end and session.has_work:
+        time.sleep(max(due - time.monotonic(), 0))
+    records.send("load", load=load.finish())
 
 
 class Session:
@@ -92,6 +119,7 @@ class Session:
         self._changes = records.Changes()
         self._sources = Sources()
         self._storage_suspect = False
+        self._some_rank_idles = False
         self.has_work = True
 
     @property
@@ -119,6 +147,7 @@ class Session:
         looks = self._look(ranks + [child for member in members for child in member.children])
         self.has_work = any(look.condition != "gone" for look in looks.values())
         self._storage_suspect = any(looks[rank.pid].condition == "uninterruptible" for rank in ranks)
+        self._some_rank_idles = any(looks[rank.pid].idle for rank in ranks)
         tables = records.Tables(self._orders.string_locals)
         rows = [tables.row(looks[each.pid]) for member in members for each in (member.rank.program, *member.children)]
         changes = self._changes.of(roster=records.roster_fields(self._roster), tables=tables.fields())
@@ -129,11 +158,19 @@ class Session:
         keys = [(program.pid, program.stat.born, program.python) for program in programs]
         samplers = [self._samplers.get(key) or Sampler(self._spy, program) for key, program in zip(keys, programs)]
         self._samplers = dict(zip(keys, samplers))
-        found = limits.gather(Sampler.look, samplers, self._orders.patience, self._width)
+        # For days on end, do not signal a job in which every rank is at work.
+        may_signal = self._orders.purpose != "watch" or self._some_rank_idles
+        found = limits.gather(lambda sampler: sampler.look(may_signal), samplers, self._orders.patience, self._width)
         looks = [found.get(sampler) or sampler.glance() for sampler in samplers]
         for program, look in zip(programs, looks):
             self._sources.note(program.stat, look)
         return {program.pid: look for program, look in zip(programs, looks)}
+
+    def send_flight_recorders(self) -> None:
+        seconds = self._orders.patience / 2
+        found = limits.gather(lambda pid: hooked.flight_recorder(pid, seconds), self.pids, seconds, self._width)
+        for pid, dumps in found.items():
+            records.send("recorders", pid=pid, dumps=[base64.b64encode(zlib.compress(each)).decode() for each in dumps])
 
     def send_sources(self, seconds: float) -> None:
         if self._storage_suspect:

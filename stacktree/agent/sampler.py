@@ -6,13 +6,14 @@ import threading
 import time
 from typing import NamedTuple
 
-from stacktree.agent import access, limits, proc, threads
+from stacktree.agent import access, hooked, limits, proc, threads
 from stacktree.agent.programs import Program
 from stacktree.agent.pyspy import Dump, PySpy, Stack
 from stacktree.agent.threads import Activity, Pulse
 
 _ATTEMPTS = 4
 _MAX_THREADS = 256
+_IDLE_MS = 20
 
 
 class Thread(NamedTuple):
@@ -28,6 +29,11 @@ class Look(NamedTuple):
     condition: str = "alive"
     problem: str = ""
 
+    @property
+    def idle(self) -> bool:
+        """Its main thread has used next to no CPU since the look before."""
+        return not self.threads or 0 <= self.threads[0].usage[0] <= _IDLE_MS
+
 
 class Sampler:
     def __init__(self, spy: PySpy, program: Program) -> None:
@@ -40,11 +46,11 @@ class Sampler:
         self._pulses: dict[int, Pulse] = {}  # from just before the dump
         self._baseline: dict[int, Activity] = {}
 
-    def look(self) -> Look:
+    def look(self, may_signal: bool = True) -> Look:
         if not self._busy.acquire(blocking=False):
             return self.glance()
         try:
-            return self._ended() or self._look()
+            return self._ended() or self._look(may_signal)
         finally:
             self._busy.release()
 
@@ -61,7 +67,7 @@ class Sampler:
             return Look([], "gone", "ended while we watched")
         return Look([], "zombie", stat.ending()) if stat.dead else None
 
-    def _look(self) -> Look:
+    def _look(self, may_signal: bool) -> Look:
         before = threads.pulses(self._pid)
         stale = self._python and not (self._dump.stacks and self._at_rest(self._pulses, before))
         earlier = self._dump
@@ -72,6 +78,8 @@ class Sampler:
         baseline, self._baseline = self._baseline, now
         if stale and self._doubtful(earlier, before, now):
             self._dump_again(before)
+        if stale and may_signal and access.is_denial(self._dump.error):
+            self._ask_hook(before)
         return self._ended() or self._describe(before, now, baseline)
 
     def _tids(self, pulses: dict[int, Pulse]) -> list[int | None]:
@@ -108,6 +116,12 @@ class Sampler:
                 self._dump = dump
             if dump.stacks or "timed out" in dump.error:
                 return
+
+    def _ask_hook(self, before: dict[int, Pulse]) -> None:
+        runs = self._pid in before and before[self._pid].state in "RS"
+        if runs and (stacks := hooked.stacks(self._pid, self._spy.seconds / 2)):
+            self._dump = Dump(stacks)
+            self._settle(before)
 
     def _may_pause(self) -> bool:
         """py-spy would wait for a thread in D state for ever, and keep the others paused meanwhile."""

@@ -26,27 +26,30 @@ class Sources:
     def __init__(self) -> None:
         self._lines: dict[str, set[int]] = defaultdict(set)
         self._readers: dict[str, proc.Stat] = {}  # a process that sees the file
+        self._read_before: set[tuple[str, int]] = set()
 
     def note(self, process: proc.Stat, look: Look) -> None:
         for thread in look.threads:
             frames = thread.stack.frames
             for frame in frames[-1:] + [each for each in frames if not variables.in_library(each.file)]:
+                fresh = (frame.file, frame.line) not in self._read_before
                 room = frame.file in self._lines or len(self._lines) < _MAX_FILES
-                if room and len(self._lines[frame.file]) < _MAX_LINES:
+                if fresh and room and len(self._lines[frame.file]) < _MAX_LINES:
                     self._lines[frame.file].add(frame.line)
                     self._readers.setdefault(frame.file, process)
 
     def read(self, seconds: float) -> tuple[dict[str, dict[int, str]], list[str]]:
-        """The statements by file and line, and notes on what was left out."""
-        found = limits.gather(self._statements, self._lines, seconds)
+        """The statements by file and line that were not read before, and notes on what was left out."""
+        lines, readers, self._lines, self._readers = self._lines, self._readers, defaultdict(set), {}
+        self._read_before.update((file, line) for file in lines for line in lines[file])
+        found = limits.gather(lambda file: self._statements(file, lines[file], readers[file]), lines, seconds)
         changed = sorted(file for file, statements in found.items() if statements is None)
         notes = [f"{file} has changed since the job started, so its lines are not shown." for file in changed[:5]]
-        if len(found) < len(self._lines):
+        if len(found) < len(lines):
             notes.append("Some source files did not answer in time, so their lines are not shown.")
         return {file: statements for file in sorted(found) if (statements := found[file])}, notes
 
-    def _statements(self, file: str) -> dict[int, str] | None:
-        process = self._readers[file]
+    def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> dict[int, str] | None:
         path = f"/proc/{process.pid}/root{file}" if file.startswith("/") else f"/proc/{process.pid}/cwd/{file}"
         try:
             about = os.stat(path)
@@ -57,7 +60,7 @@ class Sources:
         if about.st_mtime > process.start_time() + _CLOCK_SLACK:
             return None
         lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
-        return {line: text for line in sorted(self._lines[file]) if (text := statement(lines, line))}
+        return {line: text for line in sorted(wanted) if (text := statement(lines, line))}
 
 
 def _may_show(about: os.stat_result, process: proc.Stat) -> bool:

@@ -14,6 +14,8 @@ from stacktree.model.errors import StacktreeError, UsageError
 COMMANDS = {
     "attach": "Sample a running job and name the rank that holds it up.",
     "report": "Give the same answer for saved snapshots, dumps and logs.",
+    "run": "Run a command, and if it hangs, report why before ending it.",
+    "watch": "Stay with a job, and save a report when it stops moving.",
     "check": "Check access to a job and the health of its machines.",
     "demo": "Start a small job that hangs, and attach to it.",
 }

@@ -10,12 +10,12 @@ from itertools import islice
 import msgspec
 
 from stacktree.fanout.groups import Candidate, Tally, candidates
-from stacktree.fanout.records import End, Entry, GpuReadings, Group, Hello, Lost, Record, Sampled, Statements
+from stacktree.fanout.records import End, Entry, GpuReadings, Group, Hello, Load, Lost, Record, Sampled, Statements
 from stacktree.fanout.transport import Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
-from stacktree.model.snapshot import Job, Node, Process, Reach, Snapshot, merge_sources
+from stacktree.model.snapshot import HostLoad, Job, Node, Process, Reach, Snapshot, merge_sources
 from stacktree.model.stacks import Sample
 
 _MAX_NOTES = 10
@@ -35,6 +35,7 @@ class _Answer(msgspec.Struct, gc=False):
     reach: Reach
     problem: str
     gpu_state: GpuState | None
+    load: HostLoad | None
 
 
 def assemble(
@@ -55,6 +56,7 @@ class Assembly:
         self._interrupted: dict[str, list[Sampled]] = {}
         self._statements: set[Statements] = set()
         self._gpu_states: dict[str, GpuState] = {}
+        self._loads: dict[str, HostLoad] = {}
         self._tallies: dict[Group, Tally] = defaultdict(Tally)
         self.answers: dict[str, _Answer] = {}
 
@@ -70,7 +72,9 @@ class Assembly:
             self._statements.add(record)
         elif isinstance(record, GpuReadings):
             self._gpu_states[host] = record.state
-        else:
+        elif isinstance(record, Load):
+            self._loads[host] = record.load
+        elif isinstance(record, End | Lost):
             self._finish(host, record)
             return True
         return False
@@ -83,7 +87,8 @@ class Assembly:
             reach = "silent" if isinstance(last, Lost) and last.silent else "failed"
         parts = self._parts(host, sampled) if sampled else []
         times = tuple([each.time for each in sampled])
-        self.answers[host] = _Answer(parts, times, reach, last.problem, self._gpu_states.pop(host, None))
+        gpu_state, load = self._gpu_states.pop(host, None), self._loads.pop(host, None)
+        self.answers[host] = _Answer(parts, times, reach, last.problem, gpu_state, load)
 
     def _parts(self, host: str, sampled: list[Sampled]) -> list[_Part]:
         roster = sampled[-1].roster
@@ -191,4 +196,13 @@ def _node(host: str, answer: _Answer, chosen: Candidate) -> Node:
         elif part.group in chosen.groups:
             processes += part.processes
             started += part.started
-    return Node(host, tuple(processes), answer.reach, answer.problem, answer.times, RankSet(started), answer.gpu_state)
+    return Node(
+        host,
+        tuple(processes),
+        answer.reach,
+        answer.problem,
+        answer.times,
+        RankSet(started),
+        answer.gpu_state,
+        answer.load,
+    )

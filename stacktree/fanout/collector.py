@@ -75,6 +75,7 @@ class Collector:
             "seconds": seconds,
             "patience": request.timeout / 3,
             "source": request.source,
+            "purpose": request.purpose,
             "gpus": request.gpus,
             "string_locals": request.string_locals,
             "py_spy": bundle.py_spy_path(),

@@ -15,7 +15,7 @@ import msgspec
 
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
-from stacktree.model.snapshot import Sources, WorldSize
+from stacktree.model.snapshot import HostLoad, Sources, WorldSize
 from stacktree.model.stacks import Sample, View
 from stacktree.model.tables import Tables
 
@@ -77,6 +77,17 @@ class GpuReadings(msgspec.Struct, tag="gpus", gc=False):
     state: GpuState
 
 
+class Load(msgspec.Struct, tag="load", gc=False):
+    load: HostLoad
+
+
+class Recorders(msgspec.Struct, tag="recorders", gc=False):
+    """A rank's Flight Recorder dumps, each packed with zlib."""
+
+    pid: int
+    dumps: list[bytes]
+
+
 class End(msgspec.Struct, tag="end", gc=False):
     problem: str = ""
     wants_py_spy_for: str = ""  # the node's architecture
@@ -89,8 +100,8 @@ class Lost(NamedTuple):
     silent: bool = False  # it never answered, even when asked directly
 
 
-Record = Hello | Sampled | Statements | GpuReadings | End | Lost
-_Sent = Hello | _Sampled | Statements | GpuReadings | End
+Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | End | Lost
+_Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | End
 _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 
 

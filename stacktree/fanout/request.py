@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+# post-mortem: also ask our start-up hook for the Flight Recorder. profile: sample unevenly for the length of the
+# window, and measure the node's load. watch: stay for the whole window, and send source lines as they come up.
+Purpose = Literal["attach", "post-mortem", "profile", "watch"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Request:
     source: bool = True
     string_locals: bool = False
     gpus: bool = True  # ask nvidia-smi, where there is one
+    purpose: Purpose = "attach"
 
     @property
     def window(self) -> float:

@@ -30,6 +30,12 @@ class Process(msgspec.Struct, frozen=True, array_like=True, gc=False):
     children: tuple[Process, ...] = ()  # all descendants that are not ranks: loader workers, subprocesses
 
 
+class HostLoad(msgspec.Struct, frozen=True, gc=False):
+    cpu_percent: int  # of all its cores, over the window
+    memory_used: int  # MiB
+    memory_total: int
+
+
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     host: str  # empty if unknown
     processes: tuple[Process, ...] = ()
@@ -38,6 +44,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     times: tuple[float, ...] = ()  # of the samples, in seconds on the node's own clock
     started: RankSet = RankSet()  # the ranks that a launcher we saw has started here
     gpu_state: GpuState | None = None  # None where there is no nvidia-smi
+    load: HostLoad | None = None  # only `why-slow` asks for it
 
 
 class Job(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,0 +1,49 @@
+"""Snapshots of one job, taken one after another, as one longer snapshot."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from stacktree.model.snapshot import Node, Process, Snapshot, merge_sources
+
+
+def join(snapshots: Sequence[Snapshot]) -> Snapshot:
+    """The last snapshot's processes, each with its samples from all of them."""
+    by_host = defaultdict(list)
+    for snapshot in snapshots:
+        for node in snapshot.nodes:
+            by_host[node.host].append(node)
+    nodes = tuple(_join_node(by_host[node.host]) for node in snapshots[-1].nodes)
+    return replace(snapshots[-1], nodes=nodes, sources=merge_sources(each.sources for each in snapshots))
+
+
+def newcomers(earlier: Snapshot, later: Snapshot) -> bool:
+    """Whether a rank has started in between."""
+    known = {(node.host, process.pid) for node, process in earlier.processes()}
+    return any((node.host, process.pid) not in known for node, process in later.processes())
+
+
+def has_living_ranks(snapshot: Snapshot) -> bool:
+    return any(process.samples[-1].view.condition not in ("gone", "zombie") for _, process in snapshot.processes())
+
+
+def _join_node(nodes: list[Node]) -> Node:
+    times = tuple(time for node in nodes for time in node.times) if nodes[-1].times else ()
+    return replace(nodes[-1], times=times, processes=_join_processes([node.processes for node in nodes]))
+
+
+def _join_processes(generations: Sequence[Iterable[Process]]) -> tuple[Process, ...]:
+    by_pid = defaultdict(list)
+    for processes in generations:
+        for process in processes:
+            by_pid[process.pid].append(process)
+    return tuple(_join_process(by_pid[process.pid]) for process in generations[-1])
+
+
+def _join_process(versions: list[Process]) -> Process:
+    first, *rest = (sample for version in versions for sample in version.samples)
+    samples = (replace(first, usage=()), *rest)  # what it did before the window is not part of it
+    return replace(versions[-1], samples=samples, children=_join_processes([each.children for each in versions]))

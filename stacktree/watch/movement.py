@@ -1,0 +1,91 @@
+"""Whether a job has stalled. A false alarm can end a healthy job, so whatever may be progress counts as progress.
+
+Some signs prove movement. Others, such as CPU use at one line, fit both a hang and a loop that shows no counter:
+those are a stall only while another rank is provably kept waiting. docs/watch.md has the table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stacktree.analysis import verdict
+from stacktree.analysis.case import Case
+from stacktree.analysis.causes import Helper, awaited, children_of, threads_of
+from stacktree.analysis.groups import Group
+from stacktree.analysis.motion import changed_locals
+from stacktree.watch.idle_loop import in_idle_loop
+
+# A thread that keeps waking in one of these only checks on a child or another thread, which we then look at.
+_CHECKING = frozenset({"queue", "lock", "join", "subprocess", "file-lock"})
+
+
+def moved(case: Case) -> bool:
+    if any(group.motion == "moving" or changed_locals(group.glimpses, case.reader) for group in case.groups):
+        return True
+    return any(_helper_moved(case, group, helper) for group in case.groups for helper in _helpers(case, group))
+
+
+def stalled(case: Case) -> bool:
+    """Through the whole of the case's window."""
+    if moved(case):
+        return False
+    waiters = [group for group in case.groups if _waits(group)]
+    held = any(map(_provably_held, waiters))
+    at_work = [group for group in case.groups if not _waits(group) and _may_be_at_work(case, group)]
+    if at_work:
+        return held and all(group.thread.frames for group in at_work)
+    if held or not waiters or len(waiters) < len(case.groups):
+        return True
+    return verdict.find(case).status == "hung"  # all spin in a wait, as they also would in a loop around it
+
+
+def _waits(group: Group) -> bool:
+    """Behind a GPU, a rank waits at any line that launches a kernel."""
+    return group.stance == "waiting" or (group.stance == "unsure" and bool(group.first.process.gpu_runtime))
+
+
+def _provably_held(waiter: Group) -> bool:
+    """A healthy GPU rank spends a good part of each step launching kernels, so it would have been seen elsewhere."""
+    return waiter.motion == "still" or waiter.shows_counter or bool(waiter.first.process.gpu_runtime)
+
+
+def _may_be_at_work(case: Case, group: Group) -> bool:
+    if group.state in ("dead", "stopped", "traced"):
+        return False
+    if group.motion == "busy" or (group.motion == "polling" and not _only_polls(group)):
+        return True
+    return any(_helper_may_work(helper) for helper in _helpers(case, group))
+
+
+def _only_polls(group: Group) -> bool:
+    return group.activity.block in _CHECKING or in_idle_loop(group.thread)
+
+
+def _helpers(case: Case, group: Group) -> Iterator[Helper]:
+    """The threads and children that may be doing the group's work."""
+    if group.stance == "waiting" or group.gil_holder:
+        return
+    for member in group.members:
+        if _sleeps_in_a_loop(group):
+            everyone = children_of(case, member) + threads_of(case, group, member)
+            yield from (helper for helper in everyone if not helper.idle)
+        else:
+            yield from awaited(case, group, member)
+
+
+def _sleeps_in_a_loop(group: Group) -> bool:
+    return group.motion == "polling" and group.activity.block == "sleep"
+
+
+def _helper_moved(case: Case, group: Group, helper: Helper) -> bool:
+    """A heartbeat moves too. Only a child that is plainly awaited need do no more than that."""
+    if helper.pid and not _sleeps_in_a_loop(group):
+        return helper.motion in ("moving", "unknown")  # unknown: it has just been started
+    counts = any(name in case.reader.rules.counters for _, name in helper.glimpse.thread.variables)
+    return helper.motion == "moving" and (helper.works or counts)
+
+
+def _helper_may_work(helper: Helper) -> bool:
+    if helper.pid and helper.motion == "polling":
+        return helper.activity.block not in _CHECKING and not in_idle_loop(helper.glimpse.thread)
+    return helper.motion == "busy" or (bool(helper.pid) and helper.motion != "still")
