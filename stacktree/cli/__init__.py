@@ -16,6 +16,7 @@ COMMANDS = {
     "report": "Give the same answer for saved snapshots, dumps and logs.",
     "run": "Run a command, and if it hangs, report why before ending it.",
     "watch": "Stay with a job, and save a report when it stops moving.",
+    "why-slow": "Name the rank that the others wait for in a running job.",
     "check": "Check access to a job and the health of its machines.",
     "demo": "Start a small job that hangs, and attach to it.",
 }

@@ -11,7 +11,6 @@ from stacktree.agent import proc
 from stacktree.analysis.wording import duration
 from stacktree.fanout import Request
 from stacktree.investigate import Investigation, Outcome
-from stacktree.model.errors import StacktreeError
 from stacktree.render.text import show
 from stacktree.watch import evidence, family
 from stacktree.watch.child import Child
@@ -74,10 +73,7 @@ class Coroner:
         return True
 
     def _look(self, request: Request) -> Evidence:
-        try:
-            return evidence.take(Command(self._members, request.timeout).locate(), request)
-        except StacktreeError as error:
-            return evidence.lacking(error)
+        return Command(self._members, request.timeout).look(request)
 
     def _report(self, found: Evidence, reason: str, ended_by_us: bool) -> Outcome:
         outcome = evidence.conclude(replace(self._investigation, warn=self._warn), found.of_ended(self._name))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from stacktree.model.snapshot import Node, Process, Snapshot, merge_sources
+from stacktree.model.stacks import USAGE_WIDTH, Sample, View
 
 
 def join(snapshots: Sequence[Snapshot]) -> Snapshot:
@@ -28,6 +29,28 @@ def newcomers(earlier: Snapshot, later: Snapshot) -> bool:
 
 def has_living_ranks(snapshot: Snapshot) -> bool:
     return any(process.samples[-1].view.condition not in ("gone", "zombie") for _, process in snapshot.processes())
+
+
+def without_thread(snapshot: Snapshot, name: str) -> Snapshot:
+    """For a thread of our own, which would pass for one that the job waits on."""
+
+    def pruned(process: Process) -> Process:
+        return replace(process, samples=tuple(_without_thread(sample, name) for sample in process.samples))
+
+    nodes = (replace(node, processes=tuple(map(pruned, node.processes))) for node in snapshot.nodes)
+    return replace(snapshot, nodes=tuple(nodes))
+
+
+def _without_thread(sample: Sample, name: str) -> Sample:
+    view = sample.view
+    kept = [index for index, thread in enumerate(view.threads) if thread.name != name]
+    if len(kept) == len(view.threads):
+        return sample
+    return Sample(
+        View(tuple(view.threads[index] for index in kept), view.condition, view.problem),
+        tuple(value for index in kept for value in sample.locals_of(index).values()),
+        tuple(number for index in kept for number in sample.usage[index * USAGE_WIDTH : (index + 1) * USAGE_WIDTH]),
+    )
 
 
 def _join_node(nodes: list[Node]) -> Node:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from stacktree.agent import proc, threads
-from stacktree.fanout import Target
+from stacktree.fanout import Request, Target
 from stacktree.fanout.slurm_jobs import ask, find_job
 from stacktree.fanout.targets import resolve
 from stacktree.fanout.transport import Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
-from stacktree.watch import family
+from stacktree.watch import evidence, family
+from stacktree.watch.evidence import Evidence
 from stacktree.watch.history import has_living_ranks
 from stacktree.watch.watcher import Subject
 
@@ -116,6 +117,12 @@ class Command(Subject):
         self._sruns = self._find_sruns()
         step = self._step() if self._sruns else None
         return resolve(Target(job=step) if step else Target(pids=(os.getpid(),)), self._timeout)
+
+    def look(self, request: Request) -> Evidence:
+        try:
+            return evidence.take(self.locate(), request)
+        except StacktreeError as error:
+            return evidence.lacking(error)
 
     def has_ended(self) -> bool:
         return False  # whoever started it knows that, and stops the watcher

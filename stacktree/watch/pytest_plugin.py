@@ -1,0 +1,27 @@
+"""The pytest plugin. Every pytest run imports this file, so the work is in `pytest_timer`, imported on demand."""
+
+from __future__ import annotations
+
+import pytest
+
+_TIMER = "stacktree-timer"
+_HELP = "fail a test that takes longer (90, 90s, 10m) with stacktree's verdict, and end its processes"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("stacktree")
+    group.addoption("--stacktree-timeout", metavar="TIME", help=_HELP)
+    group.addoption("--stacktree-output", metavar="DIR", default="stacktree-reports", help="where reports are saved")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"stacktree_timeout(time): {_HELP}; None for no limit")
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    marked = any(item.get_closest_marker("stacktree_timeout") for item in session.items)
+    if (marked or config.getoption("stacktree_timeout") is not None) and not config.pluginmanager.has_plugin(_TIMER):
+        from stacktree.watch.pytest_timer import Timer
+
+        config.pluginmanager.register(Timer(session), _TIMER)
