@@ -1,13 +1,20 @@
-"""Saved snapshots, dumps and logs, read into one `Snapshot`."""
+"""Saved snapshots, dumps and logs, read into one `Snapshot`. docs/dumps.md says what is understood."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stacktree.model import snapshot_file
-from stacktree.model.snapshot import Snapshot, merge
+from stacktree.model.snapshot import Snapshot
 
 
-def read(paths: Sequence[Path | str]) -> Snapshot:
-    files = [path / snapshot_file.FILE_NAME if path.is_dir() else path for path in map(Path, paths)]
-    parts = [snapshot_file.load(file) for file in files]
-    return parts[0] if len(parts) == 1 else merge(parts)
+def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None) -> Snapshot:
+    """`-` is standard input. A file that cannot be read is a note in the snapshot, and is told to `warn`."""
+    from stacktree.readers.reading import Reading  # late: `watch` imports single formats
+
+    reading = Reading(paths)
+    snapshot = reading.snapshot()
+    if warn:
+        for warning in reading.warnings():
+            warn(warning)
+    return snapshot

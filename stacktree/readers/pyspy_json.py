@@ -46,7 +46,7 @@ def recognises(head: bytes) -> bool:
     return bool(_START.match(head))
 
 
-def read(data: bytes, origin: Origin) -> Iterator[Dump]:
+def read(data: bytes, _: Origin) -> Iterator[Dump]:
     for text in _BETWEEN.split(data):
         try:
             threads = msgspec.json.decode(text, type=list[_Thread])[::-1]
@@ -56,7 +56,7 @@ def read(data: bytes, origin: Origin) -> Iterator[Dump]:
         if threads:
             pid = threads[0].pid
             main = next((thread for thread in threads if thread.os_thread_id == pid), threads[0])
-            yield Dump(origin.label, "py-spy", sample_of([_raw(each, each is main) for each in threads]), pid)
+            yield Dump((), "py-spy", sample_of([_raw(each, each is main) for each in threads]), pid)
 
 
 def _raw(thread: _Thread, main: bool) -> RawThread:

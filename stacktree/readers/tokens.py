@@ -42,12 +42,14 @@ class ThreadStart(Token, frozen=True):
     holds_gil: bool = False
     main_is_last: bool = False  # in this tool's dumps
     raised: bool = False  # the traceback of an exception
+    upside_down: bool = False  # against the order of its syntax
 
 
 class Frames(Token, frozen=True):
     syntax: Syntax
     frames: tuple[Frame, ...]  # as printed
     first: bool = False  # numbered 0
+    doubtful: bool = False  # other output looks the same, so it counts only within a stack
 
 
 class FrameFile(Token, frozen=True):
@@ -72,9 +74,14 @@ class Message(Token, frozen=True):
 
 
 class Mark(Token, frozen=True):
-    """chained: the next traceback follows from the last. garbled: processes wrote over each other. end: of a paste."""
-
-    meaning: Literal["chained", "garbled", "end", "filler", "deduplicated"]
+    meaning: Literal[
+        "filler",
+        "chained",  # the next traceback follows from the last
+        "garbled",  # processes wrote over each other
+        "fence",  # a paste begins or ends
+        "deduplicated",  # Ray has dropped other workers' lines
+        "failure",  # pytest's report of a test begins
+    ]
 
 
 class Text(Token, frozen=True):

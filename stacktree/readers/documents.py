@@ -1,0 +1,24 @@
+"""The formats that are read whole. Any other text is a log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from stacktree.model.snapshot import Snapshot
+from stacktree.readers import flight_recorder, pyspy_json
+from stacktree.readers.dumps import Dump
+from stacktree.readers.labels import Origin
+
+
+class Document(NamedTuple):
+    """Text reaches both functions as UTF-8, without Markdown fences or leading space."""
+
+    recognises: Callable[[bytes], bool]  # by the first 4 KiB
+    read: Callable[[bytes, Origin], Snapshot | Iterable[Snapshot | Dump]]  # raises `Refusal`
+
+
+DOCUMENTS = (
+    Document(pyspy_json.recognises, pyspy_json.read),
+    Document(flight_recorder.recognises, flight_recorder.read),
+)

@@ -1,0 +1,81 @@
+"""A text of any size: dumps and messages among other output, from many processes at once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from stacktree.readers import labels
+from stacktree.readers.harvest import Page
+from stacktree.readers.labels import Label, label_of_prefix
+from stacktree.readers.logs.lines import may_matter, read_line, read_run
+from stacktree.readers.logs.stream import Stream
+from stacktree.readers.tokens import Text
+
+_LEAD_IN = 2000  # characters of a skipped block that may hold the title of a dump in the next
+_NUMBERED = re.compile(r"^\[(\d{1,12})\] ", re.MULTILINE)
+_GLUED = re.compile(r"(?=\[rank\d{1,18}\]:)")
+
+
+@cache
+def _paragraph() -> re.Pattern[str]:
+    """A line, and the indented ones that follow with the same prefixes: mostly a thread and all its frames."""
+    return re.compile(rf"({labels.PREFIXES})(.*)((?:\n\1[ \t]+[^\s\d].*){{0,256}})\n", re.MULTILINE)
+
+
+class Log:
+    def __init__(self, page: Page) -> None:
+        self._page = page
+        self._streams: dict[Label, Stream] = {}
+        self._counters: bool | None = None
+
+    def read(self, blocks: Iterable[str]) -> None:
+        offset, skipped, mattered = 0, "", True
+        for block in blocks:
+            matters = may_matter(block)
+            if matters or mattered:
+                lead_in = skipped[-_LEAD_IN:].partition("\n")[2]
+                self._read_block(lead_in + block, offset - len(lead_in))
+            skipped = "" if matters or mattered else block
+            offset, mattered = offset + len(block), matters
+        for stream in self._streams.values():
+            stream.close()
+
+    def _read_block(self, block: str, offset: int) -> None:
+        if self._counters is None and len(numbers := _NUMBERED.findall(block) if "\n[" in block else []) > 1:
+            self._counters = len(set(numbers)) == len(numbers)
+        page, may_be_glued = self._page, "[rank" in block
+        for found in _paragraph().finditer(block):
+            prefix, line, run = found.groups()
+            page.prefix, page.offset = prefix, offset + found.start()
+            if run and prefix:
+                run = run.replace("\n" + prefix, "\n")
+            if may_be_glued and ("[rank" in line or "[rank" in run):
+                self._read_glued(prefix, line + run)
+            else:
+                self._read_paragraph(prefix, line, run)
+
+    def _read_paragraph(self, prefix: str, text: str, run: str) -> None:
+        label = label_of_prefix(prefix, self._counters is not False) if prefix else ()
+        lines = (read_line(text), *read_run(run)) if run else (read_line(text),)
+        stream = self._streams.get(label)
+        if stream is None:
+            self._page.saw(label)
+            if all(type(tokens[0]) is Text for _, tokens in lines):
+                return
+            stream = self._streams[label] = Stream(label, self._page)
+        for line in lines:
+            stream.add(line)
+
+    def _read_glued(self, prefix: str, text: str) -> None:
+        """A rank's line that begins behind a progress bar, or a paste that has lost its newlines."""
+        outer = _GLUED.split(prefix)[0]
+        for line in text.split("\n"):
+            first, *rest = _GLUED.split(line)
+            if first.strip() or not rest:
+                self._read_paragraph(prefix, first, "")
+            for piece in rest:
+                self._page.offset += 1
+                rank, _, content = piece.partition(":")
+                self._read_paragraph(f"{outer}{rank}:", content.removeprefix(" "), "")
