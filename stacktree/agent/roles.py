@@ -46,7 +46,7 @@ class Roles:
         me = Rank(program, self._claims.get(pid))
         others = [rank for rank in below if rank.claim and rank.claim.departs_from(me.claim)]
         heirs = [rank for rank in below if rank not in others and rank.program.python and not rank.program.loader]
-        if others:
+        if others and not _only_helps(others, program):
             return others + self._beside(me, others, heirs)
         return self._workers(me, heirs) or self._doing_the_work(me, heirs)
 
@@ -112,6 +112,13 @@ def _born_alike(one: Program, other: Program) -> bool:
 
 def _does_own_work(program: Program) -> bool:
     return program.communicates and not program.stat.forked and not program.spawned
+
+
+def _only_helps(claimants: list[Rank], parent: Program) -> bool:
+    """A worker's subprocesses can show the rank that we cannot see in the worker itself."""
+    worker = parent.python and (parent.spawned or parent.stat.forked)
+    one_rank = len({rank.claim.rank for rank in claimants if rank.claim}) == 1
+    return worker and one_rank and not any(_does_own_work(rank.program) for rank in claimants)
 
 
 def _likeliest(rivals: list[Rank]) -> list[Rank]:

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from stacktree.fanout.request import Request, Target
+from stacktree.fanout.request import Depth, Request, Target
 
 if TYPE_CHECKING:
     from stacktree.model.snapshot import Snapshot
 
-__all__ = ["Request", "Target", "collect"]
+__all__ = ["Depth", "Request", "Target", "collect"]
 
 
 def collect(target: Target, request: Request, progress: Callable[[int, int], None] | None = None) -> Snapshot:
@@ -24,5 +24,5 @@ def collect(target: Target, request: Request, progress: Callable[[int, int], Non
     from stacktree.fanout.targets import resolve
 
     transport = resolve(target, request.timeout)
-    with closing(Collector(transport, request).stream()) as records:
-        return assemble(transport, records, progress)
+    with closing(Collector(transport, request).stream(progress)) as records:
+        return assemble(transport, records)

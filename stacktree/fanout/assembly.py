@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from itertools import islice
 
@@ -38,13 +38,10 @@ class _Answer(msgspec.Struct, gc=False):
     load: HostLoad | None
 
 
-def assemble(
-    transport: Transport, records: Iterable[tuple[str, Record]], progress: Callable[[int, int], None] | None = None
-) -> Snapshot:
+def assemble(transport: Transport, records: Iterable[tuple[str, Record]]) -> Snapshot:
     assembly = Assembly(transport)
     for host, record in records:
-        if assembly.add(host, record) and progress:
-            progress(len(assembly.answers), len(transport.hosts))
+        assembly.add(host, record)
     return assembly.snapshot()
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import selectors
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import islice
 
 from stacktree.fanout import bundle
@@ -41,13 +41,19 @@ class Collector:
         self._lacking: list[str] = []  # waiting to be sent py-spy
         self._supplied: set[str] = set()
 
-    def stream(self) -> Generator[Answer, None, None]:
-        """Each host's records in order, the last one an `End` or a `Lost`. Closing the generator ends all agents."""
+    def stream(self, progress: Callable[[int, int], None] | None = None) -> Generator[Answer, None, None]:
+        """Each host's records in order, the last one an `End` or a `Lost`. Closing the generator ends all agents.
+
+        `progress` gets the hosts done and the hosts in all, several times a second.
+        """
+        total = len(self._open)
         try:
             self._launch(self._transport.hosts)
             while self._open and time.monotonic() < self._deadline:
                 yield from self._listen()
                 self._ask_again()
+                if progress:
+                    progress(total - len(self._open), total)
             for host in list(self._open):
                 yield self._give_up(host, self._out_of_time(host))
             self._let_finish()

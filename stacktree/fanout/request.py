@@ -19,6 +19,24 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Depth:
+    """What to add to the samples, in a second look."""
+
+    native: bool = False
+    gdb: bool = False
+    cuda_gdb: bool = False
+    all_ranks: bool = False
+    ras: bool = False
+
+    @property
+    def pauses(self) -> bool:
+        return self.native or self.gdb or self.cuda_gdb
+
+    def __bool__(self) -> bool:
+        return self.pauses or self.ras
+
+
+@dataclass(frozen=True)
 class Request:
     samples: int = 3
     interval: float = 1.0
