@@ -15,9 +15,9 @@ _BEYOND_ASCII = re.compile(r"[^\0-~]+")
 
 def render(report: Report) -> bytes:
     compact = json.dumps(_document(report), ensure_ascii=False).encode(errors="replace")  # jq refuses lone surrogates
-    text = msgspec.json.format(compact, indent=2).decode()  # Python's own indenting encoder is slow
-    # In ASCII, no name can steer the terminal that shows it.
-    return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text).encode() + b"\n"
+    if not compact.isascii() or b"\x7f" in compact:  # in ASCII, no name can steer the terminal that shows it
+        compact = _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], compact.decode()).encode()
+    return msgspec.json.format(compact, indent=2) + b"\n"  # Python's own indenting encoder is slow
 
 
 def _document(report: Report) -> dict[str, object]:

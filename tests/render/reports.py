@@ -70,9 +70,8 @@ def _node(location, traces, ending, children, classes):
     passing = tuple(sorted({trace.rank_class for trace in traces}))
     who = Members.union(trace.members for trace in traces)
     suspect = any(classes[index].suspect for index in passing)
-    fields = {"location": location, "members": who, "classes": passing, "children": tuple(children.values())}
-    ends = {"traces": tuple(ending), "ending": tuple(sorted({trace.rank_class for trace in ending}))}
-    return TreeNode(suspect=suspect, **fields, **ends)
+    ends = tuple(sorted({trace.rank_class for trace in ending}))
+    return TreeNode(location, who, passing, ends, tuple(children.values()), suspect, tuple(ending))
 
 
 def report_of(classes, traces=None, verdict=None, **more):
@@ -165,6 +164,18 @@ def absent():
     report = report_of(classes, verdict={"kind": "dead-rank"}, problems=problems)
     hosts = [Placement("gpu002", (), False) if each.host == "gpu002" else each for each in report.placements]
     return msgspec.structs.replace(report, placements=tuple(hosts))
+
+
+def moving():
+    """Rank 0 was loading in the first sample, and has joined the others since."""
+    everyone = rank_class("0-3", "all_reduce", ALL_REDUCE)
+    traces = [
+        Trace(ALL_REDUCE, 4, members("1-3"), 0, (0, 1, 2)),
+        Trace(ALL_REDUCE, 4, members("0"), 0, (1, 2)),
+        Trace(LOADING, len(LOADING), members("0"), 0, (0,)),
+        Trace((library("wait", "threading.py", 320),), 1, members("0-3"), 0, (0, 1, 2), "heartbeat"),
+    ]
+    return report_of([everyone], traces, {"status": "progressing", "kind": "none", "headline": "The job moves."})
 
 
 def deep(depth):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from typing import TextIO
 
@@ -60,8 +61,9 @@ def _width(stream: TextIO) -> int:
     columns = 0
     with suppress(ValueError):
         columns = int(os.environ.get("COLUMNS", ""))
-    with suppress(OSError, ValueError):
-        columns = columns or os.get_terminal_size(stream.fileno()).columns
+    for each in (stream, sys.stderr):  # what goes through `less` or `tee` ends up on the same terminal
+        with suppress(AttributeError, OSError, ValueError):
+            columns = columns or os.get_terminal_size(each.fileno()).columns
     return min(max(columns or FILE_WIDTH, MIN_WIDTH), MAX_WIDTH)
 
 
