@@ -21,12 +21,24 @@ def attach(
     interval: float = 1.0,
     timeout: float = 15.0,
     source: bool = True,
+    native: bool = False,
+    gdb: bool = False,
+    cuda_gdb: bool = False,
+    all_ranks: bool = False,
+    ras: bool = False,
 ) -> Snapshot:
     """Sample a Slurm job, or local processes and their descendants. With neither, the user's only running job."""
-    from stacktree.fanout import Request, Target, collect
+    from stacktree.fanout import Depth, Request, Target, collect
 
     target = Target(job=None if job is None else str(job), pids=tuple(pids))
-    return collect(target, Request(samples=samples, interval=interval, timeout=timeout, source=source))
+    request = Request(samples=samples, interval=interval, timeout=timeout, source=source)
+    snapshot = collect(target, request)
+    if depth := Depth(native, gdb, cuda_gdb, all_ranks, ras):
+        from stacktree.analysis import load_rules
+        from stacktree.deeper import deepen
+
+        *_, snapshot = snapshot, *deepen(snapshot, target, request, depth, load_rules(), lambda message: None)
+    return snapshot
 
 
 def load(*paths: str | PathLike[str]) -> Snapshot:

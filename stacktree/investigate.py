@@ -6,15 +6,17 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from stacktree.analysis import Rules, analyze, load_rules
-from stacktree.fanout import Request, Target, collect
+from stacktree.fanout import Depth, Request, Target, collect
 from stacktree.model import snapshot_file
-from stacktree.model.errors import StacktreeError
+from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.model.files import atomic_write
 from stacktree.model.report import Report
 from stacktree.model.snapshot import Snapshot
@@ -37,16 +39,38 @@ class Investigation:
     folder: Path | None = None  # by default a new one, named after the job
     rules: Rules = field(default_factory=load_rules)
     options: TreeOptions = field(default_factory=TreeOptions)
+    source: bool = True  # let source lines count
 
-    def attach(self, target: Target, request: Request, progress: Callable[[int, int], None] | None = None) -> Outcome:
-        return self.conclude(collect(target, request, progress))
+    def attach(
+        self,
+        target: Target,
+        request: Request,
+        progress: Callable[[int, int], None] | None = None,
+        depth: Depth | None = None,
+    ) -> Outcome:
+        if (self.options.sample or 0) > request.samples:
+            raise UsageError(f"There will be no sample {self.options.sample}.", "Raise --samples.")
+        snapshot = collect(target, request, progress)
+        if not depth:
+            return self.conclude(snapshot)
+        from stacktree.deeper import deepen
+
+        # Each stage is saved before the next, which could end the job.
+        here = replace(self, folder=self._save(snapshot))
+        for snapshot in deepen(snapshot, target, request, depth, self.rules, self.warn):  # noqa: B020
+            here._save(snapshot)
+        return here.conclude(snapshot)
 
     def conclude(self, snapshot: Snapshot) -> Outcome:
         folder = self._save(snapshot)
-        report = analyze(snapshot, self.rules, self.options)
+        report = self.analyze(snapshot)
         if folder:
             self.write(report, folder)
         return Outcome(report, folder)
+
+    def analyze(self, snapshot: Snapshot) -> Report:
+        evidence = snapshot if self.source else msgspec.structs.replace(snapshot, sources={})
+        return analyze(evidence, self.rules, self.options)
 
     def write(self, report: Report, folder: Path) -> None:
         for name, format in FILES.items():

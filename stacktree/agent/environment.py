@@ -1,4 +1,4 @@
-"""The few environment variables that tell a rank. No other leaves this module.
+"""The few environment variables that tell a rank, or how to reach it. No other leaves this module.
 
 /proc/PID/environ holds only what a process began with, and a rewritten title wipes it. So we follow the C library's
 `environ` through the process's memory, which also shows what the program has set since.
@@ -15,7 +15,7 @@ from contextlib import suppress
 from stacktree.agent import proc
 
 _WANTED = re.compile(
-    rb"((?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_PORT|TORCHELASTIC_RUN_ID"
+    rb"((?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_PORT|TORCHELASTIC_RUN_ID|NCCL_RAS_ADDR|TMPDIR"
     rb"|PMI_(?:RANK|SIZE)|PMIX_RANK|PALS_(?:RANKID|LOCAL_RANKID)|MPI_LOCAL(?:RANKID|NRANKS)"
     rb"|(?:OMPI|MV2)_COMM_WORLD_(?:LOCAL_)?(?:RANK|SIZE)"
     rb"|SLURM_(?:JOB_ID|STEP_ID|PROCID|LOCALID|NTASKS|STEP_NUM_TASKS|GTIDS))=(.*)",

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stacktree.agent import hooked, limits, pyspy, records, selection
 from stacktree.agent.gpus import GpuWatch
@@ -31,6 +31,7 @@ class Orders(NamedTuple):
     source: bool = True
     string_locals: bool = False
     gpus: bool = False
+    deep: dict[str, Any] | None = None  # orders for a second look, in place of samples
     purpose: str = "attach"  # fanout/request.py lists them
     pids: tuple[int, ...] = ()
     slurm_jobs: tuple[str, ...] = ()
@@ -73,6 +74,9 @@ def _serve(orders: Orders, deadline: float) -> None:
         records.send("end", problem="py-spy cannot be run there", wants_py_spy_for=os.uname().machine)
         return
     session = Session(orders, pyspy.PySpy(path, orders.patience * 0.8))
+    if orders.deep:
+        records.send("end", problem=session.look_deeper(orders.deep, deadline))
+        return
     gpus = GpuWatch((orders.samples - 1) * orders.interval, orders.patience) if orders.gpus else None
     {"watch": _watch, "profile": _profile}.get(orders.purpose, _sample)(session, orders, deadline)
     if orders.purpose == "post-mortem":
@@ -171,6 +175,12 @@ class Session:
         found = limits.gather(lambda pid: hooked.flight_recorder(pid, seconds), self.pids, seconds, self._width)
         for pid, dumps in found.items():
             records.send("recorders", pid=pid, dumps=[base64.b64encode(zlib.compress(each)).decode() for each in dumps])
+
+    def look_deeper(self, orders: dict[str, Any], deadline: float) -> str:
+        from stacktree.agent.deep import serve
+
+        self._roster.refresh()
+        return serve.serve(serve.Orders(**orders), self._roster.members, self._spy, deadline)
 
     def send_sources(self, seconds: float) -> None:
         if self._storage_suspect:

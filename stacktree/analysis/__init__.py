@@ -10,6 +10,7 @@ from stacktree.analysis.rollcall import problems
 from stacktree.analysis.rules import Rules, load_rules
 from stacktree.analysis.tree import build_tree, traces_of
 from stacktree.analysis.wording import count
+from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Placement, Report
@@ -19,6 +20,7 @@ from stacktree.model.tree import TreeOptions
 __all__ = ["Rules", "analyze", "load_rules"]
 
 
+@without_cycle_collection()
 def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions | None = None) -> Report:
     options = options or TreeOptions()
     case = Case(snapshot, rules or load_rules())
@@ -37,7 +39,7 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
         ranks_seen=seen,
         verdict=verdict.word(case, finding),
         classes=classes,
-        problems=(*problems(snapshot, case.roll, case.groups), *case.gpus.problems()),
+        problems=(*problems(snapshot, case.roll, case.groups), *case.gpus.problems(), *case.depths.problems()),
         waits=tuple(finding.waits),
         tree=build_tree(traces, classes, options),
         options=options,

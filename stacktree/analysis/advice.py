@@ -7,6 +7,7 @@ import shlex
 from stacktree.analysis.case import LONG_WINDOW, Case, Finding
 from stacktree.analysis.causes import awaited
 from stacktree.analysis.groups import Member
+from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.report import Kind
 from stacktree.model.snapshot import Job
 
@@ -33,19 +34,31 @@ def next_steps(case: Case, finding: Finding, bad_hosts: str) -> tuple[str, ...]:
     # A rank that is late for the rendezvous has started well enough.
     if not finding.advice and finding.kind in _BY_KIND and not (finding.kind == "rendezvous" and finding.suspects):
         steps.append(_BY_KIND[finding.kind])
+    steps += _deeper_flags(case, finding)
     if bad_hosts:
         flag = f" with --exclude={shlex.quote(bad_hosts)}" if job.slurm_id else f" without {bad_hosts}"
         steps.append(f"To rule out the hardware, run the job again{flag}")
     return tuple(steps)
 
 
+def _deeper_flags(case: Case, finding: Finding) -> list[str]:
+    again = case.snapshot.job.again
+    if not again or case.depths or finding.status == "progressing":
+        return []
+    if any(group.view.problem == NOT_PYTHON for group in case.groups):
+        return [f"stacktree attach {again} --gdb"]
+    on_gpus = any(group.first.process.gpu_runtime for group in case.groups)
+    undecided = finding.confidence == "low" and not case.snapshot.ledger.entries
+    return [f"stacktree attach {again} --ras --native"] if on_gpus and undecided else []
+
+
 def look_deeper(job: Job, host: str, pid: int | None) -> str:
-    return _on_host(job, host, ["py-spy", "dump", "--native", "--pid", str(pid)]) if pid else ""
+    return _on_host(job, host, ["py-spy", "dump", "--native", "--pid", str(pid)]) if pid and job.again else ""
 
 
 def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
     job = case.snapshot.job
-    if not finding.suspects or job.origin == "files" or finding.kind in ("mismatch", "deadlock", "gpu-fault"):
+    if not finding.suspects or not job.again or finding.kind in ("mismatch", "deadlock", "gpu-fault"):
         return []
     member = min(finding.suspects, key=Member.order)
     group = next(group for group in case.groups if any(each is member for each in group.members))
@@ -59,10 +72,12 @@ def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
     if group.stance == "out":
         return []
     child = next((helper.pid for helper in awaited(case, group, member) if helper.glimpse.thread.frames), None)
+    if not child and (look := case.depths.look(member)) and look.view:
+        return []
     return [look_deeper(job, member.host, child or pid)] if pid else []
 
 
 def _on_host(job: Job, host: str, command: list[str]) -> str:
     if job.slurm_id:
         return shlex.join(["srun", "--jobid", job.slurm_id, "--overlap", "-N1", "-n1", "-w", host, *command])
-    return shlex.join(command if job.origin in ("local", "files") else ["ssh", host, *command])
+    return shlex.join(command if job.origin == "local" else ["ssh", host, *command])

@@ -9,6 +9,7 @@ from statistics import median
 import msgspec
 
 from stacktree.analysis.activity import Reader
+from stacktree.analysis.depth import Depths
 from stacktree.analysis.gpus import Gpus
 from stacktree.analysis.groups import Group, Member, Place, Stance, group_ranks, sides, who, who_in
 from stacktree.analysis.rollcall import call_roll
@@ -49,7 +50,8 @@ class Case:
         self.window = median(times[-1] - times[0] for times in timed) if timed else 0.0
         # The shortest, since `watch` adds a sample from long before the others.
         self.interval = median(times[-1] - times[-2] for times in timed) if timed else 1.0
-        self.groups = group_ranks(snapshot.nodes, self.reader, self.interval)
+        self.depths = Depths(snapshot, self.reader)
+        self.groups = self.depths.refine(group_ranks(snapshot.nodes, self.reader, self.interval))
         self.sample_count = max((len(group.first.process.samples) for group in self.groups), default=0)
         self.roll = call_roll(snapshot, self.groups)
         self.gpus = Gpus(snapshot)

@@ -63,7 +63,7 @@ def _describe(case: Case, suspect: bool, members: Members, parts: list[Part]) ->
         label=group.activity.label,
         suspect=suspect,
         representative=reference(member),
-        frames=case.reader.locations(group.thread),
+        frames=case.depths.stack(group, member),
         site=case.site(group),
     )
 
@@ -81,9 +81,13 @@ def _detailed(case: Case, found: Classified, differing: dict[Variable, dict[Valu
         locals=locals_beside(glimpse, case.reader.site(group.thread), case.reader, {name for _, name in own}),
         details=(
             *(_details(case, group, member) if found.rank_class.suspect else ()),
+            *case.depths.details(group, member, found.rank_class.suspect),
             *case.gpus.details(each for part in found.parts for each in part.members),
         ),
-        threads=tuple(_strand(case, helper) for helper in threads_of(case, group, member)),
+        threads=(
+            *(_strand(case, helper) for helper in threads_of(case, group, member)),
+            *case.depths.strands(group, member),
+        ),
         children=tuple(_strand(case, helper) for helper in children_of(case, member)),
         variables=tuple((f"{each[1]} in {each[0]}", spread(differing[each])) for each in visible if each in differing),
         command="" if group.stance == "out" else look_deeper(case.snapshot.job, member.host, member.process.pid),

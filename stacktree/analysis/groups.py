@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from copy import copy
 from functools import cached_property
 from itertools import cycle, pairwise
 from operator import ne
@@ -71,11 +72,19 @@ class Group:
         if self.gil_holder:
             self.motion = "still"
         self.activity = self._judge(reader.activity(self.thread))
-        if self.activity.role in ("block", "task") and chooser.has_left_script(self.thread):
+        at_rest = self.activity.role in ("block", "task") or self.state == "unreadable"
+        if at_rest and self.state != "disk-wait" and chooser.has_left_script(self.view, self.thread):
             self.activity = Activity("exiting", self.activity.depth, self.activity.block)
 
     def __len__(self) -> int:
         return len(self.members)
+
+    def narrowed(self, members: list[Member], activity: Activity) -> Group:
+        """Some members, of whom more is known. Only before anything is derived from the activity."""
+        part = copy(self)
+        part.members, part.who, part.first = members, who(members), min(members, key=Member.order)
+        part.activity = activity
+        return part
 
     @property
     def state(self) -> str:

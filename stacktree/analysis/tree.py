@@ -12,28 +12,43 @@ import msgspec
 from stacktree.analysis.activity import frame_key
 from stacktree.analysis.case import Case
 from stacktree.analysis.classes import Classified
-from stacktree.analysis.groups import Group
+from stacktree.analysis.groups import Group, Part, who
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import Members
 from stacktree.model.report import RankClass
 from stacktree.model.stacks import Frame, Thread
 from stacktree.model.tree import Location, Trace, Tree, TreeNode, TreeOptions
 
+_Stack = tuple[tuple[Location, ...], int, str, tuple[int, ...]]  # locations, shown, thread and samples of a `Trace`
+
 
 def traces_of(case: Case, classes: list[Classified], all_threads: bool) -> tuple[Trace, ...]:
     traces = []
     for index, (rank_class, parts) in enumerate(classes):
-        alike: dict[tuple[tuple[Location, ...], int, str, tuple[int, ...]], list[Members]] = defaultdict(list)
+        alike: dict[_Stack, list[Members]] = defaultdict(list)
         for part in parts:
-            for (thread, name), samples in _stacks(part.group, all_threads).items():
-                shown = case.reader.activity(thread).depth
-                alike[case.reader.locations(thread), shown, name, tuple(samples)].append(part.who)
+            for stack, some in _stacks_of(case, part, all_threads):
+                alike[stack].append(some)
         for (locations, shown, name, numbers), members in alike.items():
             traces.append(Trace(locations, shown, Members.union(members), index, numbers, name))
         if not alike:
             note = Location("no stack", kind="note")
             traces.append(Trace((note,), 1, rank_class.members, index, tuple(range(max(case.sample_count, 1)))))
     return tuple(traces)
+
+
+def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Stack, Members]]:
+    deeper = list(case.depths.branches(part, all_threads))
+    extended = {id(branch.member) for branch in deeper if branch.extends}
+    rest = who(member for member in part.members if id(member) not in extended) if extended else part.who
+    parked: list[int] = []
+    for (thread, name), samples in _stacks(part.group, all_threads).items():
+        last = not name and thread.frames == part.group.thread.frames
+        parked += samples * last
+        if members := rest if last else part.who:
+            yield (case.reader.locations(thread), case.reader.activity(thread).depth, name, tuple(samples)), members
+    for locations, member, name, extends in deeper:
+        yield (locations, len(locations), name, tuple(sorted(parked) if extends else parked[-1:])), who([member])
 
 
 def _stacks(group: Group, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:

@@ -9,7 +9,7 @@ from stacktree.analysis.advice import next_steps
 from stacktree.analysis.case import Case, Finding, Step, located
 from stacktree.analysis.groups import Member
 from stacktree.analysis.shared import in_common
-from stacktree.analysis.steps import absent, deadlock, everyone, gpu, mismatch, progress, straggler
+from stacktree.analysis.steps import absent, deadlock, everyone, gpu, kernels, mismatch, progress, straggler
 from stacktree.analysis.wording import brief_hosts, count, duration, fold_hosts, subject
 from stacktree.model.report import ProcessRef, Verdict
 
@@ -25,6 +25,7 @@ STEPS: tuple[Step, ...] = (
     deadlock.cycle,
     absent.unreachable,
     gpu.silent_driver,
+    kernels.no_nccl_kernel,
     gpu.idle,
     straggler.straggler,
     absent.unreadable,
@@ -45,7 +46,7 @@ def find(case: Case) -> Finding:
 def word(case: Case, finding: Finding) -> Verdict:
     common = in_common(case, finding)
     hosts = {*finding.hosts, *(member.host for member in finding.suspects)}
-    remarks = (*gpu.remarks(case, finding), *recorded.remarks(case))
+    remarks = (*gpu.remarks(case, finding), *kernels.remarks(case, finding), *recorded.remarks(case))
     return Verdict(
         status=finding.status,
         kind=finding.kind,

@@ -3,23 +3,25 @@
 import click
 
 from stacktree.cli import console
+from stacktree.cli.depth_options import depth_options
 from stacktree.cli.report_options import Answer, answer_options, investigation_options
 from stacktree.cli.sampling_options import sampling_options
 from stacktree.cli.target_options import target_options
-from stacktree.fanout import Request, Target
+from stacktree.fanout import Depth, Request, Target
 from stacktree.investigate import Investigation
 
 
 @click.command("attach")
 @target_options
 @sampling_options
+@depth_options
 @answer_options
 @investigation_options
-def command(target: Target, request: Request, answer: Answer, investigation: Investigation) -> int:
+def command(target: Target, request: Request, depth: Depth, answer: Answer, investigation: Investigation) -> int:
     """Sample a running job and name the rank that holds it up.
 
     With no target, takes your only running Slurm job. The snapshot, the report and the tree are saved in a new folder.
     """
     with console.progress() as progress:
-        outcome = investigation.attach(target, request, progress)
+        outcome = investigation.attach(target, request, progress, depth)
     return answer.give(outcome)

@@ -63,8 +63,10 @@ def with_any_python(agent: Sequence[str]) -> list[str]:
 @cache
 def _packed_modules() -> str:
     modules = {"stacktree": ""}
-    for path in sorted(Path(stacktree.agent.__file__).parent.glob("*.py")):
-        modules[f"stacktree.agent.{path.stem}".removesuffix(".__init__")] = path.read_text(encoding="utf-8")
+    folder = Path(stacktree.agent.__file__).parent
+    for path in sorted(folder.rglob("*.py")):
+        name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
+        modules[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return base64.b64encode(zlib.compress(json.dumps(modules).encode())).decode()
 
 

@@ -16,7 +16,7 @@ import msgspec
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
 from stacktree.model.snapshot import HostLoad, Sources, WorldSize
-from stacktree.model.stacks import Sample, View
+from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.model.tables import Tables
 
 MAX_RECORD_BYTES = 64 << 20
@@ -88,6 +88,20 @@ class Recorders(msgspec.Struct, tag="recorders", gc=False):
     dumps: list[bytes]
 
 
+class SeenDeeper(msgspec.Struct, tag="deep", gc=False):
+    """One rank of a second look. The fields after `samples` are those of `DeepLook`."""
+
+    pid: int
+    samples: list[list[Thread]]
+    problems: tuple[str, ...]
+    kernels: tuple[str, ...] | None = None
+    device: tuple[Frame, ...] = ()
+
+
+class RasAnswer(msgspec.Struct, tag="ras", gc=False):
+    text: str
+
+
 class End(msgspec.Struct, tag="end", gc=False):
     problem: str = ""
     wants_py_spy_for: str = ""  # the node's architecture
@@ -100,8 +114,8 @@ class Lost(NamedTuple):
     silent: bool = False  # it never answered, even when asked directly
 
 
-Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | End | Lost
-_Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | End
+Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | End | Lost
+_Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | End
 _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from stacktree.model.depth import DeepLook
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
 from stacktree.model.recorded import Event, Ledger, merge_events, merge_ledgers
@@ -45,13 +46,14 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     started: RankSet = RankSet()  # the ranks that a launcher we saw has started here
     gpu_state: GpuState | None = None  # None where there is no nvidia-smi
     load: HostLoad | None = None  # only `why-slow` asks for it
+    deep: tuple[DeepLook, ...] = ()  # at some of `processes`
 
 
 class Job(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: str = "files"  # how the evidence was got: `slurm`, `local`, `files`...
     name: str = ""  # as users write it: `job 4242`, `pid 15100`
     slurm_id: str = ""  # the raw id that `srun --jobid` takes
-    again: str = ""  # the arguments that attach to this job again
+    again: str = ""  # the arguments that attach to this job again; empty if it is out of reach or has ended
     world_size: WorldSize | None = None
     whole: bool = False  # every node of the job was asked, so a rank that nobody has is missing
     taken: str = ""  # ISO 8601
@@ -113,6 +115,7 @@ def _merge_nodes(nodes: list[Node]) -> Node:
         best,
         processes=tuple(processes[key] for key in sorted(processes)),
         started=RankSet.union(node.started for node in nodes),
+        deep=max((node.deep for node in nodes), key=lambda looks: (len(looks), repr(looks))),
         gpu_state=max((node.gpu_state for node in nodes if node.gpu_state), key=repr, default=None),
     )
 

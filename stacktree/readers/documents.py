@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stacktree.model.snapshot import Snapshot
-from stacktree.readers import flight_recorder, pyspy_json
+from stacktree.readers import flight_recorder, pyspy_json, ras
 from stacktree.readers.dumps import Dump
 from stacktree.readers.labels import Origin
 
@@ -21,4 +21,5 @@ class Document(NamedTuple):
 DOCUMENTS = (
     Document(pyspy_json.recognises, pyspy_json.read),
     Document(flight_recorder.recognises, flight_recorder.read),
+    Document(ras.recognises, ras.read),
 )

@@ -1,0 +1,75 @@
+"""Native frames in a form that is the same on every rank, and short enough to read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from itertools import dropwhile
+from typing import NamedTuple
+
+UNKNOWN = "??"
+_INTERPRETER = re.compile(r"(lib|platform-)?python[\d.]*[a-z]?(\.so[\d.]*)?")
+_TELLING = re.compile(r"PyThread_acquire_lock\w*|take_gil|time_sleep")  # what the interpreter itself waits for
+_GLUE = re.compile(
+    r"pybind11::(cpp_function|detail)::.*|std::(_Function_handler|_Function_base|function|thread::_State_impl)::.*"
+    r"|c10::(impl|Dispatcher|KernelFunction|BoxedKernel)::.*|ffi_\w+|_start|__libc_start_\w+|start_thread|_*clone3?"
+    r"|execute_native_thread_routine"
+)
+_SYSTEM = re.compile(r"lib(c|pthread|stdc\+\+)[.-].*")
+_DECORATION = re.compile(
+    r"\(anonymous namespace\)::|<<<.*>>>| ?\[(clone|abi)[^]]*]|@.*|\.(part|isra|constprop|cold)\b.*"
+)
+_OPERATOR = re.compile(r"operator ?(\(\)|<<=?|>>=?|<=>|[<>]=?|->)")
+_INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^()]*\)")
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str = ""
+    line: int = 0
+    kind: str = "native"
+
+
+def name(symbol: str) -> str:
+    """`c10d::Work::wait`, without return type, template arguments and parameters. An address is no name."""
+    if symbol.startswith("0x"):
+        return UNKNOWN
+    text, removed = _OPERATOR.sub("operator", _DECORATION.sub("", symbol[:20000])), 1
+    while removed:
+        text, removed = _INNERMOST_BRACKETS.subn("", text)
+    words = re.sub(r" (const|volatile|&+)(?=::| |$)", "", text).split()
+    if "operator" in text:
+        return " ".join(dropwhile(lambda word: "operator" not in word, words))[:200]
+    return words[-1][:200] if words else UNKNOWN
+
+
+def library(path: str) -> str:
+    return path.rpartition("/")[2].removesuffix(" (deleted)")
+
+
+def tidy(frames: Iterable[Frame]) -> list[Frame]:
+    """Outermost first. Drops the interpreter's internals, glue code, and all but one of a run of unknown frames."""
+    kept: list[Frame] = []
+    for frame in dropwhile(_starts_the_thread, frames):
+        if frame.kind == "python" or not (_is_noise(frame) or (frame.function == UNKNOWN and [frame] == kept[-1:])):
+            kept.append(frame)
+    # Which of its own helpers the C library shows last depends on its debug symbols.
+    if len(kept) > 1 and kept[-1].function == UNKNOWN and kept[-1].file == kept[-2].file:
+        kept.pop()
+    return kept
+
+
+def _starts_the_thread(frame: Frame) -> bool:
+    return frame.kind != "python" and (_is_noise(frame) or bool(_SYSTEM.fullmatch(frame.file)))
+
+
+def _is_noise(frame: Frame) -> bool:
+    if _INTERPRETER.fullmatch(frame.file):
+        return not _TELLING.fullmatch(frame.function)
+    return bool(_GLUE.fullmatch(frame.function)) or frame.file.startswith(("libffi", "_ctypes."))
+
+
+def below_python(frames: list[Frame]) -> list[Frame]:
+    """Of a debugger's frames, those that the innermost Python frame has called."""
+    evaluations = [depth for depth, frame in enumerate(frames) if frame.function.startswith("_PyEval_EvalFrame")]
+    return frames[evaluations[-1] + 1 :] if evaluations else frames

@@ -1,0 +1,99 @@
+"""Every thread's native frames, unwound by gdb from a copy of its stack."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
+
+from stacktree.agent import limits, proc, threads
+from stacktree.agent.deep import cores, frames
+from stacktree.agent.deep.frames import Frame
+from stacktree.agent.deep.mi import Debugger, DebuggerError
+from stacktree.agent.programs import Program
+
+MAX_THREADS = 256
+
+
+class Copy(NamedTuple):
+    """A process at one moment."""
+
+    layout: cores.Layout
+    threads: list[cores.Thread]
+    core: bytes
+
+
+def copy(pid: int) -> Copy:
+    """Pauses the process for milliseconds. A thread in uninterruptible sleep would not stop, and is left out."""
+    tids = sorted(
+        (tid for tid, pulse in threads.pulses(pid).items() if pulse.state in "RST"), key=lambda tid: tid != pid
+    )
+    layout = cores.Layout(pid)
+    copied = cores.copy_threads(pid, tids[:MAX_THREADS], layout)
+    return Copy(layout, copied, cores.core_file(pid, copied, layout))
+
+
+def unwind(path: str, program: Program, copies: list[Copy], seconds: float) -> list[dict[int, list[Frame]]]:
+    """For each copy, each thread's frames, outermost first."""
+    with ExitStack() as stack:
+        gdb = stack.enter_context(closing(Debugger(path, seconds, tie=limits.tie(signal.SIGKILL))))
+        unwinder = _Unwinder(gdb, program, stack)
+        return [dict(unwinder.stacks(each)) for each in copies]
+
+
+class _Unwinder:
+    def __init__(self, gdb: Debugger, program: Program, cleanup: ExitStack) -> None:
+        self._gdb = gdb
+        self._pid = program.pid
+        self._program = proc.link(f"/proc/{program.pid}/exe")
+        self._cleanup = cleanup
+        self._loaded: set[cores.Mapping] = set()
+        # Only the user's own program is shown by source line: rules know the others by their library.
+        self._with_lines = "" if program.python else self._program
+
+    def stacks(self, copy: Copy) -> Iterator[tuple[int, list[Frame]]]:
+        if not copy.threads:
+            return
+        self._load_core(copy.core)
+        # Loading every library takes seconds. Those that no word on a stack points into cannot have a frame.
+        for image in copy.layout.images(set().union(*(thread.words() for thread in copy.threads))) - self._loaded:
+            self._load_symbols(image)
+        for thread in self._gdb.ask("-thread-info").get("threads", []):
+            if tid := re.search(r"(\d+)\)?$", thread.get("target-id", "")):
+                yield int(tid[1]), self._frames(thread["id"], copy.layout)
+
+    def _load_core(self, core: bytes) -> None:
+        file = self._cleanup.enter_context(open(os.memfd_create("core"), "wb"))  # noqa: SIM115
+        file.write(core)
+        file.flush()
+        self._gdb.console(f"core-file {_name_of(file.fileno())}")
+
+    def _load_symbols(self, image: cores.Mapping) -> None:
+        self._loaded.add(image)
+        with suppress(OSError, DebuggerError):
+            path = f"/proc/{self._pid}/" + ("exe" if image.path == self._program else f"root{image.path}")
+            file = self._cleanup.enter_context(open(path, "rb"))  # noqa: SIM115
+            shift = cores.load_address(file.read(64).ljust(64), image)
+            self._gdb.console(f"add-symbol-file -o {shift:#x} {_name_of(file.fileno())}")
+
+    def _frames(self, thread: str, layout: cores.Layout) -> list[Frame]:
+        """Where gdb loses the trail it goes on guessing, at addresses that are no code."""
+        kept: list[Frame] = []
+        for found in self._gdb.frames(thread):
+            mapping = layout.at(int(found["addr"], 16)) if found.get("addr", "").startswith("0x") else None
+            kept = [*kept, self._frame(found, mapping)] if mapping and mapping.executable else []
+        return kept
+
+    def _frame(self, found: dict[str, str], mapping: cores.Mapping) -> Frame:
+        function = frames.name(found.get("func", frames.UNKNOWN))
+        if mapping.path == self._with_lines and "line" in found:
+            return Frame(function, found.get("fullname") or found.get("file", ""), int(found["line"]))
+        return Frame(function, frames.library(mapping.path))
+
+
+def _name_of(descriptor: int) -> str:
+    """gdb gets files that we have opened, so no name from the job is ever part of a command."""
+    return f"/proc/{os.getpid()}/fd/{descriptor}"

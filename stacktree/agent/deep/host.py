@@ -1,0 +1,131 @@
+"""One rank's host stacks: py-spy's, with C frames merged in, and gdb's for what py-spy cannot see."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any, NamedTuple
+
+from stacktree.agent import access, limits, proc, threads
+from stacktree.agent.deep import frames, gdb
+from stacktree.agent.deep.frames import Frame
+from stacktree.agent.deep.mi import DebuggerError
+from stacktree.agent.programs import Program
+from stacktree.agent.pyspy import PySpy
+
+MAX_PAUSE_SECONDS = 10.0
+_GDB_SECONDS = 60.0
+
+Stacks = dict[int, list[Frame]]  # by thread id; outermost first
+Thread = dict[str, object]  # the fields of model/stacks.py's
+
+
+class Tools(NamedTuple):
+    spy: PySpy
+    gdb: str  # empty if not wanted, or not there
+    times: list[float]  # at which gdb looks at a rank that is not Python, in seconds from now
+
+
+class HostStacks:
+    def __init__(self, tools: Tools, program: Program) -> None:
+        self._tools = tools
+        self._program = program
+        self._pid = program.pid
+        self._names: dict[int, str] = {}
+        self.problems: list[str] = []
+
+    def take(self) -> list[list[Thread]]:
+        """The threads of each sample."""
+        return [self._python()] if self._program.python else self._not_python()
+
+    def _python(self) -> list[Thread]:
+        states = self._states()
+        stacks, failure = self._merged_by_py_spy()
+        native = self._unwound([self._copy()])[0] if self._tools.gdb else {}
+        if failure:
+            stacks = self._python_frames()
+            stacks = {tid: stack + frames.below_python(native.get(tid, [])) for tid, stack in stacks.items()}
+            if not native:
+                self.problems.append(f"No native frames: {failure}.")
+        return self._threads(native | stacks, states)
+
+    def _not_python(self) -> list[list[Thread]]:
+        if not self._tools.gdb:
+            return []
+        start, states, copies = time.monotonic(), [], []
+        for due in self._tools.times:
+            time.sleep(max(start + due - time.monotonic(), 0))
+            states.append(self._states())
+            copies.append(self._copy())
+        return [self._threads(stacks, state) for stacks, state in zip(self._unwound(copies), states) if stacks]
+
+    def _merged_by_py_spy(self) -> tuple[Stacks, str]:
+        if obstacle := self._obstacle():
+            return {}, obstacle
+        command = [self._tools.spy.path, "dump", "--pid", str(self._pid), "--json", "--full-filenames", "--native"]
+        output, complaint = limits.run(command, MAX_PAUSE_SECONDS)
+        try:
+            dumped = json.loads(output.decode(errors="replace"))[::-1]
+        except ValueError:
+            return {}, "py-spy says: " + complaint.partition("\n")[0].removeprefix("Error: ")[:200].rstrip(".")
+        self._names = {thread["os_thread_id"]: thread["thread_name"] or "" for thread in dumped}
+        return {thread["os_thread_id"]: list(map(_frame, reversed(thread["frames"]))) for thread in dumped}, ""
+
+    def _obstacle(self) -> str:
+        if proc.link(f"/proc/{self._pid}/ns/pid") not in ("", proc.link("/proc/self/ns/pid")):
+            return "py-spy cannot unwind a process in a container from outside; add --gdb"
+        if not limits.can_tie():
+            return "the node's Python has no ctypes, without which a pause is not safe"
+        return why_not_pause(self._pid)
+
+    def _python_frames(self) -> Stacks:
+        outer = {pulse.inner_tid: tid for tid, pulse in threads.pulses(self._pid).items()}
+        found = {outer.get(stack.inner_tid or 0, 0): stack for stack in self._tools.spy.dump(self._pid).stacks}
+        self._names = {tid: stack.name for tid, stack in found.items()}
+        return {tid: [Frame(*each[:3], "python") for each in stack.frames] for tid, stack in found.items() if tid}
+
+    def _copy(self) -> gdb.Copy | None:
+        try:
+            return gdb.copy(self._pid)
+        except OSError as error:
+            denied = isinstance(error, PermissionError)
+            reason = (why_not_pause(self._pid) or access.explain(access.circumstances(self._pid))) if denied else ""
+            self.problems.append(f"No stacks for gdb: {reason or error.strerror}.")
+            return None
+
+    def _unwound(self, copies: list[gdb.Copy | None]) -> list[Stacks]:
+        taken = list(filter(None, copies))
+        try:
+            if len(taken) == len(copies):
+                return gdb.unwind(self._tools.gdb, self._program, taken, _GDB_SECONDS)
+        except (DebuggerError, OSError) as error:
+            self.problems.append(f"gdb failed: {str(error)[:200].rstrip('.')}.")
+        return [{} for _ in copies]
+
+    def _states(self) -> dict[int, threads.Activity]:
+        """Read before a pause, which would show as a state of its own."""
+        tids = proc.numbered(f"/proc/{self._pid}/task")[: gdb.MAX_THREADS]
+        return {tid: found for tid in tids if (found := threads.activity(self._pid, tid))}
+
+    def _threads(self, stacks: Stacks, states: dict[int, threads.Activity]) -> list[Thread]:
+        def thread(tid: int) -> Thread:
+            name = self._names[tid] if tid in self._names else proc.read(f"/proc/{self._pid}/task/{tid}/comm").strip()
+            kernel = {"state": states[tid].pulse.state, "wchan": states[tid].wchan} if tid in states else {}
+            return {"frames": frames.tidy(stacks[tid]), "name": name, "main": tid == self._pid, **kernel}
+
+        return [thread(tid) for tid in sorted(stacks, key=lambda tid: (tid != self._pid, tid or 0))]
+
+
+def why_not_pause(pid: int) -> str:
+    pulses = threads.pulses(pid).values()
+    if any(pulse.traced for pulse in pulses):
+        return "another debugger holds the rank"
+    if any(pulse.state == "D" for pulse in pulses):
+        return "a thread is in uninterruptible sleep, and a debugger would wait for it while holding the others"
+    return "the rank is stopped" if any(pulse.state == "T" for pulse in pulses) else ""
+
+
+def _frame(found: dict[str, Any]) -> Frame:
+    if found["module"] is None:
+        return Frame(found["name"], found["filename"], found["line"], "python")
+    return Frame(frames.name(found["name"]), frames.library(found["module"]))

@@ -1,0 +1,128 @@
+"""Talking to gdb and cuda-gdb through their machine interface, GDB/MI."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+# No start-up files, no scripts that libraries bring along, and no downloads.
+_ARGUMENTS = ("-nx", "-q", "--interpreter=mi", "-iex", "set auto-load off", "-iex", "set debug-file-directory")
+_RECORD = re.compile(r"(\d*)([\^*=][\w-]+),?(.*)")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\w-]+=|[][{}]')
+_POLL_SECONDS = 0.002
+MAX_FRAMES = 256
+
+
+class DebuggerError(Exception):
+    pass
+
+
+class Record(NamedTuple):
+    token: str
+    kind: str  # `^done`, `*stopped`, `=thread-created`
+    fields: dict[str, Any]
+
+
+def parse(line: str) -> Record | None:
+    """None for a prompt or console text."""
+    match = _RECORD.match(line)
+    return Record(match[1], match[2], dict(_items(iter(_TOKEN.findall(match[3]))))) if match else None
+
+
+def _items(tokens: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    """Up to the closing bracket. The items of a list lose their names, which are all the same."""
+    key = ""
+    for token in tokens:
+        if token in "]}":
+            return
+        if token == "{":
+            yield key, dict(_items(tokens))
+        elif token == "[":
+            yield key, [value for _, value in _items(tokens)]
+        elif token[0] == '"':
+            yield key, codecs.escape_decode(token[1:-1].encode())[0].decode(errors="replace")
+        else:
+            key = token[:-1]
+
+
+class Debugger:
+    """Its output goes to a file: a full pipe would block it, perhaps while it holds a rank."""
+
+    def __init__(
+        self, path: str, seconds: float, env: Mapping[str, str] | None = None, tie: Callable[[], None] | None = None
+    ) -> None:
+        self.deadline = time.monotonic() + seconds
+        self.events: list[Record] = []
+        self._output = os.memfd_create("debugger")
+        self._offset = self._token = 0
+        self._last_words = ""
+        self.process = subprocess.Popen(
+            [path, *_ARGUMENTS],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=self._output,
+            env={**os.environ, "DEBUGINFOD_URLS": "", **(env or {})},
+            start_new_session=True,
+            preexec_fn=tie,
+        )
+
+    def send(self, command: str) -> str:
+        """Returns the token that its answer will carry."""
+        self._token += 1
+        with suppress(BrokenPipeError):
+            assert self.process.stdin
+            self.process.stdin.write(f"{self._token}{command}\n".encode())
+        return str(self._token)
+
+    def ask(self, command: str) -> dict[str, Any]:
+        token = self.send(command)
+        return self.wait_for(lambda record: record.token == token).fields
+
+    def console(self, command: str) -> None:
+        self.ask(f'-interpreter-exec console "{command}"')
+
+    def frames(self, thread: str = "") -> list[dict[str, str]]:
+        """Outermost first."""
+        answer = self.ask(f"-stack-list-frames {f'--thread {thread} ' if thread else ''}0 {MAX_FRAMES - 1}")
+        return list(reversed(answer.get("stack", [])))
+
+    def wait_for(self, wanted: Callable[[Record], bool]) -> Record:
+        while True:
+            ended = self.process.poll() is not None
+            if found := next(filter(wanted, self._read()), None):
+                if found.kind == "^error":
+                    raise DebuggerError(found.fields.get("msg", "an error").strip().partition("\n")[0])
+                return found
+            if ended:
+                raise DebuggerError(f"it ended with code {self.process.returncode}{self._last_words}")
+            if time.monotonic() > self.deadline:
+                raise DebuggerError("it gave no answer in time")
+            time.sleep(_POLL_SECONDS)
+
+    def _read(self) -> list[Record]:
+        data = os.pread(self._output, os.fstat(self._output).st_size - self._offset, self._offset)
+        whole = data[: data.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        lines = whole.decode(errors="replace").split("\n")
+        for line in lines:
+            if line[:1].isalpha() or line[:1] == "/":  # not MI: the loader's or a wrapper's complaint
+                self._last_words = f": {line}"
+        records = list(filter(None, map(parse, lines)))
+        self.events += [record for record in records if record.kind[0] != "^"]
+        return records
+
+    def close(self) -> None:
+        """SIGKILL is the only signal to use: on any other, a debugger may pass it on or leave a breakpoint behind."""
+        self.process.kill()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        assert self.process.stdin
+        self.process.stdin.close()
+        os.close(self._output)

@@ -1,0 +1,85 @@
+"""Asking NCCL's RAS service, which every rank of a job runs and any one answers for all."""
+
+from __future__ import annotations
+
+import re
+import socket
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from stacktree.agent import proc
+from stacktree.agent.programs import Program
+
+DEFAULT_ADDRESS = "localhost:28028"
+MAX_BYTES = 64 << 20
+_PEER_SECONDS = 5  # how long the service waits for a silent rank
+_ANSWER_SECONDS = _PEER_SECONDS + 10.0
+_ATTEMPTS = 3  # jobs on one node share the port, and the kernel picks one of them
+
+
+class RasError(Exception):
+    pass
+
+
+def readings(ranks: list[Program], interval: float) -> Iterator[str]:
+    """Two answers in JSON, some time apart: counts that differ matter only if they stay so."""
+    address = _address(ranks)
+    pids = {proc.status(rank.pid).get("NSpid", str(rank.pid)).split()[-1] for rank in ranks}
+    yield _own_answer(address, pids)
+    time.sleep(interval)
+    yield _own_answer(address, pids)
+
+
+def _address(ranks: list[Program]) -> tuple[str, int]:
+    """The default port may be another job's, and a query is not free of risk: it is used only if a rank listens."""
+    here = [rank for rank in ranks if proc.link(f"/proc/{rank.pid}/ns/net") == proc.link("/proc/self/ns/net")]
+    if not here:
+        raise RasError("no rank there shares the node's network")
+    given = next(filter(None, (rank.env.get("NCCL_RAS_ADDR") for rank in here)), None)
+    match = re.fullmatch(r"\[?(.+?)]?:(\d{1,5})", given or DEFAULT_ADDRESS)
+    if not match or int(match[2]) > 0xFFFF:
+        raise RasError("the job's NCCL_RAS_ADDR is not HOST:PORT")
+    if not given and not any(listens(rank.pid, int(match[2])) for rank in here):
+        raise RasError(f"no rank listens on port {match[2]}; RAS needs NCCL 2.24 or newer, and a communicator")
+    return match[1], int(match[2])
+
+
+def listens(pid: int, port: int) -> bool:
+    rows = (line.split() for table in ("tcp", "tcp6") for line in proc.read(f"/proc/{pid}/net/{table}").splitlines())
+    sockets = {f"socket:[{row[9]}]" for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")}
+    files = (proc.link(f"/proc/{pid}/fd/{number}") for number in proc.numbered(f"/proc/{pid}/fd"))
+    return bool(sockets) and not sockets.isdisjoint(files)
+
+
+def _own_answer(address: tuple[str, int], pids: set[str]) -> str:
+    for _ in range(_ATTEMPTS):
+        answer = query(address)
+        listed = set(re.findall(r'"pid": ?(\d+)', answer))
+        if not listed:
+            raise RasError("it knows of no communicator")
+        if 2 * len(pids & listed) >= len(pids):
+            return answer
+    raise RasError("the answer is about another job; give each job a port of its own with NCCL_RAS_ADDR")
+
+
+def query(address: tuple[str, int], seconds: float = _ANSWER_SECONDS) -> str:
+    try:
+        with socket.create_connection(address, seconds) as connection, connection.makefile("rb") as replies:
+            if not _say(connection, replies, "CLIENT PROTOCOL 2").startswith("SERVER PROTOCOL"):
+                raise RasError(f"what listens on port {address[1]} is not RAS")
+            _say(connection, replies, f"TIMEOUT {_PEER_SECONDS}")
+            if _say(connection, replies, "SET FORMAT json") != "OK":
+                raise RasError("answers in JSON need NCCL 2.28.7 or newer; `ncclras -v` on that node prints text")
+            connection.sendall(b"VERBOSE STATUS\n")
+            answer = replies.read(MAX_BYTES + 1)
+    except (OSError, UnicodeError) as error:
+        raise RasError(f"port {address[1]} gave no answer ({getattr(error, 'strerror', None) or error})") from error
+    if len(answer) > MAX_BYTES:
+        raise RasError(f"the answer is over {MAX_BYTES >> 20} MiB")
+    return re.sub(r"\n *", "", answer.decode(errors="replace"))
+
+
+def _say(connection: socket.socket, replies: BinaryIO, command: str) -> str:
+    connection.sendall(f"{command}\n".encode())
+    return replies.readline(1024).decode(errors="replace").strip()

@@ -1,0 +1,53 @@
+"""Looking deeper at a job that has been sampled: first RAS, then the tools that pause ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from stacktree.analysis import Rules, analyze
+from stacktree.analysis.wording import count
+from stacktree.fanout import Depth, Request, Target, deep
+from stacktree.fanout.targets import resolve
+from stacktree.fanout.transport import Transport
+from stacktree.model.errors import StacktreeError
+from stacktree.model.recorded import merge_ledgers
+from stacktree.model.snapshot import Snapshot
+from stacktree.readers import ras
+
+
+def deepen(
+    snapshot: Snapshot, target: Target, request: Request, depth: Depth, rules: Rules, tell: Callable[[str], None]
+) -> Iterator[Snapshot]:
+    """The snapshot after each stage, so that it can be saved before the next. A failure becomes a note in it."""
+    try:
+        transport = resolve(target, request.timeout)
+        if depth.ras:
+            # A long pause would make RAS report the paused ranks as lost.
+            yield (snapshot := _with_ras(snapshot, transport, request))
+        if depth.pauses and (chosen := deep.choose(snapshot, analyze(snapshot, rules), depth)):
+            tell(_announcement(depth, sum(map(len, chosen.values()))))
+            yield deep.look_deeper(transport, request, depth, snapshot, chosen, tell)
+    except StacktreeError as error:
+        yield _noted(snapshot, f"No deeper look. {error}")
+
+
+def _with_ras(snapshot: Snapshot, transport: Transport, request: Request) -> Snapshot:
+    answers, problem = deep.ask_ras(transport, request, snapshot)
+    if not answers:
+        return _noted(snapshot, f"No RAS report from {problem}.")
+    try:
+        return replace(snapshot, ledger=merge_ledgers([snapshot.ledger, ras.ledger(answers, snapshot)]))
+    except StacktreeError as error:
+        return _noted(snapshot, str(error))
+
+
+def _noted(snapshot: Snapshot, note: str) -> Snapshot:
+    return replace(snapshot, notes=(*snapshot.notes, note))
+
+
+def _announcement(depth: Depth, ranks: int) -> str:
+    if depth.cuda_gdb:
+        return f"Pausing {count(ranks, 'rank')} for cuda-gdb, for up to a minute. Killing it meanwhile can kill them."
+    return f"Pausing {count(ranks, 'rank')} briefly for native stacks."

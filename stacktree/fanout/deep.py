@@ -1,0 +1,197 @@
+"""A second visit to some nodes, once the plain snapshot is safe: for NCCL's RAS report, or for deeper stacks."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+import signal
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from stacktree.fanout.collector import MAX_LAUNCHES, Collector
+from stacktree.fanout.records import End, Lost, RasAnswer, Record, SeenDeeper
+from stacktree.fanout.request import Depth, Request
+from stacktree.fanout.transport import Command, Transport
+from stacktree.model.depth import NOT_PYTHON, DeepLook
+from stacktree.model.report import Report
+from stacktree.model.snapshot import Job, Node, Process, Snapshot
+from stacktree.model.stacks import USAGE_WIDTH, Sample, View
+
+MAX_SUSPECTS, MAX_CLASSES = 16, 16
+_RANKS_AT_ONCE = 4000  # their pids go into one argument
+_RAS_HOSTS = 3
+_LOOKS_WITHOUT_PYTHON = 3
+# Seconds on top of --timeout. The agent's own limits are in agent/deep/.
+_RAS_SECONDS, _STACK_SECONDS, _CUDA_GDB_SECONDS = 45, 60, 60
+
+Chosen = Mapping[str, Sequence[Process]]  # by host
+
+
+class RasReadings(NamedTuple):
+    answers: list[str]
+    problem: str = ""
+
+
+class _Visit(Transport):
+    """A transport narrowed to some ranks."""
+
+    def __init__(self, whole: Transport, chosen: Chosen, orders: dict[str, object]) -> None:
+        self._whole = whole
+        self._orders = orders | {"chosen": [(each.pid, each.rank) for ranks in chosen.values() for each in ranks]}
+        self.hosts = list(chosen)
+
+    def selection(self) -> dict[str, Any]:
+        return self._whole.selection() | {"deep": self._orders}
+
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+        # A slow node of a shared launch is asked twice, and the spare agent is killed. Not while cuda-gdb is attached.
+        shares = [[host] for host in hosts] if self._orders.get("cuda_gdb") is not None else [hosts]
+        return [command for share in shares for command in self._whole.commands(share, agent, seconds)]
+
+    def job(self, steps: Sequence[str], alone: bool) -> Job:
+        return self._whole.job(steps, alone)
+
+    def records(self, request: Request, seconds: float) -> list[tuple[str, Record]]:
+        brief = dataclasses.replace(request, samples=1, timeout=request.timeout + seconds)
+        with closing(Collector(self, brief).stream()) as records:
+            return list(records)
+
+
+def ask_ras(transport: Transport, request: Request, snapshot: Snapshot) -> RasReadings:
+    """Any one node answers for the whole job. Those whose ranks all run are asked first."""
+    nodes = sorted(
+        (node for node in snapshot.nodes if _living(node)), key=lambda node: not all(map(_runs, node.processes))
+    )
+    problems = []
+    for node in nodes[:_RAS_HOSTS]:
+        visit = _Visit(transport, {node.host: _living(node)}, {"ras_interval": min(request.interval, 10)})
+        records = [record for _, record in visit.records(request, _RAS_SECONDS)]
+        if answers := [record.text for record in records if isinstance(record, RasAnswer)]:
+            return RasReadings(answers[-2:])
+        problems += [f"{node.host}: {each.problem}" for each in records if isinstance(each, End | Lost)]
+    return RasReadings([], next(iter(problems), "any node: no rank is alive"))
+
+
+def choose(snapshot: Snapshot, report: Report, depth: Depth) -> Chosen:
+    """The suspects and one rank of each class. Ranks that are not Python have no class yet, so gdb takes them all."""
+    named = [*report.verdict.processes[:MAX_SUSPECTS], *(each.representative for each in report.classes[:MAX_CLASSES])]
+    wanted = {(each.host, each.pid) for each in named if each}
+
+    def is_wanted(node: Node, process: Process) -> bool:
+        if _is_python(process):
+            return depth.all_ranks or (node.host, process.pid) in wanted
+        return depth.gdb or (depth.cuda_gdb and (depth.all_ranks or (node.host, process.pid) in wanted))
+
+    found = {node.host: [each for each in _living(node) if is_wanted(node, each)] for node in snapshot.nodes}
+    return {host: processes for host, processes in found.items() if processes}
+
+
+def _living(node: Node) -> list[Process]:
+    seen = (each for each in node.processes if each.pid and each.samples and node.reach == "answered")
+    return [each for each in seen if each.samples[-1].view.condition not in ("zombie", "gone")]
+
+
+def _runs(process: Process) -> bool:
+    return bool(process.samples) and process.samples[-1].view.condition == "alive"
+
+
+def _is_python(process: Process) -> bool:
+    return process.samples[-1].view.problem != NOT_PYTHON
+
+
+def look_deeper(
+    transport: Transport,
+    request: Request,
+    depth: Depth,
+    snapshot: Snapshot,
+    chosen: Chosen,
+    tell: Callable[[str], None],
+) -> Snapshot:
+    seen: dict[str, dict[int, SeenDeeper]] = defaultdict(dict)
+    failures: dict[str, str] = {}
+    seconds = request.window + _STACK_SECONDS + _CUDA_GDB_SECONDS * depth.cuda_gdb
+    for batch in _batches(chosen, MAX_LAUNCHES if depth.cuda_gdb else len(chosen)):
+        with _signals_put_off(tell) if depth.cuda_gdb else nullcontext():
+            records = _Visit(transport, batch, _orders(request, depth)).records(request, seconds)
+        for host, record in records:
+            if isinstance(record, SeenDeeper):
+                seen[host][record.pid] = record
+            elif isinstance(record, End | Lost):
+                failures[host] = record.problem
+    nodes = (
+        _deepened(node, chosen[node.host], seen[node.host], failures[node.host]) if node.host in chosen else node
+        for node in snapshot.nodes
+    )
+    return replace(snapshot, nodes=tuple(nodes))
+
+
+@contextmanager
+def _signals_put_off(tell: Callable[[str], None]) -> Iterator[None]:
+    """Slurm answers the end of our step by killing all its processes, cuda-gdb among them."""
+    caught: list[int] = []
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def put_off(number: int, _: object) -> None:
+        caught.append(number)
+        restore()
+        tell("Waiting for cuda-gdb to let go of the ranks. A second signal ends the wait, and can kill them.")
+
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) * (threading.current_thread() is threading.main_thread())
+    handlers = {each: signal.signal(each, put_off) for each in numbers if signal.getsignal(each) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        restore()
+    for number in caught:
+        signal.raise_signal(number)
+
+
+def _orders(request: Request, depth: Depth) -> dict[str, object]:
+    looks = min(request.samples, _LOOKS_WITHOUT_PYTHON)
+    return {
+        "gdb": (shutil.which("gdb") or "") if depth.gdb else None,
+        "cuda_gdb": (shutil.which("cuda-gdb") or "") if depth.cuda_gdb else None,
+        "times": [request.window * number / max(looks - 1, 1) for number in range(looks)],
+    }
+
+
+def _batches(chosen: Chosen, hosts_at_once: int) -> Iterator[Chosen]:
+    batch: dict[str, Sequence[Process]] = {}
+    ranks = 0
+    for host, processes in chosen.items():
+        if batch and (len(batch) == hosts_at_once or ranks + len(processes) > _RANKS_AT_ONCE):
+            yield batch
+            batch, ranks = {}, 0
+        batch[host] = processes
+        ranks += len(processes)
+    if batch:
+        yield batch
+
+
+def _deepened(node: Node, chosen: Sequence[Process], seen: dict[int, SeenDeeper], failure: str) -> Node:
+    looks, processes = [], {id(process): process for process in node.processes}
+    for process in chosen:
+        pid = process.pid or 0
+        found = seen.get(pid) or SeenDeeper(pid, [], (f"No deeper look: {failure or 'the rank is gone'}.",))
+        views = [View(tuple(threads)) for threads in found.samples if threads]
+        if views and not _is_python(process):
+            processes[id(process)], views = _resampled(process, views), []
+        looks.append(DeepLook(pid, views[-1] if views else None, found.kernels, found.device, found.problems))
+    return replace(node, processes=tuple(processes.values()), deep=tuple(looks))
+
+
+def _resampled(process: Process, views: list[View]) -> Process:
+    """For a rank that is not Python, gdb's stacks are the only samples. The main thread comes first in both."""
+    samples = (
+        Sample(View(view.threads, old.view.condition), usage=old.usage[:USAGE_WIDTH])
+        for old, view in zip(process.samples[-len(views) :], views, strict=False)
+    )
+    return replace(process, samples=tuple(samples))
