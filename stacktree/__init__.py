@@ -3,6 +3,7 @@
 The names in `__all__` are the public API (docs/api.md). The subpackages are internal.
 """
 
+from stacktree import checks
 from stacktree.api import analyze, attach, load
 from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.render import render  # the function hides its package on purpose
@@ -13,6 +14,7 @@ __all__ = [
     "UsageError",
     "analyze",
     "attach",
+    "checks",
     "enable",
     "load",
     "render",

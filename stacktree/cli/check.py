@@ -6,6 +6,9 @@ from stacktree.cli.group import LazyGroup
 
 COMMANDS = {
     "access": "Tell beforehand whether `attach` may read a job's stacks.",
+    "collectives": "Verify and time collectives, and name a slow or broken host or link.",
+    "gpu": "Try each GPU of this host, and show who holds its memory.",
+    "checkpoint": "Tell whether a checkpoint is whole and finite.",
 }
 
 

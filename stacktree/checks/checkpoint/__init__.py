@@ -1,0 +1,24 @@
+"""Is a checkpoint whole? The formats are read here, without torch: nothing in a file runs, and none is held whole."""
+
+from __future__ import annotations
+
+from stacktree.checks.child import Child, finishing
+from stacktree.checks.result import Problem, Result
+from stacktree.checks.stacks import add_verdict
+from stacktree.fanout import Target
+
+
+def check(path: str, timeout: float) -> Result:
+    """Only the child touches the path, which may be on the file system that hangs."""
+    with Child(f"{__name__}.survey.survey", path) as reader:
+        finished = list(finishing([reader], timeout))
+        if isinstance(reader.value, Result):
+            return reader.value
+        result = Result(check="checkpoint", scope=path, details={"path": path})
+        if finished:
+            result.problems.append(Problem("error", f"The reader {reader.death} while {reader.doing}."))
+        else:
+            result.problems.append(Problem("timeout", f"No progress for {timeout:g} s while {reader.doing}."))
+            result.next_steps.append("Check the file system, or allow more time with --timeout.")
+            add_verdict(result, Target(pids=(reader.pid,)))
+        return result

@@ -1,0 +1,46 @@
+"""One file, of whatever format its first bytes show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from stacktree.checks.checkpoint import safetensors, torch_file
+from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
+
+_HEAD = 64
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"<": "a web page or XML, as a failed download leaves",
+    b"\x80": "a plain pickle, not a file that torch.save wrote",
+    bytes(16): "zeros where its header should be, as a write that never reached the disk leaves",
+}
+
+
+def read(path: Path, contents: Contents) -> set[str] | None:
+    """Returns its keys, or None if it is broken."""
+    with contents.blaming(path), contents.open(path) as file:
+        format, reader = identify(file)
+        contents.formats.add(format)
+        tensors = reader(file, contents)
+        for tensor in tensors:
+            tensor.file = contents.name(path)
+        contents.tensors += tensors
+        return {tensor.key for tensor in tensors}
+    return None
+
+
+def identify(file: Window) -> tuple[str, Callable[[Window, Contents], list[Tensor]]]:
+    head = file.at(0, _HEAD)
+    if safetensors.recognises(head):
+        return "safetensors", safetensors.read
+    if head.startswith(torch_file.ZIP_MAGIC):
+        return "torch", torch_file.read_zip
+    if torch_file.LEGACY_MAGIC in head:
+        return "torch-legacy", torch_file.read_legacy
+    if len(head) < 16:
+        raise Broken("truncated", f"is cut short at {len(head)} bytes" if head else "is empty")
+    known = (what for magic, what in _IMPOSTORS.items() if head.startswith(magic))
+    raise Broken("unknown-format", f"is {next(known, 'neither a torch file nor a safetensors file')}")

@@ -1,0 +1,49 @@
+"""`preflight`: the check of collectives, inside a training script."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from stacktree.checks import groups
+from stacktree.checks.collectives import launch
+from stacktree.checks.collectives.plan import DEFAULT_MAX_SIZE, MIN_SIZE, Options
+from stacktree.checks.collectives.rank import take_part
+from stacktree.checks.output import show
+from stacktree.model.errors import StacktreeError, UsageError
+
+
+class CheckFailed(StacktreeError):
+    """`result` is what `--format json` prints."""
+
+    result: dict[str, Any]
+
+
+def preflight(
+    *, max_size: int = DEFAULT_MAX_SIZE, timeout: float = 60.0, output: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Call it on every rank, before or after `init_process_group`. One rank prints the result on stderr.
+
+    Returns what `stacktree check collectives --format json` prints, or raises CheckFailed on every rank.
+    """
+    if max_size < MIN_SIZE or not 0 < timeout < math.inf:
+        raise UsageError("A limit is out of range.", f"Give max_size from {MIN_SIZE} bytes and a timeout above zero.")
+    options = Options(int(max_size), timeout, os.fspath(output or ""))
+    result = take_part(_place(), options, lambda result, _: show(result, "text", sys.stderr))
+    if not result.passed:
+        error = CheckFailed(result.problems[0].message)
+        error.result = result.document()
+        raise error
+    torch.cuda.empty_cache()  # does nothing if CUDA was never used
+    return result.document()
+
+
+def _place() -> launch.Place:
+    if groups.is_ready():
+        return launch.Place(dist.get_rank(), dist.get_world_size(), 0)  # the group has chosen the device
+    return launch.place() or launch.Place(0, 1, 0)

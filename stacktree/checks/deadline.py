@@ -1,0 +1,52 @@
+"""Waiting for a call that may never return, since Python cannot interrupt torch's C++."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Overdue(Exception):
+    """The call is still running, on a thread that has been left behind."""
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    values: list[T] = []
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            values.append(call())
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=work, name="stacktree-check", daemon=True)
+    thread.start()
+    thread.join(min(seconds, threading.TIMEOUT_MAX))
+    if errors:
+        raise errors[0]
+    if not values:
+        raise Overdue
+    return values[0]
+
+
+def poll(condition: Callable[[], bool], seconds: float) -> bool:
+    """Less and less often: a thousand ranks may be asking one store."""
+    start = time.monotonic()
+    while not condition():
+        waited = time.monotonic() - start
+        if waited >= seconds:
+            return False
+        time.sleep(min(0.001 + waited / 10, 0.2, seconds - waited))
+    return True
+
+
+def first_line(error: BaseException) -> str:
+    """torch's errors go on with a C++ stack, but NCCL's give their cause after "Last error:"."""
+    text = str(error).strip()
+    cause = text.partition("Last error:")[2].strip().partition("\n")[0]
+    return (cause or text.partition("\n")[0] or type(error).__name__)[:300]

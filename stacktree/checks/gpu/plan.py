@@ -1,0 +1,25 @@
+"""What the probes answer. Plain data, without torch."""
+
+from __future__ import annotations
+
+import msgspec
+
+from stacktree.checks.gpu.driver import User
+
+
+class Inventory(msgspec.Struct, frozen=True):
+    torch: str
+    cuda: str | None  # None in a build for CPUs
+    count: int
+    complaint: str = ""
+
+
+class Device(msgspec.Struct):
+    index: int  # torch's
+    name: str = ""
+    uuid: str = ""
+    used_bytes: int | None = None
+    total_bytes: int | None = None
+    processes: list[User] = []
+    problem: str | None = None  # its kind
+    message: str = ""

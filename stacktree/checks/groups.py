@@ -1,0 +1,35 @@
+"""What the checks need to know of a training script's own process group."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+import torch.distributed as dist
+
+
+def is_ready() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def device_of(group: dist.ProcessGroup | None) -> torch.device:
+    """Where its collectives want their tensors. Ask on the script's thread: each thread has its own current device."""
+    if "nccl" not in dist.get_backend_config(group) or not torch.cuda.is_available():
+        return torch.device("cpu")
+    bound = getattr(group or dist.group.WORLD, "bound_device_id", None)
+    return bound or torch.device("cuda", torch.cuda.current_device())
+
+
+def select(device: torch.device) -> None:
+    """A new thread starts on GPU 0."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
+def store_of(group: dist.ProcessGroup | None) -> dist.Store:
+    return dist.distributed_c10d._get_process_group_store(group or dist.distributed_c10d._get_default_group())
+
+
+def own_corner(store: dist.Store, name: str) -> dist.Store:
+    """torchrun's store outlives a restart of the workers, and keeps their keys."""
+    return dist.PrefixStore(f"stacktree/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{name}", store)
