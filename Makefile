@@ -13,6 +13,7 @@ demo: $(VENV)/.demo
 	"$(BIN)/stacktree" demo
 
 test: system-packages lint
+	tests/deep/install-cuda-gdb
 	"$(BIN)/pytest" -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev

@@ -19,6 +19,8 @@ _MAX_FILE_BYTES = 8 << 20
 _MAX_FILES, _MAX_LINES = 200, 200
 _CLOCK_SLACK = 2.0
 _DEFINITION = re.compile(r"(async +)?def \w+ *[(\[]")
+_WAIT = re.compile(r"(?<![\w.])(\w+)\.[Ww]ait\(")
+_POSTING_REACH = 40  # lines
 _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
 
 
@@ -60,7 +62,19 @@ class Sources:
         if about.st_mtime > process.start_time() + _CLOCK_SLACK:
             return None
         lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
+        wanted = wanted | {posted for line in wanted for posted in _postings(lines, line)}
         return {line: text for line in sorted(wanted) if (text := statement(lines, line))}
+
+
+def _postings(lines: list[str], line: int) -> Iterator[int]:
+    """For `request.wait()`, the lines of its function that set `request`: they name the peer."""
+    waited = _WAIT.search(lines[line - 1]) if 0 < line <= len(lines) else None
+    for earlier in range(line - 1, max(line - _POSTING_REACH, 0), -1) if waited else ():
+        text = lines[earlier - 1].lstrip()
+        if _DEFINITION.match(text):
+            return
+        if waited and re.match(rf"{waited[1]} *=", text):
+            yield earlier
 
 
 def _may_show(about: os.stat_result, process: proc.Stat) -> bool:

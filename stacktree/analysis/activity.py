@@ -16,6 +16,9 @@ from stacktree.model.tree import Location
 
 FrameKey = tuple[str, str, int]
 _INSTALL_PREFIX = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.]*t?)/")
+_WAIT = re.compile(r"(?<![\w.])(\w+)\.[Ww]ait\(")
+_POSTING = re.compile(r"\b[Ii](s?send|recv)\(")
+_POSTING_REACH = 40  # lines
 # A thread that sleeps in one of these is in no collective, whatever its frames say.
 _NEVER_COMMUNICATION = frozenset({"pipe", "file-io", "file-lock", "subprocess", "disk-wait"})
 
@@ -34,6 +37,11 @@ class Activity(msgspec.Struct, frozen=True):
     @property
     def waits(self) -> bool:
         return self.role in ("peers", "device")
+
+    @property
+    def deferred(self) -> bool:
+        """The call that started the operation has returned, so others may be under way too."""
+        return self.state in DEFERRED or bool(_POSTING.search(f"{self.operation}("))
 
     @property
     def label(self) -> str:
@@ -66,6 +74,16 @@ class Reader:
         own = (index for index in reversed(range(depth)) if not self.locate(thread.frames[index]).library)
         return next(own, depth - 1 if depth else None)
 
+    def statement(self, frame: Frame) -> str:
+        """Its source, with `request.wait()` spelled out as `irecv(...).wait()` if only one line sets `request`."""
+        source = self.locate(frame).source
+        if not (waited := _WAIT.search(source)):
+            return source
+        known, start = self._sources[frame.file], f"{waited[1]} = "
+        earlier = (known.get(line, "") for line in range(frame.line - _POSTING_REACH, frame.line))
+        calls = {text.removeprefix(start) for text in earlier if text.startswith(start)}
+        return f"{min(calls)}.wait()" if len(calls) == 1 and _POSTING.search(min(calls)) else source
+
     def _locations(self, thread: Thread) -> tuple[Location, ...]:
         return tuple(map(self.locate, thread.frames))
 
@@ -77,7 +95,7 @@ class Reader:
         return Location(frame.function, frame.file, frame.line, path, source, library, frame.kind)
 
     def _find_match(self, frame: Frame, is_leaf: bool) -> list[Match]:
-        return self.rules.matches(frame, self.locate(frame).source, is_leaf)
+        return self.rules.matches(frame, self.statement(frame), is_leaf)
 
     def _matches(self, thread: Thread) -> Iterator[tuple[int, Match, bool]]:
         """From the leaf outward: depth, match, and whether the user's code runs below that frame."""
@@ -119,7 +137,8 @@ def frame_key(frame: Frame) -> FrameKey:
 
 
 def _block(from_frames: str, from_kernel: str) -> str:
-    if from_kernel == "disk-wait" or (from_kernel and not from_frames and STATES[from_kernel].role == "block"):
+    vague = from_frames in ("", "file-io")  # a file can be a pipe or a socket
+    if from_kernel == "disk-wait" or (from_kernel and vague and STATES[from_kernel].role == "block"):
         return from_kernel
     return from_frames
 

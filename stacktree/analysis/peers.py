@@ -42,7 +42,7 @@ def argument(
         return next((value for name in names if type(value := scope.get(name)) is int), None)
     # The call has no frame of its own. A communicator other than the world numbers its ranks differently.
     rank = member.process.rank
-    call = _find_call(reader.locate(frame).source, group.activity.operation)
+    call = _find_call(reader.statement(frame), group.activity.operation)
     if call is None or rank is None or scope.setdefault("rank", rank) != rank:
         return None
     if world_size and scope.setdefault("size", world_size) != world_size:

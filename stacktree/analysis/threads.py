@@ -9,6 +9,7 @@ from stacktree.analysis.activity import Reader
 from stacktree.model.stacks import Thread, View
 
 Entry = tuple[str, str]  # the function that a thread was started to run, and its file
+_NO_INTERPRETER = "Failed to find a python interpreter"  # py-spy's words
 _THREAD_STARTERS = ("threading.py", "thread.py")
 
 
@@ -28,8 +29,10 @@ class ThreadChooser:
         self._working = {self._entry(thread) for is_main, thread in waiting if not is_main} - {None}
         self.choose = cache(self._choose)
 
-    def has_left_script(self, thread: Thread) -> bool:
+    def has_left_script(self, view: View, thread: Thread) -> bool:
         """An exit handler is the root of the main thread's stack. Pasted stacks, which have no state, may be cut."""
+        if _NO_INTERPRETER in view.problem:  # as in MPI_Finalize, which runs after Python has shut down
+            return self._runs_script
         in_python = any(frame.kind == "python" for frame in thread.frames)
         return self._runs_script and thread.main and bool(thread.state) and in_python and not _in_script(thread)
 

@@ -1,10 +1,10 @@
 """`stacktree report`"""
 
+from dataclasses import replace
+
 import click
-import msgspec
 
 import stacktree
-from stacktree.analysis import analyze
 from stacktree.cli.report_options import Answer, answer_options, investigation_options
 from stacktree.investigate import Investigation, Outcome
 
@@ -20,8 +20,7 @@ def command(paths: tuple[str, ...], answer: Answer, investigation: Investigation
     A PATH of - is standard input. Files are written only with -o.
     """
     snapshot = stacktree.load(*paths)
-    if no_source:
-        snapshot = msgspec.structs.replace(snapshot, sources={})
+    investigation = replace(investigation, source=not no_source)
     if investigation.folder:
         return answer.give(investigation.conclude(snapshot))
-    return answer.give(Outcome(analyze(snapshot, investigation.rules, investigation.options), None))
+    return answer.give(Outcome(investigation.analyze(snapshot), None))

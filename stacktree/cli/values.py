@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from stacktree.model.ranks import RankSet
+from stacktree.model.durations import seconds_in
 
-_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(ms|s|m|h|d|)")
+if TYPE_CHECKING:
+    from stacktree.model.ranks import RankSet
 
 
 class _Type(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
@@ -23,10 +23,10 @@ class Duration(_Type):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        match = _DURATION.fullmatch(str(value).strip())
-        if not match or not float(match[1]):
-            self.fail(f"{value!r} is not a time above zero, such as 90, 90s, 10m or 2h", param, ctx)
-        return float(match[1]) * _UNITS[match[2]]
+        try:
+            return seconds_in(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 class Pids(_Type):
@@ -45,6 +45,8 @@ class Ranks(_Type):
     name = "ranks"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> RankSet:
+        from stacktree.model.ranks import RankSet  # late: `run` starts its command without msgspec
+
         try:
             return RankSet.parse(str(value)) or self.fail("give ranks such as 0,8-15", param, ctx)
         except ValueError as error:

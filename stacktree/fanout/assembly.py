@@ -12,6 +12,7 @@ import msgspec
 from stacktree.fanout.groups import Candidate, Tally, candidates
 from stacktree.fanout.records import End, Entry, GpuReadings, Group, Hello, Load, Lost, Record, Sampled, Statements
 from stacktree.fanout.transport import Transport
+from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.errors import StacktreeError
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
@@ -38,6 +39,7 @@ class _Answer(msgspec.Struct, gc=False):
     load: HostLoad | None
 
 
+@without_cycle_collection()
 def assemble(transport: Transport, records: Iterable[tuple[str, Record]]) -> Snapshot:
     assembly = Assembly(transport)
     for host, record in records:

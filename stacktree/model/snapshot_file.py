@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import gzip
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.errors import StacktreeError
 from stacktree.model.files import atomic_write
 from stacktree.model.ranks import RankSet
-from stacktree.model.snapshot import Snapshot
+from stacktree.model.snapshot import Node, Snapshot
 from stacktree.model.stacks import View
 from stacktree.model.tables import Tables
 
@@ -19,6 +21,7 @@ FORMAT = "stacktree-snapshot"
 FORMAT_VERSION = 1
 FILE_NAME = "snapshot.json.gz"
 MAX_BYTES = 1 << 30  # unpacked; a million ranks take about a fifth of this
+_NODES_AT_ONCE = 512
 _GZIP_MAGIC = b"\x1f\x8b"
 _COPY_AGAIN = "Copy it again, in binary mode, from where it was saved."
 
@@ -31,8 +34,8 @@ class _Envelope(msgspec.Struct):
 
 
 def save(snapshot: Snapshot, path: Path) -> None:
-    with atomic_write(path) as file:
-        file.write(gzip.compress(encode(snapshot), compresslevel=1, mtime=0))
+    with atomic_write(path) as file, gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
+        packed.writelines(_pieces(snapshot))
 
 
 def load(path: Path) -> Snapshot:
@@ -48,6 +51,11 @@ def load(path: Path) -> Snapshot:
 
 
 def encode(snapshot: Snapshot) -> bytes:
+    return b"".join(_pieces(snapshot))
+
+
+def _pieces(snapshot: Snapshot) -> Iterator[bytes]:
+    """The JSON text of a large job is never in memory as a whole."""
     views: dict[View, int] = {}
     known: dict[int, int] = {}  # by identity, which is quicker than a view's own hash
 
@@ -58,11 +66,18 @@ def encode(snapshot: Snapshot) -> bytes:
             index = known[id(value)] = views.setdefault(value, len(views))
         return index
 
-    body = msgspec.Raw(msgspec.json.encode(snapshot, enc_hook=plain))
-    tables = msgspec.Raw(msgspec.json.encode(Tables.of(views)))
-    return msgspec.json.encode(_Envelope(FORMAT, FORMAT_VERSION, tables, body))
+    def with_nodes(nodes: tuple[Node, ...]) -> bytes:
+        return msgspec.json.encode(nodes, enc_hook=plain)[1:-1]
+
+    yield b'{"format":"%s","format_version":%d,"snapshot":{"nodes":[' % (FORMAT.encode(), FORMAT_VERSION)
+    for first in range(0, len(snapshot.nodes), _NODES_AT_ONCE):
+        yield b"," * bool(first) + with_nodes(snapshot.nodes[first : first + _NODES_AT_ONCE])
+    rest = msgspec.json.encode(msgspec.structs.replace(snapshot, nodes=()), enc_hook=plain)[1:]
+    yield b"]" + b"," * (rest != b"}") + rest
+    yield b',"tables":%s}' % msgspec.json.encode(Tables.of(views))
 
 
+@without_cycle_collection()
 def decode(data: bytes, name: str) -> Snapshot:
     """`name` is the file's, for messages."""
     envelope = _open_envelope(data, name)

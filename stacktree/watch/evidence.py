@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     def of_ended(self, name: str) -> Evidence:
         """For a job that will be gone when the report is read, so that no step advises looking at its processes."""
         job = self.snapshot.job
-        job = msgspec.structs.replace(job, origin="files", again="", name=job.name if job.slurm_id else name)
+        job = msgspec.structs.replace(job, again="", name=job.name if job.slurm_id else name)
         return self._replace(snapshot=msgspec.structs.replace(self.snapshot, job=job))
 
 

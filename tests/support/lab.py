@@ -99,13 +99,13 @@ class Lab:
 
 
 @contextmanager
-def started_lab():
+def started_lab(nodes=None):
     for component in ("root", "slurmctld", "slurmd", "srun", "munged", "sshd", "ssh", "ip", "nsenter"):
         require(component)
     require("the right to create namespaces", run("unshare", "-nuimp", "--fork", "true").returncode == 0)
     lab = Lab(Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp")))
     try:
-        started = run(*lab.control("up", str(len(NODES)), "--ssh"), env={"SLURM_LAB_SHARE": _needed_folders()})
+        started = run(*lab.control("up", str(nodes or len(NODES)), "--ssh"), env={"SLURM_LAB_SHARE": _needed_folders()})
         assert started.returncode == 0, started.stderr
         yield lab
     finally:

@@ -44,6 +44,6 @@ def smallest_group(snapshot):
         stack = next((thread.frames for thread in threads if thread.main), ())
         if stack and process.rank is not None:
             groups.setdefault(stack, []).append(process.rank)
-    blamed = min(groups.values(), key=len) if len(groups) > 1 else []
-    status = "hung" if blamed else "unknown"
+    blamed = min(groups.values(), key=len)
+    status = "hung" if len(groups) > 1 else "unknown"
     return {"status": status, "suspects": str(RankSet(blamed)), "confidence": "medium", "summary": ""}

@@ -43,7 +43,8 @@ def test_a_silent_node_is_the_suspect_when_all_others_wait():
 
 def test_a_silent_node_does_not_hide_a_stuck_rank_but_forbids_certainty():
     report = stacktree.analyze(job(with_stuck([2], 32), silent={"gpu03"}))
-    assert (report.verdict.kind, str(report.verdict.suspects), report.verdict.confidence) == ("straggler", "2", "medium")
+    verdict = report.verdict
+    assert (verdict.kind, str(verdict.suspects), verdict.confidence) == ("straggler", "2", "medium")
     assert not says(report.verdict, "only rank")
     assert [(problem.hosts, str(problem.ranks)) for problem in report.problems] == [("gpu03", "16-23")]
 

@@ -12,8 +12,8 @@ from stacktree.model.snapshot import Snapshot, merge
 from tests.verdict.cases import CASES, recording
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
-# Here a peer is worked out from the rank's own number in the source line, which no renumbering can follow.
-ARITHMETIC = {"mpi_ring", "mpi_chain"}
+# Here a peer is spelled out in the source line, which no renumbering can follow.
+PEERS_IN_SOURCE = {"mpi_ring", "mpi_chain", "mpi_wrong_tag", "healthy_workers"}
 RANK_LOCALS = {"rank", "src", "dst", "group_src", "group_dst", "peer", "partner"}
 
 
@@ -40,7 +40,7 @@ def renumbered(snapshot, new):
 
 
 @seeded
-@given(st.sampled_from(sorted(CASES.keys() - ARITHMETIC)), st.data())
+@given(st.sampled_from(sorted(CASES.keys() - PEERS_IN_SOURCE)), st.data())
 def test_renumbering_the_ranks_renumbers_the_verdict(name, data):
     new = data.draw(st.permutations(range(CASES[name]["ranks"])))
     before, after = (stacktree.analyze(each).verdict for each in (load(name), renumbered(load(name), new)))
@@ -70,7 +70,8 @@ def test_a_part_of_a_job_never_blames_the_ranks_it_does_not_show(name, data):
     (node,) = whole.nodes
     kept = data.draw(st.lists(st.sampled_from(node.processes), min_size=1, unique_by=id))
     shown = RankSet(process.rank for process in kept if process.rank is not None)
-    part = replace(whole, nodes=(replace(node, processes=tuple(kept), started=shown),))
+    nodes = (replace(node, processes=tuple(kept), started=shown),)
+    part = replace(whole, job=replace(whole.job, whole=False), nodes=nodes)
     verdict = stacktree.analyze(part).verdict
     assert verdict.suspects <= shown
     assert verdict.confidence != "high" or verdict.suspects <= RankSet(CASES[name]["culprits"])

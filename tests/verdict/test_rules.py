@@ -75,7 +75,7 @@ GOOD = '[[rule]]\nstate = "sleep"\nfunction = "nap"\n\n'
         (GOOD + '[[rule]]\nstate = "sleep"', "line 5: a rule needs"),
         (GOOD + '[[rule]]\nstate = 3\nfunction = "f"', "line 5: Expected `str`"),
         ('[kernel]\nnapping = "x"', "[kernel]: the state 'napping'"),
-        ('rules = 1', "unknown field `rules`"),
+        ("rules = 1", "unknown field `rules`"),
     ],
 )
 def test_a_bad_rule_file_is_refused_with_its_place(tmp_path, text, words):

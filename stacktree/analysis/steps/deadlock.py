@@ -19,14 +19,16 @@ def cycle(case: Case) -> Finding | None:
     ring = " -> ".join(map(str, [*cycles[0], cycles[0][0]])) if len(cycles[0]) < 9 else count(len(cycles[0]), "rank")
     shape = f"in a cycle ({ring})" if len(cycles) == 1 else f"in {len(cycles):,} cycles (the first: {ring})"
     behind = who_in(case.having("waiting")).ranks - RankSet(ranks)
+    deferred = any(graph.edges[rank].group.activity.deferred for rank in ranks)
+    doubt = ["They wait for requests posted earlier, so a matching request may be under way as well."] * deferred
     rest = f"; {says(behind, 'waits', 'wait')} behind them" if behind else ""
     return Finding(
         kind="deadlock",
         status=case.hung_if(True),
-        confidence="high" if case.sample_count > 1 else "medium",
+        confidence="high" if case.sample_count > 1 and not deferred else "medium",
         summary=sentence(f"{says(RankSet(ranks), 'waits for itself', 'wait for each other')} {shape}{rest}"),
         suspects=[graph.edges[rank].member for rank in ranks],
-        evidence=[sentence(graph.tell(cycles[0]))],
+        evidence=[sentence(graph.tell(cycles[0])), *doubt],
         waits=graph.waits(ranks),
     )
 

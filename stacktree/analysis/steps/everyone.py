@@ -14,7 +14,7 @@ def all_blocked(case: Case) -> Finding | None:
     groups = case.having("waiting", "unsure", "elsewhere")
     if not groups or not all(_blocked(case, group) for group in groups):
         return None
-    alike = sides(groups, lambda group: (group.state, group.activity.block))
+    alike = sides(groups, lambda group: (group.state, group.activity.block, group.polls))
     if len(alike) > 1:
         return None
     # A healthy job may sleep, and polling may be a wait for something outside it.
@@ -31,9 +31,11 @@ def all_blocked(case: Case) -> Finding | None:
 
 
 def _blocked(case: Case, group: Group) -> bool:
-    if group.stance != "elsewhere" or group.motion in ("moving", "busy"):
-        return False
-    return not any(helper.works for helper in awaited(case, group, group.first))
+    return group.stance == "elsewhere" and not _at_work(case, group)
+
+
+def _at_work(case: Case, group: Group) -> bool:
+    return group.motion in ("moving", "busy") or any(helper.works for helper in awaited(case, group, group.first))
 
 
 def all_waiting(case: Case) -> Finding | None:
@@ -110,7 +112,7 @@ def odd_one_out(case: Case) -> Finding | None:
 
 def nothing_stands_out(case: Case) -> Finding:
     groups = case.having("waiting", "unsure", "elsewhere") or case.groups
-    computing = any(group.motion in ("moving", "busy") for group in groups)
+    computing = any(_at_work(case, group) for group in groups)
     return Finding(
         kind="none",
         status="unknown",

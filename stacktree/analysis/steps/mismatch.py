@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stacktree.analysis.case import Case, Finding
 from stacktree.analysis.groups import Group, Member, members_of, sides, size, who
-from stacktree.analysis.states import DEFERRED, POINT_TO_POINT
+from stacktree.analysis.states import POINT_TO_POINT
 from stacktree.analysis.variables import Variable, shared_counters, split_by, spread
 from stacktree.analysis.wording import are, sentence
 from stacktree.model.stacks import Value
@@ -20,7 +20,7 @@ def different_calls(case: Case) -> Finding | None:
     # The stages of a pipeline differ in any case, so a vote among them means little.
     staged = any(group.state in POINT_TO_POINT for group in waiters) and len(places) > 2
     odd = [] if staged or 2 * size(places[0]) <= size(waiters) else [group for side in places[1:] for group in side]
-    ahead = all(group.state in DEFERRED for group in waiters)
+    ahead = any(group.activity.deferred for group in waiters)
     one_operation = len({group.activity.label for group in waiters}) == 1
     evidence = [
         "Every rank waits for peers, but " + ("from different call sites." if one_operation else "in different calls."),
@@ -28,6 +28,8 @@ def different_calls(case: Case) -> Finding | None:
         *_counter_evidence(case, waiters),
         _HEAD_COUNT if odd else _NO_SIDE,
     ]
+    if ahead:
+        evidence.append("A wait for an asynchronous operation does not show which call started it.")
     if case.partial:
         evidence.append("They may be separate groups that all wait for a rank that was not seen.")
     return Finding(
@@ -51,7 +53,7 @@ def different_steps(case: Case) -> Finding | None:
         if not majority and len(values) > 2:
             continue  # each rank counts its own share of something
         odd = [member for members in rare for member in members] if majority else []
-        deferred = waiters[0].state in DEFERRED
+        deferred = waiters[0].activity.deferred
         people = are(who(odd)) + " at another step than the rest" if odd else "the ranks are at different steps"
         return Finding(
             kind="mismatch",

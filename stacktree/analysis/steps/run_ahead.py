@@ -9,14 +9,13 @@ from collections.abc import Iterator
 
 from stacktree.analysis.case import Case
 from stacktree.analysis.groups import Group
-from stacktree.analysis.states import DEFERRED
 from stacktree.analysis.variables import shared_counters, slots, value_at
 
 AFTER_THE_STEP = frozenset({"checkpoint", "logging"})
 
 
 def waits_are_deferred(waiters: list[Group]) -> bool:
-    return any(group.state in DEFERRED or group.first.process.gpu_runtime for group in waiters)
+    return any(group.activity.deferred or group.first.process.gpu_runtime for group in waiters)
 
 
 def late_ones(case: Case, candidates: list[Group], waiters: list[Group]) -> list[Group]:

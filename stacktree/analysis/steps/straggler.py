@@ -59,6 +59,9 @@ def _accuse(case: Case, suspects: list[Group], waiters: list[Group]) -> Finding:
     doubts = doubts_about(case, suspects, waiters)
     status = _status(case, suspects)
     evidence = [_only_ones(case, suspects, waiters), *(reason for _, reason in doubts)]
+    counted = {*suspects, *waiters}
+    if unclear := [group for group in case.having("unsure") if group not in counted]:
+        evidence.append(sentence(f"it is unclear whether these wait for a peer: {case.describe(unclear)}"))
     if len(chain := graph.longest_chain()) > 1:
         evidence.append(sentence(graph.tell(chain)))
     if status == "stalled":

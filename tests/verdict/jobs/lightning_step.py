@@ -5,6 +5,7 @@ import time
 import lightning
 import torch
 from harness import ready
+from lightning.fabric.plugins.environments import LightningEnvironment
 
 
 class Model(lightning.LightningModule):
@@ -23,7 +24,7 @@ class Model(lightning.LightningModule):
 
 
 def main():
-    cluster = lightning.pytorch.plugins.environments.LightningEnvironment()
+    cluster = LightningEnvironment()
     trainer = lightning.Trainer(accelerator="cpu", devices=3, strategy="ddp", plugins=cluster, logger=False)
     trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(999, 8)))
 

@@ -1,0 +1,35 @@
+"""python -m benchmarks [NAME...]: measure each row beside its peer. Exits with 1 if a goal is missed."""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import cluster, scale, start_up
+
+BENCHMARKS = {
+    "help": start_up.help_text,
+    "ranks": scale.many_ranks,
+    "differ": scale.all_differ,
+    "py-spy": cluster.against_py_spy,
+    "nodes": cluster.many_nodes,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
+    print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
+    missed = 0
+    for name in names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in BENCHMARKS[name](Path(folder)):
+                goal = f"  [goal: {row.goal}: {'met' if row.met else 'MISSED'}]" if row.goal else ""
+                print(f"{row.work}: {row.result}{goal}", flush=True)
+                missed += not row.met
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

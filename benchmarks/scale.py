@@ -1,0 +1,51 @@
+"""Simulated jobs, through the real wire format, collector, analysis and renderers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import synthetic
+from benchmarks.measure import Cost, Row, measure
+
+LARGE, LARGEST = 262_144, 1_048_576
+
+
+def many_ranks(folder: Path) -> Iterator[Row]:
+    peer = float(measure(sys.executable, "-m", "benchmarks.simulate", "prefix-tree", LARGE).output)
+    large, wire = _attach(folder, LARGE)
+    yield Row(
+        f"{LARGE:,} ranks",
+        f"{large.seconds:.1f} s, {large.megabytes:.0f} MB, {wire / 1000:.1f} KB a node; prefix_tree {peer:.1f} s"
+        f" ({peer / large.seconds:.1f}x)",
+        "2x faster, 600 MB, 8 KB",
+        peer >= 2 * large.seconds and large.megabytes < 600 and wire <= 8000,
+    )
+    largest, _ = _attach(folder, LARGEST)
+    yield Row(
+        f"{LARGEST:,} ranks",
+        f"{largest.seconds:.1f} s ({largest.seconds / large.seconds:.1f}x), {largest.megabytes:.0f} MB",
+        "5x the time, 2 GB",
+        largest.seconds <= 5 * large.seconds and largest.megabytes < 2000,
+    )
+
+
+def all_differ(folder: Path) -> Iterator[Row]:
+    few, many = (_attach(folder, ranks, all_differ=True)[0] for ranks in (1000, 10_000))
+    lines = len((folder / "report" / "report.txt").read_text().splitlines())
+    time, memory = many.seconds / few.seconds, many.megabytes / few.megabytes
+    yield Row(
+        "10,000 ranks that all differ",
+        f"{many.seconds:.1f} s ({time:.1f}x), {many.megabytes:.0f} MB ({memory:.1f}x), {lines} lines of text",
+        "12x what 1,000 take",
+        time <= 12 and memory <= 12,
+    )
+
+
+def _attach(folder: Path, ranks: int, all_differ: bool = False) -> tuple[Cost, int]:
+    """The cost, from the first answer to the last file, and the most bytes that a node sent."""
+    answers = folder / "answers"
+    wire = synthetic.write_answers(answers, ranks, all_differ)
+    cost = measure(sys.executable, "-m", "benchmarks.simulate", "attach", ranks, answers, folder / "report")
+    return cost._replace(seconds=float(cost.output)), wire
