@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stacktree.analysis import recorded, verdict
+from stacktree.analysis import verdict
 from stacktree.analysis.case import Case
 from stacktree.analysis.classes import classify
 from stacktree.analysis.groups import size
@@ -30,7 +30,7 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
     classified = classify(case, finding)
     classes = tuple(each.rank_class for each in classified)
     traces = traces_of(case, classified, options.all_threads)
-    seen = case.roll.found | recorded.ranks_with_evidence(snapshot)
+    seen = case.roll.found | snapshot.ranks_on_record()
     return Report(
         job=snapshot.job.name,
         coverage=_coverage(case, seen),

@@ -9,7 +9,7 @@ from functools import cache
 import msgspec
 
 from stacktree.analysis.rules import Match, Rules, bare_name
-from stacktree.analysis.states import DEFERRED, STATES, Role
+from stacktree.analysis.states import DEFERRED, POINT_TO_POINT, STATES, Role
 from stacktree.model.snapshot import Sources
 from stacktree.model.stacks import Frame, Thread
 from stacktree.model.tree import Location
@@ -151,6 +151,8 @@ def _outermost_call(depth: int, match: Match, outer: Iterator[tuple[int, Match, 
             break
         if state == "exiting":
             return Activity(state, outer_depth, operation=outer_match.operation)
-        if state == match.rule.state or (match.rule.state in DEFERRED and STATES[state].role == "peers"):
+        built_of_messages = state == "collective" and match.rule.state in POINT_TO_POINT
+        deferred = match.rule.state in DEFERRED and STATES[state].role == "peers"
+        if state == match.rule.state or deferred or built_of_messages:
             depth, match = outer_depth, outer_match
     return Activity(match.rule.state, depth, operation=match.operation, peer=match.rule.peer)

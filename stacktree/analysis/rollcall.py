@@ -85,7 +85,7 @@ def _absences(snapshot: Snapshot, roll: RollCall) -> list[Problem]:
         found.append(Problem(reason, RankSet.union(roll.vanished.values()), fold_hosts(roll.vanished)))
     if roll.missing:
         found.append(Problem("On no node of the job.", roll.missing))
-    if roll.not_asked:
+    if unseen := roll.not_asked - snapshot.ranks_on_record():
         reason = "Not in the input." if snapshot.job.origin == "files" else "Not among the processes that were sampled."
-        found.append(Problem(reason, roll.not_asked))
+        found.append(Problem(reason, unseen))
     return found + [Problem(note) for note in snapshot.notes]

@@ -112,7 +112,7 @@ def bare_name(frame: Frame) -> str:
 def _covers(rule: Rule, file: str) -> bool:
     pieces = (rule.file,) if isinstance(rule.file, str) else rule.file
     # Dumps may shorten a path to its tail.
-    return not pieces or any(_has_piece(file, piece) or piece.endswith(f"/{file}") for piece in pieces)
+    return not pieces or any(_has_piece(file, piece) or (file and piece.endswith(f"/{file}")) for piece in pieces)
 
 
 def _has_piece(file: str, piece: str) -> bool:

@@ -19,7 +19,6 @@ MAX_PROCESSES = 32
 STEPS: tuple[Step, ...] = (
     progress.progressing,
     gpu.lost,
-    *recorded.STEPS,
     absent.dead,
     absent.stopped,
     deadlock.cycle,
@@ -40,13 +39,14 @@ STEPS: tuple[Step, ...] = (
 
 
 def find(case: Case) -> Finding:
-    return next(filter(None, (step(case) for step in STEPS)), None) or everyone.nothing_stands_out(case)
+    found = next(filter(None, (step(case) for step in STEPS)), None)
+    return recorded.weigh(case, found or everyone.nothing_stands_out(case))
 
 
 def word(case: Case, finding: Finding) -> Verdict:
     common = in_common(case, finding)
     hosts = {*finding.hosts, *(member.host for member in finding.suspects)}
-    remarks = (*gpu.remarks(case, finding), *kernels.remarks(case, finding), *recorded.remarks(case))
+    remarks = (*gpu.remarks(case, finding), *kernels.remarks(case, finding), *recorded.remarks(case, finding))
     return Verdict(
         status=finding.status,
         kind=finding.kind,

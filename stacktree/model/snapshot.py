@@ -70,6 +70,11 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     def processes(self) -> Iterator[tuple[Node, Process]]:
         return ((node, process) for node in self.nodes for process in node.processes)
 
+    def ranks_on_record(self) -> RankSet:
+        """Those with a line in a log or an entry in the ledger."""
+        logged = RankSet(event.rank for event in self.events if event.rank is not None)
+        return logged | RankSet(entry.rank for entry in self.ledger.entries)
+
 
 def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
     """Join parts of one job's evidence. Neither their order nor their grouping changes the result."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 from typing import Annotated, Any
 
 import msgspec
 
 from stacktree.model.errors import StacktreeError
-from stacktree.model.ranks import MAX_RANK, RankSet
+from stacktree.model.ranks import RankSet
 from stacktree.model.recorded import MAX_CALLS, Call, Communicator, Entry, Ledger
 from stacktree.model.snapshot import Job, Snapshot
 from stacktree.model.stacks import Frame
@@ -53,6 +54,12 @@ class _Record(msgspec.Struct, gc=False):
     frames: Any = ()
 
     @property
+    def group(self) -> str:
+        """A group with two backends has a count for each."""
+        name = self.process_group[0][:200] if self.process_group else str(self.pg_id)
+        return name + ":gloo" * self.profiling_name.startswith("gloo")
+
+    @property
     def number(self) -> int:
         if self.is_p2p:
             return self.p2p_seq_id
@@ -89,15 +96,13 @@ def ledger(data: bytes, rank: int) -> Ledger:
 def read(data: bytes, origin: Origin) -> Iterator[Snapshot | Dump]:
     trace, rank = _decode(data), _rank_of(origin)
     found, oldest = _ledger(trace, rank)
-    world = next((group.members.spans[-1][1] + 1 for group in found.groups if _is_world(group)), None)
-    yield Snapshot(Job(world_size=world), ledger=found)
+    if not found.entries:
+        raise Refusal("is a Flight Recorder dump with no entries.", "Run with TORCH_NCCL_TRACE_BUFFER_SIZE=2000.")
+    world = next((_members(group) for group in trace.pg_config.values() if group.desc == "default_pg"), None)
+    yield Snapshot(Job(world_size=world.spans[-1][1] + 1 if world else None), ledger=found)
     if oldest and (frames := _frames(oldest)):
         thread = RawThread(ThreadStart("py-spy"), frames, {}, main=True)
         yield Dump((("rank", str(rank)),), "flight-recorder", sample_of([thread]))
-
-
-def _is_world(group: Communicator) -> bool:
-    return group.name == "default_pg" and bool(group.members)
 
 
 def _rank_of(origin: Origin) -> int:
@@ -125,16 +130,17 @@ def _ledger(trace: _Trace, rank: int) -> tuple[Ledger, _Record | None]:
     """Also gives the oldest unfinished record."""
     records = defaultdict(list)
     for record in trace.entries:
-        records[record.process_group[0] if record.process_group else str(record.pg_id)].append(record)
+        records[record.group].append(record)
     entries, unfinished = [], set()
     for name, some in records.items():
         kept = _latest(some)
         unfinished |= {id(record) for record, finished in kept if not finished}
         entered = max((record.number for record in some if not record.is_p2p), default=0)
         entries.append(Entry(_text(name), rank, entered, tuple(_call(*each) for each in kept)))
-    groups = tuple(_group(name, trace, records[name]) for name in sorted({*records, *trace.pg_config} - {""}))
+    groups = tuple(_group(name, trace, records[name]) for name in sorted(records))
     oldest = next((record for record in trace.entries if id(record) in unfinished), None)
-    return Ledger(groups, tuple(entries), RankSet([rank])), oldest
+    # A recorder that is switched off is empty too.
+    return Ledger(groups, tuple(entries), RankSet([rank] if entries else [])), oldest
 
 
 def _latest(records: list[_Record]) -> list[tuple[_Record, bool]]:
@@ -154,13 +160,21 @@ def _is_batch(record: _Record) -> bool:
 
 
 def _group(name: str, trace: _Trace, records: list[_Record]) -> Communicator:
-    config = trace.pg_config.get(name, _Group())
-    listed = map(int, re.findall(r"\d{1,18}", config.ranks)) if isinstance(config.ranks, str) else config.ranks
-    members = RankSet(listed)
-    if members and not 0 <= members.spans[0][0] <= members.spans[-1][1] <= MAX_RANK:
-        checked_rank(min(members.spans[0][0], 0) or members.spans[-1][1])
-    description = config.desc or next((each.process_group[1] for each in records[:1] if each.process_group), "")
-    return Communicator(_text(name), "flight-recorder", _text(description.replace("undefined", "")), members)
+    config = trace.pg_config.get(name.removesuffix(":gloo"), _Group())
+    description = config.desc or (records[0].process_group or ("", ""))[1]
+    return Communicator(_text(name), "flight-recorder", _text(description).replace("undefined", ""), _members(config))
+
+
+def _members(group: _Group) -> RankSet:
+    return _parsed_members(group.ranks if isinstance(group.ranks, str) else str(group.ranks))
+
+
+@lru_cache(maxsize=64)  # every rank's dump lists the whole job
+def _parsed_members(listed: str) -> RankSet:
+    members = RankSet(map(int, re.findall(r"\d{1,18}", listed)))
+    if members:
+        checked_rank(members.spans[-1][1])
+    return members
 
 
 def _call(record: _Record, finished: bool) -> Call:

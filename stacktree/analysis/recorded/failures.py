@@ -1,0 +1,74 @@
+"""Ranks that raised an exception or were killed, as against those that only lost a peer."""
+
+from __future__ import annotations
+
+import re
+
+from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.groups import who_in
+from stacktree.analysis.recorded.findings import blame, events_of, number, ranks_of, timed_out, writers
+from stacktree.analysis.wording import says, sentence, subject
+from stacktree.model.recorded import Event
+
+_SIGNALS = {-4: "SIGILL", -7: "SIGBUS", -8: "SIGFPE", -9: "SIGKILL", -11: "SIGSEGV"}  # SIGABRT is the watchdog's
+_FROM_OUTSIDE = re.compile(
+    r"KeyboardInterrupt|SystemExit|SignalException|ChildFailedError|Process(?:Raised|Exited)Exception|CalledProcessError"
+)
+_FROM_A_PEER = re.compile(
+    r"Dist\w*Error|Connection (?:closed|reset|refused)|Broken pipe|\bgloo/|NCCL|nccl|Timed out|[Ss]ocket [Tt]imeout"
+    r"|monitoredBarrier|mismatch between collectives"
+)
+
+
+def killed(case: Case) -> Finding | None:
+    events = [event for event in events_of(case, "exit") if number(event, "code") in _SIGNALS]
+    if not (ranks := ranks_of(events)):
+        return None
+    signal = _SIGNALS[number(events[0], "code") or 0]
+    finding = Finding(
+        kind="dead-rank",
+        status=case.hung_if(False),
+        # A launcher also sends SIGKILL, to ranks that ignore its request to end.
+        confidence="low" if signal == "SIGKILL" and timed_out(case) else "medium",
+        summary=sentence(f"{says(ranks, 'was', 'were')} killed by {signal}, says the launcher"),
+    )
+    return blame(case, ranks, finding)
+
+
+def raised(case: Case) -> Finding | None:
+    last = {event.rank: event for event in events_of(case, "exception") if event.rank is not None}
+    waiting = who_in(case.having("waiting")).ranks
+    # A rank that now waits for its peers has caught its exception.
+    own = [event for event in last.values() if _is_own(event) and event.rank not in waiting]
+    if not own:
+        return None
+    ranks = ranks_of(own)
+    victims = ranks_of([*last.values(), *events_of(case, "watchdog")]) - ranks
+    ended = ranks_of(events_of(case, "exit")) & ranks
+    evidence = [sentence(f"{subject(victims)} only lost a peer, timed out or got a signal")] * bool(victims)
+    if ended:
+        evidence.append(f"The launcher saw {subject(ended)} exit.")
+    if any(event.fact("type") != own[0].fact("type") for event in own):
+        evidence.append("They raised different exceptions; the first in the input is shown.")
+    finding = Finding(
+        kind="dead-rank" if ended else "exiting",
+        status=case.hung_if(False),
+        confidence="medium" if victims or ended or waiting else "low",
+        summary=sentence(f"{subject(ranks)} raised {own[0].text[:200]}"),
+        evidence=evidence,
+        advice=[f"Read that traceback in {own[0].file}."],
+    )
+    return blame(case, ranks, finding)
+
+
+def remarks(case: Case, told: str) -> list[str]:
+    by_type: dict[str, list[Event]] = {}
+    for event in reversed(events_of(case, "exception")):
+        if _is_own(event) and "of memory" not in event.text:
+            by_type.setdefault(event.fact("type"), []).append(event)
+    fresh = [some for some in by_type.values() if not any(event.text[:200] in told for event in some)]
+    return [sentence(f"{writers(some)} logged {some[0].text[:200]}") for some in fresh[:2]]
+
+
+def _is_own(event: Event) -> bool:
+    return not (_FROM_OUTSIDE.fullmatch(event.fact("type")) or _FROM_A_PEER.search(event.text))
