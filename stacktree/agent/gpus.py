@@ -12,8 +12,8 @@ from typing import NamedTuple
 from stacktree.agent import limits
 
 MAX_READINGS = 16
-_GPUS = "--query-gpu=index,uuid,pci.bus_id,utilization.gpu,memory.used,memory.total,name"
-_USERS = "--query-compute-apps=gpu_uuid,pid,used_memory"
+GPUS_QUERY = "--query-gpu=index,uuid,pci.bus_id,utilization.gpu,memory.used,memory.total,name"
+USERS_QUERY = "--query-compute-apps=gpu_uuid,pid,used_memory"
 _LOST = re.compile(
     r"Unable to de\w+ the device handle for gpu ?(?:(\d+): )?([0-9a-f]+:[0-9a-f]+:[0-9a-f]+\.\d)?:? *([^.\n]*)",
     re.IGNORECASE,
@@ -65,13 +65,13 @@ class GpuWatch:
         self._path = shutil.which("nvidia-smi")
         found = self._path is not None and self._read()
         if found:
-            self._users = self._ask(_USERS).text
+            self._users = self._ask(USERS_QUERY).text
         self._answered.set()
         while found and not self._finished.wait(self._spacing):
             found = self._read()
 
     def _read(self) -> bool:
-        answer = self._ask(_GPUS)
+        answer = self._ask(GPUS_QUERY)
         rows = parse(answer.text, answer.code)
         if rows:
             self._readings.append(rows)

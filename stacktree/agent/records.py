@@ -50,7 +50,7 @@ def roster_fields(roster: Roster) -> dict[str, object]:
 
 def _entries(member: Member, group: int) -> list[tuple[object, ...]]:
     def entry(program: Program, *role: object) -> tuple[object, ...]:
-        return program.pid, program.label, program.python, program.gpu_runtime, *role
+        return program.pid, program.label, program.python or program.communicates, program.gpu_runtime, *role
 
     program, claim = member.rank
     numbers = (claim.rank, claim.local_rank) if claim and claim.rank <= MAX_RANK else (None, None)

@@ -41,7 +41,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
     pid: int
     label: str
-    python: bool
+    python: bool  # or linked with a library that ranks talk through, and so one for --gdb
     gpu_runtime: bool | None
     group: Annotated[int, msgspec.Meta(ge=0)] = 0
     rank: Rank | None = None

@@ -19,6 +19,7 @@ _SYSTEM = re.compile(r"lib(c|pthread|stdc\+\+)[.-].*")
 _DECORATION = re.compile(
     r"\(anonymous namespace\)::|<<<.*>>>| ?\[(clone|abi)[^]]*]|@.*|\.(part|isra|constprop|cold)\b.*"
 )
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')  # among the values of a kernel's arguments
 _OPERATOR = re.compile(r"operator ?(\(\)|<<=?|>>=?|<=>|[<>]=?|->)")
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^()]*\)")
 
@@ -34,10 +35,10 @@ def name(symbol: str) -> str:
     """`c10d::Work::wait`, without return type, template arguments and parameters. An address is no name."""
     if symbol.startswith("0x"):
         return UNKNOWN
-    text, removed = _OPERATOR.sub("operator", _DECORATION.sub("", symbol[:20000])), 1
+    text, removed = _OPERATOR.sub("operator", _DECORATION.sub("", _STRING.sub("", symbol[:20000]))), 1
     while removed:
         text, removed = _INNERMOST_BRACKETS.subn("", text)
-    words = re.sub(r" (const|volatile|&+)(?=::| |$)", "", text).split()
+    words = re.sub(r" (const|volatile|&+)(?=::| |$)", "", text.partition("(")[0]).split()
     if "operator" in text:
         return " ".join(dropwhile(lambda word: "operator" not in word, words))[:200]
     return words[-1][:200] if words else UNKNOWN
