@@ -135,6 +135,5 @@ def _flatten(root: _Branch, traces: list[Trace], classes: Sequence[RankClass]) -
         children = tuple(range(len(queue), len(queue) + len(branch.children)))
         queue.extend(branch.children.values())
         members, passing, suspect = through(tuple(branch.traces))
-        ending = tuple(sorted({trace.rank_class for trace in branch.ending}))
-        nodes.append(TreeNode(branch.location, members, passing, ending, children, suspect, tuple(branch.ending)))
+        nodes.append(TreeNode(branch.location, members, passing, children, suspect, tuple(branch.ending)))
     return Tree(tuple(nodes))

@@ -42,7 +42,6 @@ class TreeNode(msgspec.Struct, frozen=True, gc=False):
     location: Location
     members: Members  # the label of the edge from the parent
     classes: tuple[int, ...]  # those that pass through here
-    ending: tuple[int, ...]  # those with a stack that ends here
     children: tuple[int, ...]  # indices into `Tree.nodes`; suspects first
     suspect: bool  # a suspect passes through here
     traces: tuple[Trace, ...] = ()  # those that end here, as the options left them

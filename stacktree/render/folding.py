@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from stacktree.model.tree import Location, TreeOptions
+from stacktree.model.tree import Location
 from stacktree.render import words
 
 
@@ -32,16 +32,23 @@ def _origin(location: Location) -> str:
     return location.path.rpartition("/")[2]
 
 
-def fold(chain: Sequence[Location], limit: int, options: TreeOptions) -> list[Location | Fold]:
+def fold(chain: Sequence[Location], limit: int, focus: str | None, keep_libraries: bool) -> list[Location | Fold]:
     """About `limit` rows. The last frame stays, since stacks part or end there; so does what --focus asks for."""
-    pinned = {len(chain) - 1, *_matching(chain, options.focus)[-limit // 2 :]}
-    telling = [at for at, each in enumerate(chain) if options.full_stacks or not each.library or each.kind == "note"]
+    pinned = {len(chain) - 1, *_matching(chain, focus)[-limit // 2 :]}
+    telling = [at for at in range(len(chain)) if keep_libraries or _tells(chain, at)]
     for kept in range(min(len(telling), limit), 0, -1):
         outer = (kept + 1) // 3
         rows = _rows(chain, pinned.union(telling[:outer], telling[outer - kept :]))
         if len(rows) <= limit:
             return rows
     return _rows(chain, pinned.union(telling[-1:]))
+
+
+def _tells(chain: Sequence[Location], at: int) -> bool:
+    """The user's own frames do, and those where the stack enters native code or runs on the device."""
+    kind = chain[at].kind
+    enters_native = kind == "native" and (at == 0 or chain[at - 1].kind != "native")
+    return not chain[at].library or kind in ("note", "device") or enters_native
 
 
 def _matching(chain: Sequence[Location], pattern: str | None) -> list[int]:

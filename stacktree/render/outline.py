@@ -75,6 +75,9 @@ class _Pruner:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.nodes = report.tree.nodes
+        # An inference server is a library from top to bottom.
+        own_code = any(each.site and not each.site.library for each in report.classes)
+        self.keep_libraries = report.options.full_stacks or not own_code
         self.last_sample = _last_samples(report.traces)
         self.ends_of = self._ends_by_class()
         self.parents = [0] * len(self.nodes)
@@ -124,7 +127,7 @@ class _Pruner:
             first.members,
             first.suspect,
             first.classes,
-            fold(locations, self.rows, self.report.options),
+            fold(locations, self.rows, self.report.options.focus, self.keep_libraries),
             self._endings(self.nodes[last].traces, first.members) if last in self.ends else [],
             [self._branch(child) for child in self._kept_children(last)],
             self._omitted(chain),

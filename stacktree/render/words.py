@@ -30,7 +30,7 @@ def function(location: Location, width: int = 60) -> str:
     """A long name loses its qualifiers before anything else, as does a library's nested function."""
     name = location.function[:1000]
     name = name.rpartition(".<locals>.")[2] if location.library else name
-    while len(name) > width and (qualifier := re.match(r"(\w+|<locals>)\.(?=.)", name)):
+    while len(name) > width and (qualifier := re.match(r"(\w+|<locals>)(\.|::)(?=.)", name)):
         name = name[qualifier.end() :]
     return name
 

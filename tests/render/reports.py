@@ -70,8 +70,7 @@ def _node(location, traces, ending, children, classes):
     passing = tuple(sorted({trace.rank_class for trace in traces}))
     who = Members.union(trace.members for trace in traces)
     suspect = any(classes[index].suspect for index in passing)
-    ends = tuple(sorted({trace.rank_class for trace in ending}))
-    return TreeNode(location, who, passing, ends, tuple(children.values()), suspect, tuple(ending))
+    return TreeNode(location, who, passing, tuple(children.values()), suspect, tuple(ending))
 
 
 def report_of(classes, traces=None, verdict=None, **more):

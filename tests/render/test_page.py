@@ -192,6 +192,8 @@ def test_a_hundred_thousand_ranks(visit):
     stripes, rest = ({x for x, _ in page.evaluate(TOPS, colour)} for colour in (ORANGE, BLUE))
     assert not stripes & rest, "a stride is a stripe down every column of hosts"
     assert len(rest) == 7 * len(stripes) > 0
+    search(page, "50003", "Only rank 50003.")
+    assert len(page.evaluate(TOPS, ORANGE)) > 10, "one small cell gets a frame"
     search(page, "gpu12500", "Only ranks 99992-99999.")
     assert page.locator("main *").count() < 3000
 

@@ -101,7 +101,7 @@ def test_tooltips_hold_the_ranks_and_frames_that_labels_fold():
     assert "ranks 3,11,19,27,35,... (512)" in texts(picture)
     assert any(str(RankSet(range(3, 4096, 8))) in each for each in tooltips(picture))
     assert "_next_data" not in texts(picture)
-    assert any("_next_data  /venv/site-packages/torch/utils/data/dataloader.py:1524" in t for t in tooltips(picture))
+    assert any("_next_data /venv/site-packages/torch/utils/data/dataloader.py:1524" in t for t in tooltips(picture))
 
 
 def test_hostile_text_stays_text():

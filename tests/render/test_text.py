@@ -11,7 +11,7 @@ import pytest
 from rich.cells import cell_len
 
 from stacktree import render
-from stacktree.model.tree import TreeOptions
+from stacktree.model.tree import Location, TreeOptions
 from stacktree.render.text import show
 from tests.render import reports
 from tests.support import ROOT, STACKTREE, environment
@@ -111,6 +111,15 @@ def test_a_command_stays_whole_and_a_sentence_wraps(monkeypatch):
     assert f"      {steps[1]}" in lines
 
 
+def test_a_local_is_left_out_before_it_is_cut(monkeypatch):
+    values = "step=1200 epoch=345678 micro_batch=901234 index=567890"
+    report = reports.report_of([reports.rank_class("0", "all_reduce", reports.ALL_REDUCE, locals=values)])
+    for columns in range(50, 130, 3):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        found = re.findall(r"\w+=\S*", shown(report))
+        assert found and found == values.split()[: len(found)]
+
+
 def test_ten_thousand_classes_take_one_screen_that_counts_the_rest():
     output = text(reports.all_different(10_000))
     assert output.count("\n") <= 40
@@ -147,6 +156,17 @@ def test_frames_that_were_asked_for_are_not_folded():
     assert "Block40.forward" not in text(report)
     assert "Block40.forward" in text(report, focus="Block40")
     assert text(report, full_stacks=True).count("_call_impl") == 45
+
+
+def test_the_way_into_native_code_is_not_folded():
+    names = ("c10d::Work::wait", "std::condition_variable::wait", "futex_wait", "syscall")
+    native = [Location(name, "libtorch.so", path="libtorch.so", library=True, kind="native") for name in names]
+    output = text(reports.report_of([reports.rank_class("0", "all_reduce", (*reports.ALL_REDUCE, *native))]))
+    assert [name for name in names if name in output] == ["c10d::Work::wait", "syscall"]
+
+
+def test_a_job_with_no_code_of_its_own_shows_its_libraries():
+    assert "_next_data" in text(reports.report_of([reports.rank_class("0", "data loading", reports.LOADING[2:])]))
 
 
 def test_hostile_text_cannot_steer_the_terminal():

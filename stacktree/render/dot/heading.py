@@ -76,7 +76,11 @@ def _key(swatch: Swatch) -> str:
 def _description(rank_class: RankClass) -> tuple[str, ...]:
     site = words.frame(rank_class.site) if rank_class.site else ""
     ranks = clip(words.who(rank_class.members, 24), 36)
-    return ranks, words.label(rank_class), clip(site, 44), clip(rank_class.locals, 24)
+    return ranks, words.label(rank_class), clip(site, 44), _whole_values(rank_class.locals)
+
+
+def _whole_values(values: str) -> str:
+    return textwrap.shorten(clip(values, 200), 28, placeholder=" ...", break_long_words=False)
 
 
 def _detail(detail: Detail) -> str:

@@ -30,6 +30,8 @@ class TreeDrawing:
         self.sideways = ends + bool(report.waits) > max(WIDEST, _depth(self.root))
 
     def statements(self) -> list[str]:
+        if not self.report.traces:
+            return []
         nothing = statement("empty", label=f"<{table([cell('No stacks.', FAINT)])}>")
         body = list(self._branch(self.root, "n")) if self.root.members else [nothing]
         # Sideways, Graphviz puts what comes first at the bottom.
@@ -98,5 +100,5 @@ def _omitted(omitted: Omitted, parent: str) -> Iterator[str]:
 def _paths(branch: Branch) -> list[str]:
     frames = [each for row in branch.rows for each in (row.locations if isinstance(row, Fold) else (row,))]
     skipped = [f"... {words.count(len(frames) - TOOLTIP_FRAMES, 'frame')}"] if len(frames) > TOOLTIP_FRAMES else []
-    lines = [f"{each.function}  {each.file}{f':{each.line}' if each.line else ''}" for each in frames[-TOOLTIP_FRAMES:]]
+    lines = [f"{each.function} {each.file}{f':{each.line}' if each.line else ''}" for each in frames[-TOOLTIP_FRAMES:]]
     return [words.who(branch.members, TOOLTIP_RANKS // 2), *skipped, *lines]

@@ -13,8 +13,12 @@ function button(className, onClick, ...children) {
   return Object.assign(el("button", className, ...children), { type: "button", onclick: onClick });
 }
 
+function thousands(number) {
+  return String(number).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
 function count(number, noun, plural = `${noun}s`) {
-  return `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
+  return `${thousands(number)} ${number === 1 ? noun : plural}`;
 }
 
 function titled(title, ...content) {

@@ -77,7 +77,7 @@ function unpackHosts({ names, sizes, silent, ranks: steps }, classOf) {
   for (const rank of ranks) placed[rank] = 1;
   const unplaced = [];
   classOf.forEach((rankClass, rank) => rankClass && !placed[rank] && unplaced.push(rank));
-  hosts.sort((a, b) => (a.ranks[0] ?? -1) - (b.ranks[0] ?? -1)); // by name, node10 would precede node2
+  hosts.sort((a, b) => (a.ranks[0] ?? 2 ** 31) - (b.ranks[0] ?? 2 ** 31)); // by name, node10 would precede node2
   return [...hosts, host("", Int32Array.from(unplaced), false)].filter((each) => each.ranks.length || each.silent);
 }
 

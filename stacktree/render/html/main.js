@@ -19,8 +19,11 @@ class Explorer {
   showLegend() {
     const { classes } = this.report;
     const coloured = classes.filter((each) => each.letter);
-    const others = [...groupBy(classes.filter((each) => !each.letter), (each) => each.suspect)].map(([suspect, rest]) =>
-      el("span", "chip", classKey(rest[0]), count(rest.length, "other class", "other classes"), suspect && " (suspect)"));
+    const plain = classes.filter((each) => !each.letter);
+    const others = [...groupBy(plain, (each) => each.suspect)].map(([suspect, rest]) => {
+      const size = count(rest.length, "other class", "other classes");
+      return el("span", "chip", classKey(rest[0]), size, suspect && " (suspect)");
+    });
     byId("legend").append(...coloured.map((each) => classChip(each, this.choose)), ...others);
   }
 

@@ -106,14 +106,18 @@ class RankMap {
     if (!this.rows.length) return;
     const pen = this.prepare();
     const isLit = (rank) => !lit || lit.spans[spanReaching(lit.spans, rank)]?.[0] <= rank;
+    const { cell, gap } = this.layout;
     const suspects = [];
     this.rows.forEach(({ ranks }, row) => {
       this.drawHost(pen, row);
-      ranks.forEach((rank, slot) => {
-        const shown = isLit(rank);
-        this.drawCell(pen, this.corner(row, slot), rank, shown);
-        if (shown && (this.classOf[rank]?.suspect || (lit && this.layout.cell < 7))) suspects.push([row, slot]);
-      });
+      for (let slot = 0, end = 1; slot < ranks.length; slot = end++) {
+        const [rankClass, shown] = [this.classOf[ranks[slot]], isLit(ranks[slot])];
+        const alike = (rank) => this.classOf[rank] === rankClass && isLit(rank) === shown;
+        // Cells that touch and look alike are one stroke of the pen.
+        while (!gap && end < ranks.length && alike(ranks[end])) end++;
+        this.drawCells(pen, this.corner(row, slot), ranks[slot], end - slot, shown);
+        if (shown && (rankClass?.suspect || (lit && cell < 7))) suspects.push([row, slot], [row, end - 1]);
+      }
     });
     pen.globalAlpha = 1;
     this.mark(pen, suspects);
@@ -130,7 +134,7 @@ class RankMap {
     const pen = canvas.getContext("2d", { willReadFrequently: true });
     pen.scale(devicePixelRatio, devicePixelRatio);
     this.fill = this.alpha = null;
-    return Object.assign(pen, { font: "11px monospace", textBaseline: "middle", strokeStyle: this.ink });
+    return Object.assign(pen, { font: "11px monospace", textBaseline: "middle" });
   }
 
   // Setting a colour costs more than drawing a cell.
@@ -154,11 +158,11 @@ class RankMap {
     }
   }
 
-  drawCell(pen, [x, y], rank, lit) {
+  drawCells(pen, [x, y], rank, length, lit) {
     const { cell, cellWidth, gap } = this.layout;
     const { colour = "#b8bec6", ink = "#1a1d21" } = this.classOf[rank] ?? {};
     this.dip(pen, colour, lit ? 1 : 0.18);
-    pen.fillRect(x, y, cellWidth - gap, cell - gap);
+    pen.fillRect(x, y, length * cellWidth - gap, cell - gap);
     if (cell < 22) return;
     this.dip(pen, lit ? ink : this.ink, lit ? 1 : 0.5);
     pen.fillText(rank, x + (cellWidth - gap - pen.measureText(rank).width) / 2, y + cell / 2);
@@ -170,18 +174,22 @@ class RankMap {
     else this.frame(pen, [...groupBy(cells, ([row]) => row)]);
   }
 
-  // Cells too small to outline get a frame around their host's row, if that leaves the rest visible.
+  // Cells too small to outline get a frame, one for each host, if that leaves the rest visible.
   frame(pen, rows) {
     const { cell, cellWidth } = this.layout;
-    pen.lineWidth = 2;
     for (const [row, cells] of rows.length <= FRAMED ? rows : []) {
       const [[left, top], [right]] = [cells[0], cells.at(-1)].map(([, slot]) => this.corner(row, slot));
-      pen.strokeRect(left - 4, top - 4, right - left + cellWidth + 8, cell + 8);
+      const colour = this.classOf[this.rows[row].ranks[cells[0][1]]]?.colour ?? this.ink;
+      for (const [lineWidth, strokeStyle] of [[8, "#fff"], [4, colour]]) {
+        Object.assign(pen, { lineWidth, strokeStyle });
+        pen.strokeRect(left - 6, top - 6, right - left + cellWidth + 12, cell + 12);
+      }
     }
   }
 
   outline(pen, [x, y], inset) {
     const { cell, cellWidth, gap } = this.layout;
+    pen.strokeStyle = this.ink;
     pen.lineWidth = cell >= LABELLED || inset < 0 ? 2 : 1;
     pen.strokeRect(x + inset, y + inset, cellWidth - gap - 2 * inset, cell - gap - 2 * inset);
   }

@@ -64,5 +64,5 @@ function who(group, limit = 6) {
   const ranks = spans.length ? [`${size - group.unranked.length === 1 ? "rank" : "ranks"} ${spans.join(",")}`] : [];
   const cut = group.spans.length > limit || group.unranked.length > limit;
   const text = [...ranks, ...group.unranked.slice(0, limit)].join(", ") + (cut ? ",…" : "");
-  return size > 8 || cut ? `${text} (${size.toLocaleString("en")})` : text;
+  return size > 8 || cut ? `${text} (${thousands(size)})` : text;
 }

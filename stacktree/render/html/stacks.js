@@ -43,8 +43,9 @@ function foldRow(run, row) {
 
 function foldLabel(run) {
   const origins = [...new Set(run.map(({ path }) => path.split("/").at(path[0] === "/" ? -1 : 0)))].filter(Boolean);
+  const names = origins.slice(0, 3).join(", ") + (origins.length > 3 ? ", …" : "");
   const size = count(run.length, run.every((location) => location.library) ? "library frame" : "frame");
-  return `… ${size}${origins.length ? " in " : ""}${origins.slice(0, 3).join(", ")}${origins.length > 3 ? ", …" : ""}`;
+  return names ? `… ${size} in ${names}` : `… ${size}`;
 }
 
 // What the text in the search box stands for: ranks, or else hosts and frames.

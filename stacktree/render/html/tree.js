@@ -17,10 +17,12 @@ class TreeView {
   // All of `stacks` agree above `start`.
   branch(stacks, start, open = this.opens(stacks)) {
     const end = this.fork(stacks, start);
+    const entered = membersOf(stacks);
     const guilty = stacks.every((stack) => stack.rankClass.suspect);
-    const ranks = el("span", guilty ? "ranks suspect" : "ranks", who(union(stacks.map((stack) => stack.group))));
+    const ranks = el("span", guilty ? "ranks suspect" : "ranks", who(entered));
     const hint = el("span", "ranks quiet", this.hint(stacks, start));
-    const content = () => [...this.frames(stacks, start, end), ...this.endings(stacks, end), ...this.forks(stacks, end)];
+    const content = () =>
+      [...this.frames(stacks, start, end), ...this.endings(stacks, end, entered), ...this.forks(stacks, end)];
     return disclosure(guilty ? "branch guilty" : "branch", [ranks, hint], content, open);
   }
 
@@ -51,12 +53,13 @@ class TreeView {
     return stackRows(frames, { fold: this.view.libraries === "folded", matches });
   }
 
-  endings(stacks, depth) {
+  endings(stacks, depth, entered) {
     const ending = stacks.filter((stack) => stack.frames.length === depth && !stack.otherThread);
     const byClass = [...groupBy(ending.filter((stack) => stack.latest), (stack) => stack.rankClass)];
     if (ending.length && !byClass.length) return [el("div", "ranks quiet", "in an earlier sample")];
     return paged(byClass, CHILDREN, ["more class", "more classes"], ([rankClass, own]) => {
-      const ranks = own.length < stacks.length && el("span", "ranks", who(union(own.map((stack) => stack.group))));
+      const group = membersOf(own);
+      const ranks = sizeOf(group) < sizeOf(entered) && el("span", "ranks", who(group));
       return el("div", "", classChip(rankClass, this.choose, ranks));
     });
   }
@@ -68,6 +71,10 @@ class TreeView {
     const size = children.length > 2 * CHILDREN ? Math.min(Math.max(leading, 3), CHILDREN) : children.length;
     return paged(children, size, ["more branch", "more branches"], (child) => this.branch(child, depth));
   }
+}
+
+function membersOf(stacks) {
+  return union(stacks.map((stack) => stack.group));
 }
 
 function groupBy(items, keyOf) {

@@ -14,6 +14,7 @@ from stacktree.render.text.lines import FAINT, LOCALS, SUSPECT, Line, Span, fit,
 CLASSES = 6
 DETAILS = 6  # in the whole table
 GAP = 2
+LOCALS_ROOM = 20  # the least that locals are cut to
 
 
 class Row(NamedTuple):
@@ -58,13 +59,13 @@ def _lay_out(rows: list[Row], width: int) -> list[Line]:
     label_at = max(length(row.ranks) for row in rows) + GAP
     site_at = label_at + max(length(row.label) for row in rows if row.site or row is rows[0]) + GAP
     source_at = site_at + max(length(row.site) for row in rows) + GAP
-    inline = all(source_at + length(_statement(row, width)) <= width for row in rows)
+    inline = all(source_at + _least_room(row) <= width for row in rows)
     lines = []
     for row in rows:
         lines += wrap([Span(" " * label_at)], [span(row.note)], width) if row.note else []
         lead = pad([*pad(row.ranks, label_at), *row.label], site_at)
         if inline:
-            lines.append([*pad([*lead, *row.site], source_at), *_statement(row, width)])
+            lines.append([*pad([*lead, *row.site], source_at), *_statement(row, width - source_at)])
         else:
             lines += _stacked(row, lead, site_at if source_at - GAP <= width else label_at + GAP, width)
     return [line for line in lines if any(each.text.strip() for each in line)]
@@ -77,9 +78,21 @@ def _stacked(row: Row, lead: Line, column: int, width: int) -> list[Line]:
     return [fit(line, width) for line in (*site, statement)]
 
 
+def _least_room(row: Row) -> int:
+    return length(row.source) + (GAP + min(length(row.locals), LOCALS_ROOM) if row.locals else 0)
+
+
 def _statement(row: Row, room: int) -> Line:
     """The source gives way to the locals, which no editor can show."""
     if not row.source or not row.locals:
-        return fit(row.source or row.locals, room)
-    values = fit(row.locals, max(room // 2, room - length(row.source) - GAP))
+        return fit(row.source, room) or _whole_values(row.locals, room)
+    values = _whole_values(row.locals, max(min(room // 2, LOCALS_ROOM), room - length(row.source) - GAP))
     return [*fit(row.source, room - length(values) - GAP), Span(" " * GAP), *values]
+
+
+def _whole_values(values: Line, room: int) -> Line:
+    """`step=1200` must never read as `step=12...`."""
+    if length(values) <= room:
+        return values
+    kept = fit(values, room)[0].text.rpartition(" ")[0]
+    return fit([Span(f"{kept} ...".lstrip(), LOCALS)], room)

@@ -35,6 +35,8 @@ class Row(NamedTuple):
 
 
 def tree(report: Report, width: int, glyphs: Glyphs) -> list[Line]:
+    if not report.traces:
+        return []
     title = words.tree_title(report)
     if not report.tree.nodes[0].members:
         return wrap([], [span(f"{title}: no stacks.", FAINT)], width)
