@@ -1,0 +1,88 @@
+"""What counts as a stall, on real processes that are all sampled at once, and on recorded jobs."""
+
+from contextlib import ExitStack
+
+import pytest
+from msgspec.structs import replace
+
+import stacktree
+from stacktree.analysis import load_rules
+from stacktree.analysis.case import Case
+from stacktree.watch import movement
+from tests.support import ROOT, running
+from tests.watch import PYTHON
+
+PRELUDE = """
+import hashlib, os, queue, subprocess, sys, threading, time
+def beat():
+    while True:
+        os.write(2, b"alive")
+        time.sleep(0.3)
+def count():
+    for step in range(10**6):
+        time.sleep(0.1)
+def background(work):
+    threading.Thread(target=work, daemon=True).start()
+print("ready")
+"""
+CHILD = "[sys.executable, '-c', 'import time\\ndef f():\\n for i in range(9999): time.sleep(0.1)\\nf()']"
+
+STALLED = {
+    "asleep": "time.sleep(999)",
+    "asleep with a heartbeat": "background(beat); time.sleep(999)",
+    "on a lock with a heartbeat": "background(beat); threading.Event().wait()",
+    "sleeping for ever": "while True:\n    time.sleep(0.3)",
+    "polling for a file": "while True:\n    if os.path.exists('never'):\n        break\n    time.sleep(0.3)",
+    "waiting for an idle child": "subprocess.run(['sleep', '999'])",
+}
+MOVING = {
+    "a counter of any name": "def f():\n    for n in range(9999):\n        time.sleep(0.1)\nf()",
+    "a loop whose counter is global": "for n in range(9999):\n    time.sleep(0.1)",
+    "a while loop that counts": "n = 0\nwhile True:\n    time.sleep(0.1)\n    n += 1",
+    "one long computation": "hashlib.pbkdf2_hmac('sha256', b'a', b'b', 2**31 - 1)",
+    "writing": "beat()",
+    "waiting for a slow child": f"subprocess.run({CHILD})",
+    "polling a slow child": f"child = subprocess.Popen({CHILD})\nwhile child.poll() is None:\n    time.sleep(0.1)",
+    "waiting for a slow thread": "background(count); threading.Event().wait()",
+    "sleeping beside a slow thread": "background(count)\nwhile True:\n    time.sleep(0.1)",
+}
+
+
+def stalled(snapshot):
+    return movement.stalled(Case(snapshot, load_rules()))
+
+
+@pytest.fixture(scope="module")
+def snapshots(tmp_path_factory):
+    folder, jobs = tmp_path_factory.mktemp("movement"), {}
+    with ExitStack() as stack:
+        for number, (name, body) in enumerate((STALLED | MOVING).items()):
+            (folder / f"{number}.py").write_text(PRELUDE + body)
+            jobs[name] = stack.enter_context(running(PYTHON, folder / f"{number}.py"))
+        for job in jobs.values():
+            job.wait_for_output("ready")
+        pids = [job.pid for job in jobs.values()]
+        stacktree.attach(pids=pids, samples=2, interval=0.5, timeout=60)  # lets them reach their last line
+        whole = stacktree.attach(pids=pids, samples=4, interval=0.7, timeout=60)
+    (node,) = whole.nodes
+    alone = {each.pid: replace(whole, nodes=(replace(node, processes=(each,)),)) for each in node.processes}
+    return {name: alone[job.pid] for name, job in jobs.items()}
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("name", STALLED | MOVING)
+def test_one_process(snapshots, name):
+    assert stalled(snapshots[name]) == (name in STALLED)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *((name, False) for name in ("healthy_ddp", "healthy_checkpoint", "healthy_eval", "healthy_long_step")),
+        *((name, False) for name in ("healthy_mpi", "healthy_no_counter", "healthy_pipeline", "healthy_slow_loader")),
+        *((name, True) for name in ("heartbeat_straggler", "mpi_allreduce", "mpi_mismatch", "dataloader_worker")),
+        *((name, True) for name in ("file_poll", "gil_held", "p2p_cycle", "rank_killed", "same_line_group")),
+    ],
+)
+def test_recorded_jobs(name, expected):
+    assert stalled(stacktree.load(ROOT / "tests/verdict/recorded" / f"{name}.json.gz")) == expected
