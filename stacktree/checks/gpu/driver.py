@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from stacktree.agent import limits, proc
-from stacktree.agent.gpus import _GPUS, _USERS, Row, parse
+from stacktree.agent.gpus import GPUS_QUERY, USERS_QUERY, Row, parse
 from stacktree.checks.units import MB
 
 
@@ -34,9 +34,9 @@ def ask(seconds: float) -> Listing | None:
     def query(what: str) -> limits.Ending:
         return limits.execute([program, what, "--format=csv,noheader,nounits"], seconds)
 
-    answer = query(_GPUS)
+    answer = query(GPUS_QUERY)
     if gpus := parse(answer.text, answer.code):
-        return Listing(gpus, _users(query(_USERS).text))
+        return Listing(gpus, _users(query(USERS_QUERY).text))
     return Listing([], {}, answer.code is None, answer.text.strip().partition("\n")[0][:200])
 
 
