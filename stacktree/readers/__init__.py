@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.snapshot import Snapshot
 
 
@@ -12,8 +13,9 @@ def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None)
     """`-` is standard input. A file that cannot be read is a note in the snapshot, and is told to `warn`."""
     from stacktree.readers.reading import Reading  # late: `watch` imports single formats
 
-    reading = Reading(paths)
-    snapshot = reading.snapshot()
+    with without_cycle_collection():
+        reading = Reading(paths)
+        snapshot = reading.snapshot()
     if warn:
         for warning in reading.warnings():
             warn(warning)

@@ -8,7 +8,6 @@ from itertools import chain
 from typing import NamedTuple
 
 from stacktree.model import snapshot_file
-from stacktree.model.ranks import MAX_RANK
 from stacktree.model.snapshot import Snapshot
 from stacktree.readers import files
 from stacktree.readers.documents import DOCUMENTS, Document
@@ -92,7 +91,6 @@ def _check_ranks(page: Page) -> None:
     """Only labels that some evidence bears count: other output may begin with any number."""
     events = page.events()
     labels = [*(series[-1].label for series in page.series()), *(label for label, _ in events)]
-    numbers = {value for label in labels for kind, value in page.origin.label + label if kind not in _NAMES}
-    for number in numbers | {event.fact("group_rank") for _, event in events}:
-        if len(number) >= len(str(MAX_RANK)):
-            checked_rank(int(number))
+    numbers = [value for label in (*labels, page.origin.label) for kind, value in label if kind not in _NAMES]
+    if labels:
+        checked_rank(max(map(int, [*numbers, *(event.fact("group_rank") or 0 for _, event in events)]), default=0))

@@ -66,6 +66,8 @@ def label_of_path(path: PurePath) -> Label:
 @lru_cache(maxsize=1024)
 def label_of_prefix(prefix: str, counters: bool) -> Label:
     """`counters`: a number in brackets counts the lines of this log."""
+    if (number := prefix.removesuffix(": ").lstrip()).isdecimal():  # the usual case, quickly
+        return (("task", number),)
     parts: list[Part] = []
     for found in _PREFIX.finditer(prefix):
         if found.lastgroup == "pid" or found.lastgroup == "host_ip":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from stacktree.model.stacks import Frame
 from stacktree.readers.native import native_frame
@@ -40,6 +41,7 @@ def _frame(line: str) -> Token | None:
     return None
 
 
+@lru_cache(maxsize=64)
 def program_of(command: str) -> str:
     """The program and its script. Arguments can hold secrets."""
     program, *arguments = command.split(maxsplit=8)[:8] or [""]

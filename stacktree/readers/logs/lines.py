@@ -22,7 +22,7 @@ _FORMATS = (
     eu_stack.parse,
 )
 # Text that has none of these holds no stack and no message.
-_SIGNS = ('File "', "File: ", "hread ", "Traceback", "#0 ", "#1 ", "___ ", *messages.SIGNS)
+_SIGNS = ("hread ", 'File "', "File: ", "Traceback", "#0 ", "#1 ", "___ ", *messages.SIGNS)
 _PY_SPY_FRAME = re.compile(r"\.py:\d+\)")
 _HEAD, _TAIL = 1500, 500  # of a longer line, patterns see only these ends
 _CACHED_RUN = 1 << 15
@@ -46,7 +46,7 @@ def read_line(line: str) -> Line:
 
 
 def read_run(run: str) -> tuple[Line, ...]:
-    """Indented lines, each after a newline. Most ranks print the same ones, so these are read once."""
+    """Lines, each after a newline. Most ranks print the same ones, so these are read once."""
     return _cached_run(run) if len(run) < _CACHED_RUN else _read_run(run)
 
 
@@ -71,7 +71,7 @@ def _is_py_spy_frame(line: Line) -> bool:
 
 @lru_cache(maxsize=8192)
 def _read_line(line: str) -> Line:
-    quote = _QUOTE.match(line)
+    quote = _QUOTE.match(line) if line[:1] == ">" else None
     body = (line[quote.end() :] if quote else line).rstrip()
     text = body.lstrip()
     return len(body) - len(text), _tokens(text) or _repaired(text) or (Text(text, bool(quote)),)

@@ -20,8 +20,9 @@ _GLUED = re.compile(r"(?=\[rank\d{1,18}\]:)")
 
 @cache
 def _paragraph() -> re.Pattern[str]:
-    """A line, and the indented ones that follow with the same prefixes: mostly a thread and all its frames."""
-    return re.compile(rf"({labels.PREFIXES})(.*)((?:\n\1[ \t]+[^\s\d].*){{0,256}})\n", re.MULTILINE)
+    """A line, and a run of lines with the same prefixes that ranks tend to share: mostly a thread and its frames."""
+    shared = r"[ \t]+[^\s\d].*|Python v.*|$"
+    return re.compile(rf"({labels.PREFIXES})(.*)((?:\n\1(?:{shared})){{0,256}})\n", re.MULTILINE)
 
 
 class Log:
@@ -62,7 +63,7 @@ class Log:
         stream = self._streams.get(label)
         if stream is None:
             self._page.saw(label)
-            if all(type(tokens[0]) is Text for _, tokens in lines):
+            if type(lines[0][1][0]) is Text and all(type(tokens[0]) is Text for _, tokens in lines):
                 return
             stream = self._streams[label] = Stream(label, self._page)
         for line in lines:
