@@ -17,6 +17,12 @@ def attach(
     job: str | int | None = None,
     *,
     pids: Iterable[int] = (),
+    hosts: str | Iterable[str] | None = None,
+    hostfile: str | PathLike[str] | None = None,
+    match: str | None = None,
+    via: Literal["srun", "ssh"] = "srun",
+    exec: str | None = None,
+    mpi: bool = False,
     samples: int = 3,
     interval: float = 1.0,
     timeout: float = 15.0,
@@ -27,10 +33,22 @@ def attach(
     all_ranks: bool = False,
     ras: bool = False,
 ) -> Snapshot:
-    """Sample a Slurm job, or local processes and their descendants. With neither, the user's only running job."""
+    """Sample a job. The arguments are the flags of `stacktree attach`; with no target, the user's only Slurm job.
+
+    With `mpi`, it returns on rank 0 alone. The other ranks raise SystemExit when that one ends.
+    """
     from stacktree.fanout import Depth, Request, Target, collect
 
-    target = Target(job=None if job is None else str(job), pids=tuple(pids))
+    target = Target(
+        job=None if job is None else str(job),
+        pids=tuple(pids),
+        hosts=hosts if hosts is None or isinstance(hosts, str) else " ".join(hosts),
+        hostfile=None if hostfile is None else str(hostfile),
+        match=match,
+        via=via,
+        exec=exec,
+        mpi=mpi,
+    )
     request = Request(samples=samples, interval=interval, timeout=timeout, source=source)
     snapshot = collect(target, request)
     if depth := Depth(native, gdb, cuda_gdb, all_ranks, ras):

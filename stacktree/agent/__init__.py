@@ -3,5 +3,5 @@
 It travels with the command, so it uses only the standard library of Python 3.9.
 """
 
-# Begins the agent's command line, so that agents know each other.
-MARK = "# stacktree agent"
+# Near the start of the agent's command line, so that agents know each other.
+MARK = "stacktree.agent"

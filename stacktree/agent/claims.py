@@ -57,6 +57,10 @@ def from_outside(programs: Iterable[Program]) -> dict[int, Claim]:
     return {pid: claims[0] for pid, claims in fresh.items() if claims}
 
 
+def has_any(env: Mapping[str, str]) -> bool:
+    return bool(_offers(env, 1, None))
+
+
 def _offers(env: Mapping[str, str], local_size: int, title: Claim | None) -> list[Claim]:
     """The best first."""
     launchers = [claim for claim in (_mpi(env), _slurm(env)) if claim]

@@ -12,11 +12,11 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from stacktree.agent import proc
+from stacktree.agent import announcement, proc
 
 _WANTED = re.compile(
-    rb"((?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_PORT|TORCHELASTIC_RUN_ID|NCCL_RAS_ADDR|TMPDIR"
-    rb"|PMI_(?:RANK|SIZE)|PMIX_RANK|PALS_(?:RANKID|LOCAL_RANKID)|MPI_LOCAL(?:RANKID|NRANKS)"
+    rb"((?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_(?:ADDR|PORT)|TORCHELASTIC_RUN_ID|NCCL_RAS_ADDR|TMPDIR"
+    rb"|PMI_(?:RANK|SIZE)|PMIX_(?:RANK|NAMESPACE)|PALS_(?:APID|RANKID|LOCAL_RANKID)|MPI_LOCAL(?:RANKID|NRANKS)"
     rb"|(?:OMPI|MV2)_COMM_WORLD_(?:LOCAL_)?(?:RANK|SIZE)"
     rb"|SLURM_(?:JOB_ID|STEP_ID|PROCID|LOCALID|NTASKS|STEP_NUM_TASKS|GTIDS))=(.*)",
     re.DOTALL,
@@ -29,7 +29,7 @@ _MAX_VARIABLES = 8192
 
 
 def initial(pid: int) -> dict[str, str]:
-    return _wanted(proc.read_bytes(f"/proc/{pid}/environ").split(b"\0"))
+    return _wanted((proc.read_bytes(f"/proc/{pid}/environ") or announcement.variables(pid)).split(b"\0"))
 
 
 def current(pid: int, maps: str) -> dict[str, str]:

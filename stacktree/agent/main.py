@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from stacktree.agent import hooked, limits, pyspy, records, selection
 from stacktree.agent.gpus import GpuWatch
 from stacktree.agent.load import LoadWatch
-from stacktree.agent.proc import Table
 from stacktree.agent.programs import Program
-from stacktree.agent.roster import Roster
+from stacktree.agent.roster import Roster, Scope
 from stacktree.agent.sampler import Look, Sampler
+from stacktree.agent.search import by_search
 from stacktree.agent.sources import Sources
 
 
@@ -35,6 +35,7 @@ class Orders(NamedTuple):
     purpose: str = "attach"  # fanout/request.py lists them
     pids: tuple[int, ...] = ()
     slurm_jobs: tuple[str, ...] = ()
+    match: str | None = None  # with neither pids nor Slurm jobs, we search the host
     py_spy: str = ""  # where the front end has it
     py_spy_on_stdin: bool = False
 
@@ -71,7 +72,8 @@ def _host(orders: Orders) -> str:
 def _serve(orders: Orders, deadline: float) -> None:
     path = pyspy.receive() if orders.py_spy_on_stdin else pyspy.find(orders.py_spy, orders.patience)
     if path is None:
-        records.send("end", problem="py-spy cannot be run there", wants_py_spy_for=os.uname().machine)
+        problem = "py-spy did not arrive on standard input, or cannot be run there"
+        records.send("end", problem=problem, wants_py_spy_for=os.uname().machine)
         return
     session = Session(orders, pyspy.PySpy(path, orders.patience * 0.8))
     if orders.deep:
@@ -113,12 +115,21 @@ def _profile(session: Session, orders: Orders, deadline: float) -> None:
     records.send("load", load=load.finish())
 
 
+def _scope(orders: Orders) -> Scope:
+    seconds = orders.patience / 2
+    if orders.slurm_jobs:
+        return Scope(lambda table: selection.by_slurm_job(table, orders.slurm_jobs, seconds))
+    if orders.pids:
+        return Scope(lambda table: selection.by_pid(table, orders.pids))
+    return Scope(lambda table: by_search(table, orders.match, seconds), searched=True, whole_steps=not orders.match)
+
+
 class Session:
     def __init__(self, orders: Orders, spy: pyspy.PySpy) -> None:
         self._orders = orders
         self._spy = spy
         self._width = min(len(os.sched_getaffinity(0)) + 1, 8)
-        self._roster = Roster(self._select, self._main_stacks, orders.patience)
+        self._roster = Roster(_scope(orders), self._main_stacks, orders.patience)
         self._samplers: dict[tuple[int, int, bool], Sampler] = {}
         self._changes = records.Changes()
         self._sources = Sources()
@@ -129,11 +140,6 @@ class Session:
     @property
     def pids(self) -> set[int]:
         return {member.rank.program.pid for member in self._roster.members}
-
-    def _select(self, table: Table) -> dict[int, str]:
-        if self._orders.slurm_jobs:
-            return selection.by_slurm_job(table, self._orders.slurm_jobs, self._orders.patience / 2)
-        return selection.by_pid(table, self._orders.pids)
 
     def _main_stacks(self, pids: list[int]) -> dict[int, pyspy.Stack]:
         def main_stack(pid: int) -> list[pyspy.Stack]:
@@ -160,7 +166,8 @@ class Session:
 
     def _look(self, programs: list[Program]) -> dict[int, Look]:
         keys = [(program.pid, program.stat.born, program.python) for program in programs]
-        samplers = [self._samplers.get(key) or Sampler(self._spy, program) for key, program in zip(keys, programs)]
+        keep_first = self._orders.purpose in ("profile", "watch")
+        samplers = [self._samplers.get(key) or Sampler(self._spy, one, keep_first) for key, one in zip(keys, programs)]
         self._samplers = dict(zip(keys, samplers))
         # For days on end, do not signal a job in which every rank is at work.
         may_signal = self._orders.purpose != "watch" or self._some_rank_idles

@@ -69,7 +69,7 @@ class Program(NamedTuple):
 
     @property
     def agent(self) -> bool:
-        return any(word.startswith(MARK) for word in self.argv)
+        return any(f" {MARK} " in f" {word} " for word in self.argv)
 
     @property
     def front_end(self) -> bool:
@@ -88,6 +88,12 @@ def inspect(stat: proc.Stat) -> Program:
         gpu_runtime=any(name in maps for name in _GPU_LIBRARIES) if maps else None,
         communicates=any(name in maps for name in _COMMUNICATION_LIBRARIES),
     )
+
+
+def glance(stat: proc.Stat) -> Program:
+    """Cheap enough for every process of a host."""
+    argv = proc.command_line(stat.pid)
+    return Program(stat, argv, _is_python(stat.pid, argv), environment.initial(stat.pid))
 
 
 def guess(stat: proc.Stat) -> Program:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stacktree.agent import proc, programs
-from stacktree.agent.claims import Source
+from stacktree.agent.grouping import Group, groups_of, set_apart
 from stacktree.agent.limits import gather
 from stacktree.agent.proc import Table
 from stacktree.agent.programs import Program
@@ -16,24 +16,21 @@ from stacktree.agent.roles import MainStacks, Rank, Roles, dead_siblings
 MAX_CHILDREN = 32  # of each rank
 
 
-class Group(NamedTuple):
-    """Ranks that belong together. A node can hold several groups, each with a rank 0."""
-
-    step: str
-    rendezvous: str
-    world: int | None
-    copy: int = 0  # tells apart groups that differ in nothing else
-
-
 class Member(NamedTuple):
     rank: Rank
     group: Group
     children: tuple[Program, ...] = ()
 
 
+class Scope(NamedTuple):
+    select: Callable[[Table], dict[int, str]]  # the roots of the selection, each with its Slurm step
+    searched: bool = False  # nobody has said that they are one job
+    whole_steps: bool = True
+
+
 class Roster:
-    def __init__(self, select: Callable[[Table], dict[int, str]], main_stacks: MainStacks, patience: float) -> None:
-        self._select = select
+    def __init__(self, scope: Scope, main_stacks: MainStacks, patience: float) -> None:
+        self._scope = scope
         self._main_stacks = main_stacks
         self._patience = patience
         self._population: set[tuple[int, int, str, bool]] = set()
@@ -42,7 +39,7 @@ class Roster:
 
     def refresh(self) -> None:
         table = Table()
-        roots = self._select(table)
+        roots = self._scope.select(table)
         steps = {pid: step for root, step in roots.items() for pid in table.family([root])}
         stats = [table.stats[pid] for pid in steps]
         population = {(stat.pid, stat.born, stat.name, stat.dead) for stat in stats}
@@ -54,7 +51,8 @@ class Roster:
         found = self._inspect(table, [*steps, *(table.stats[root].parent for root in roots)])
         ranks = Roles(table, found, self._main_stacks).ranks(roots)
         ranks = ranks or [Rank(found[root], None) for root in roots if found[root].stat.dead and not steps[root]]
-        members = _grouped(ranks, steps)
+        groups = groups_of(ranks, steps, found)
+        members = list(map(Member, ranks, set_apart(ranks, groups) if self._scope.searched else groups))
         self._note_started(members, steps)
         members += self._departed(members)
         members += self._zombies(table, members, steps)
@@ -69,7 +67,7 @@ class Roster:
     def _note_started(self, members: list[Member], steps: dict[int, str]) -> None:
         """Only a launcher inside the selection vouches for its ranks: the user may have named just a few."""
         for (program, claim), group, _ in members:
-            if claim and (group.step or program.stat.parent in steps):
+            if claim and ((group.step and self._scope.whole_steps) or program.stat.parent in steps):
                 self.started[group].update(claim.started)
 
     def _departed(self, present: list[Member]) -> list[Member]:
@@ -99,27 +97,6 @@ class Roster:
 def _still_runs(program: Program) -> bool:
     now = proc.stat(program.pid)
     return now is not None and now.born == program.stat.born and not now.dead
-
-
-def _grouped(ranks: list[Rank], steps: dict[int, str]) -> list[Member]:
-    members = []
-    taken: set[tuple[Group, int]] = set()
-    for rank in ranks:
-        group = Group(steps[rank.program.pid], _rendezvous(rank), (rank.claim.world or None) if rank.claim else None)
-        while rank.claim and (group, rank.claim.rank) in taken:
-            group = group._replace(copy=group.copy + 1)
-        taken.update([(group, rank.claim.rank)] if rank.claim else [])
-        members.append(Member(rank, group))
-    return members
-
-
-def _rendezvous(rank: Rank) -> str:
-    """What all ranks of one job share, whichever step started them. Nodes may spell the master's address apart."""
-    if rank.claim is None or rank.claim.source == Source.SLURM:
-        return ""
-    if rank.claim.source == Source.MPI:
-        return "mpi"
-    return f"{rank.program.env.get('MASTER_PORT', '')[:8]}/{rank.claim.run}"
 
 
 def _children(table: Table, found: dict[int, Program], rank: Program, ranks: set[int]) -> tuple[Program, ...]:

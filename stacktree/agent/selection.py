@@ -29,14 +29,14 @@ def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> d
             settled.update(table.family([daemon]))
             if title[1] in job_ids:
                 roots.update(dict.fromkeys(table.children[daemon], title[2]))
-    rest = [pid for pid in table.stats if pid not in settled and _is_mine(pid)]
+    rest = [pid for pid in table.stats if pid not in settled and is_mine(pid)]
     steps = gather(lambda pid: _step_of(pid, job_ids), rest, seconds)
     strays = [pid for pid in rest if steps.get(pid)]
     roots.update({pid: steps[pid] for pid in by_pid(table, strays)})
     return roots
 
 
-def _is_mine(pid: int) -> bool:
+def is_mine(pid: int) -> bool:
     try:
         return os.stat(f"/proc/{pid}").st_uid == os.getuid()
     except OSError:

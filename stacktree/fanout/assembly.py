@@ -100,8 +100,9 @@ class Assembly:
             if entry.rank is not None:
                 tally.ranks.append(entry.rank)
         for tally, part in zip(tallies, parts, strict=True):
+            tally.hosts.append(host)
             if part.processes and (not tally.example[0] or host < tally.example[0]):
-                tally.example = host, part.processes[0].pid or 0
+                tally.example = host, part.processes[0].pid or 0, part.processes[0].label
         return parts
 
     def snapshot(self) -> Snapshot:
@@ -123,14 +124,17 @@ class Assembly:
 
     def _job(self, chosen: Candidate, others: list[Candidate]) -> Job:
         job = self._transport.job(chosen.steps, alone=not others)
-        complete = chosen.world is not None and self._accounted_for(chosen) >= chosen.world
-        return msgspec.structs.replace(job, world_size=chosen.world, whole=job.whole or complete, taken=self._taken)
+        complete = job.whole or (chosen.world is not None and self._accounted_for(chosen) >= chosen.world)
+        return msgspec.structs.replace(job, world_size=chosen.world, whole=complete, taken=self._taken)
 
     def _accounted_for(self, chosen: Candidate) -> int:
+        """The ranks that we saw or know of, and as many as would fit on the hosts that gave no answer."""
         if len(chosen.ranks) == chosen.world:
             return len(chosen.ranks)
-        parts = (part for answer in self.answers.values() for part in answer.parts if part.group in chosen.groups)
-        return len(chosen.ranks | RankSet(rank for part in parts for rank in part.started))
+        parts = [part for answer in self.answers.values() for part in answer.parts if part.group in chosen.groups]
+        lost = sum(not answer.times for answer in self.answers.values())
+        known = chosen.ranks | RankSet(rank for part in parts for rank in part.started)
+        return len(known) + lost * max(len(part.processes) for part in parts)
 
     def _notes(self, chosen: Candidate, others: list[Candidate]) -> Iterator[str]:
         for other in others[:_MAX_NOTES]:
@@ -143,11 +147,12 @@ class Assembly:
 
     def _about(self, other: Candidate, chosen: Candidate) -> str:
         what = f"ranks {other.ranks.brief()}" if other.ranks else "Python processes of unknown rank"
-        if set(other.steps).isdisjoint(chosen.steps):
-            job = self._transport.job(other.steps, alone=False)
+        job = self._transport.job(other.steps, alone=False)
+        if job.slurm_id and set(other.steps).isdisjoint(chosen.steps):
             return f"Not shown: {job.name}, with {what}. Attach to it with {job.again}."
-        host, pid = other.example
-        return f"Not shown: another job, with {what}, such as pid {pid} on {host}. Give its launcher to --pid there."
+        host, pid, label = other.example
+        remedy = "Give its launcher to --pid there" if job.slurm_id else "Choose it with --match"
+        return f"Not shown: another job, with {what}, such as `{label}`, pid {pid} on {host}. {remedy}."
 
     def _nothing_found(self, found: list[Candidate]) -> StacktreeError:
         wanted = self._transport.wanted_step
@@ -159,6 +164,9 @@ class Assembly:
         remedy = "Check that its ranks have started and are still running."
         if found:
             remedy = f"Try {self._transport.job(found[0].steps, alone=False).again}."
+        if "match" in (selection := self._transport.selection()):
+            which = f"that matches {selection['match']!r}" if selection["match"] else "of yours"
+            return StacktreeError(f"Found no Python process {which}{name.removeprefix('job')}.", remedy)
         return StacktreeError(f"Found no Python process in {name}.", remedy)
 
 

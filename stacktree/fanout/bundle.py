@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -15,10 +16,9 @@ from pathlib import Path
 
 import stacktree.agent
 
-# Serves the agent's modules from the first argument, and passes it the second.
-_LOADER = f"""{stacktree.agent.MARK}
-import binascii, importlib.machinery, json, sys, zlib
-modules = json.loads(zlib.decompress(binascii.a2b_base64(sys.argv[1])))
+# Follows a line that defines `modules`.
+_LOADER = """
+import importlib.machinery
 class Bundle:
     def find_spec(self, name, *_):
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if name in modules else None
@@ -28,28 +28,28 @@ class Bundle:
         exec(compile(modules[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Bundle())
 from stacktree.agent.main import main
-main(sys.argv[2])
+main(unpack(sys.argv[3]).decode())
 """
+_UNPACK = "import binascii,sys,zlib; unpack=lambda x:zlib.decompress(binascii.a2b_base64(x)); exec(unpack(sys.argv[2]))"
 
 # The node's own Python comes first, since a shared file system may be what hangs. Last come those of the user's jobs.
-_FIND_PYTHON = f"""{stacktree.agent.MARK}
-ours=$1; shift
-try() {{
-    python=$1; shift
-    "$python" -ISc 'import sys, zlib; sys.exit(sys.version_info < (3, 9))' </dev/null >/dev/null 2>&1 &&
-        exec "$python" -ISc "$@"
-}}
-for python in /usr/bin/python3 python3 "$ours"; do try "$python" "$@"; done
-for python in $(find /proc/[0-9]*/exe -user "$(id -u)" -lname '*/python*' -printf '%l\\n' 2>/dev/null | sort -u); do
-    try "$python" "$@"
-done
-echo "<!${{SLURMD_NODENAME:-}}!it has no Python 3.9 or newer on PATH>"
-"""
+# It is one line without `!`, since a login shell such as tcsh may have to pass it on.
+_FIND_PYTHON = (
+    "ours=$1; shift; "
+    'try() { python=$1; shift; "$python" -ISc "import sys,zlib; sys.exit(sys.version_info<(3,9))" '
+    '</dev/null >/dev/null 2>&1 && exec "$python" -ISc "$@"; }; '
+    'for python in /usr/bin/python3 python3 "$ours"; do try "$python" "$@"; done; '
+    "for python in /proc/[0-9]*/exe; do "
+    '[ -O "${python%/exe}" ] && python=$(readlink "$python") && '
+    'case ${python##*/} in python*) try "$python" "$@";; esac; '
+    "done 2>/dev/null; "
+    'echo "<?${SLURMD_NODENAME:-}?it has no Python 3.9 or newer on PATH>"'
+)
 
 
 def agent_arguments(orders: Mapping[str, object]) -> list[str]:
-    """What follows `python -c`."""
-    return [_LOADER, _packed_modules(), json.dumps(orders)]
+    """What follows `python -c`. The orders are packed too, so that no shell can see the user's text."""
+    return [_UNPACK, stacktree.agent.MARK, _packed_modules(), _packed(json.dumps(orders))]
 
 
 def with_python(python: str, agent: Sequence[str]) -> list[str]:
@@ -60,6 +60,15 @@ def with_any_python(agent: Sequence[str]) -> list[str]:
     return ["/bin/sh", "-c", _FIND_PYTHON, "stacktree", sys.executable, *agent]
 
 
+def through_any_shell(agent: Sequence[str]) -> list[str]:
+    """Does the same whether it is run as it is, as by `kubectl exec`, or joined and given to a shell, as by ssh."""
+    return ["/bin/sh", "-c", f": ; exec {shlex.join(with_any_python(agent))}"]
+
+
+def _packed(text: str) -> str:
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
 @cache
 def _packed_modules() -> str:
     modules = {"stacktree": ""}
@@ -67,7 +76,7 @@ def _packed_modules() -> str:
     for path in sorted(folder.rglob("*.py")):
         name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
         modules[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
-    return base64.b64encode(zlib.compress(json.dumps(modules).encode())).decode()
+    return _packed(f"modules = {modules!r}{_LOADER}")
 
 
 @cache

@@ -7,13 +7,13 @@ nodes and one frozen node silences healthy ones. Nodes whose agent was cut off, 
 from __future__ import annotations
 
 import os
-import selectors
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import islice
 
 from stacktree.fanout import bundle
-from stacktree.fanout.launch import Launch, stop
+from stacktree.fanout.launch import Launch
+from stacktree.fanout.launches import Launches
 from stacktree.fanout.records import End, Hello, Lost, Record
 from stacktree.fanout.request import Request
 from stacktree.fanout.transport import Transport
@@ -31,14 +31,12 @@ class Collector:
         self._request = request
         self._deadline = time.monotonic() + request.timeout + request.window
         self._retry_at = time.monotonic() + request.timeout / 3
-        self._selector = selectors.DefaultSelector()
-        self._launches: set[Launch] = set()
-        self._ended: list[Launch] = []
+        self._launches = Launches()
         self._open = dict.fromkeys(transport.hosts)  # without a last record so far
         self._speaker: dict[str, Launch] = {}  # the launch whose agent answered first
         self._unasked = dict.fromkeys(transport.hosts)  # neither heard from nor asked directly
         self._restarted: set[str] = set()
-        self._lacking: list[str] = []  # waiting to be sent py-spy
+        self._lacking: set[str] = set()  # waiting to be sent py-spy
         self._supplied: set[str] = set()
 
     def stream(self, progress: Callable[[int, int], None] | None = None) -> Generator[Answer, None, None]:
@@ -48,28 +46,27 @@ class Collector:
         """
         total = len(self._open)
         try:
-            self._launch(self._transport.hosts)
+            self._launch(self._transport.hosts, first=True)
             while self._open and time.monotonic() < self._deadline:
                 yield from self._listen()
+                self._deadline = max(self._deadline, self._launches.last_deadline)
                 self._ask_again()
                 if progress:
                     progress(total - len(self._open), total)
+            self._unasked |= dict.fromkeys(self._launches.drop_queue())
             for host in list(self._open):
                 yield self._give_up(host, self._out_of_time(host))
             self._let_finish()
         finally:
-            stop([*self._launches, *self._ended])
-            self._selector.close()
+            self._launches.close()
 
-    def _launch(self, hosts: Sequence[str], send_py_spy: bool = False) -> None:
+    def _launch(self, hosts: Sequence[str], send_py_spy: bool = False, first: bool = False) -> None:
+        """Waiting for its turn does not count against a host that is asked for the first time."""
         stdin = bundle.packed_py_spy() if send_py_spy else b""
         seconds = self._deadline - time.monotonic()
         agent = bundle.agent_arguments(self._orders(seconds) | {"py_spy_on_stdin": send_py_spy})
         for command in self._transport.commands(hosts, agent, seconds):
-            launch = Launch(command, stdin)
-            self._launches.add(launch)
-            self._selector.register(launch.stdout, selectors.EVENT_READ, launch)
-            self._selector.register(launch.stderr, selectors.EVENT_READ, launch)
+            self._launches.add(command, stdin, seconds if first else 0)
             if len(command.hosts) == 1:
                 self._unasked.pop(command.hosts[0], None)
 
@@ -88,12 +85,8 @@ class Collector:
         }
 
     def _listen(self) -> Iterator[Answer]:
-        for key, _ in self._selector.select(_TICK_SECONDS):
-            launch = key.data
-            if key.fileobj is launch.stderr:
-                if not launch.read_complaints():
-                    self._selector.unregister(launch.stderr)
-            elif data := os.read(key.fd, 1 << 20):
+        for launch, data in self._launches.read(_TICK_SECONDS):
+            if data:
                 for host, record in launch.output.feed(data):
                     if self._accepts(launch, host, record):
                         yield host, self._explained(record)
@@ -112,7 +105,7 @@ class Collector:
         if isinstance(record, End):
             del self._speaker[host]
             if record.wants_py_spy_for == os.uname().machine and bundle.py_spy_path() and host not in self._supplied:
-                self._lacking.append(host)
+                self._lacking.add(host)
                 return False
             del self._open[host]
         return True
@@ -125,10 +118,6 @@ class Collector:
         return End(f"{cause}; install py-spy there, on PATH or in the job's environment")
 
     def _launch_ended(self, launch: Launch) -> Iterator[Answer]:
-        self._selector.unregister(launch.stdout)
-        self._launches.remove(launch)
-        self._ended.append(launch)
-        launch.read_complaints()
         hosts = [host for host in launch.hosts if host in self._open]
         cut_off = [host for host in hosts if self._speaker.get(host) is launch]
         for host in cut_off:
@@ -137,26 +126,26 @@ class Collector:
         if again := [host for host in cut_off if host not in self._restarted]:
             self._restarted.update(again)
             self._launch(again, send_py_spy=not self._supplied.isdisjoint(again))
-        covered = {*self._lacking, *self._unasked, *(host for other in self._launches for host in other.hosts)}
         for host in hosts:
-            if host not in covered:
-                yield self._give_up(host, self._failure(launch, heard=host in self._restarted | self._supplied))
+            if not (host in self._lacking or host in self._unasked or self._launches.covers(host)):
+                yield self._give_up(host, self._failure(launch, host))
         if len(launch.hosts) > 1:
             self._retry_at = 0
 
     def _ask_again(self) -> None:
         quiet = time.monotonic() > self._retry_at
         if self._lacking and (quiet or not self._unasked):
-            hosts, self._lacking = self._lacking, []
+            hosts, self._lacking = sorted(self._lacking), set()
             self._supplied.update(hosts)
             self._launch(hosts, send_py_spy=True)
         if quiet:
             for host in list(islice(self._unasked, max(MAX_LAUNCHES - len(self._launches), 0))):
                 self._launch([host])
 
-    def _failure(self, launch: Launch, heard: bool) -> Lost:
-        complaint = launch.complaint or "the agent ended without a word"
+    def _failure(self, launch: Launch, host: str) -> Lost:
+        complaint = self._transport.explain(launch.complaint, host) or "the agent ended without a word"
         if self._transport.blames_node(complaint):
+            heard = host in self._restarted or host in self._supplied
             return Lost(f"cannot be reached ({complaint})", silent=not heard)
         return Lost(complaint)
 

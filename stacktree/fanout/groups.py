@@ -17,15 +17,16 @@ class Tally:
     """What all nodes together found of one group."""
 
     ranks: list[int] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
     pythons: int = 0
-    example: tuple[str, int] = ("", 0)  # a host and a pid
+    example: tuple[str, int, str] = ("", 0, "")  # a host, a pid and its label
 
 
 @dataclass
 class Candidate:
-    groups: list[Group]
+    groups: dict[Group, Tally]
     ranks: RankSet
-    example: tuple[str, int]
+    example: tuple[str, int, str]
     pythons: int
     unnumbered: set[Group] = field(default_factory=set)  # their numbers are not this job's ranks
 
@@ -40,6 +41,8 @@ class Candidate:
 
     def absorb(self, group: Group, tally: Tally, ranks: RankSet) -> bool:
         same_step = group.step in self.steps
+        if not (same_step and group.step) and any(_rivals(group, tally, *each) for each in self.groups.items()):
+            return False
         same_rendezvous = bool(group.rendezvous) and any(group.rendezvous == each.rendezvous for each in self.groups)
         fits = not (ranks & self.ranks) and (None in (group.world, self.world) or group.world == self.world)
         if fits and (same_step or same_rendezvous):
@@ -48,9 +51,17 @@ class Candidate:
             self.unnumbered.add(group)  # a task that has not started its ranks yet
         else:
             return False
-        self.groups.append(group)
+        self.groups[group] = tally
         self.pythons += tally.pythons
         return True
+
+
+def _rivals(one: Group, ones: Tally, other: Group, others: Tally) -> bool:
+    """They meet in different places. Hosts may spell their master's address apart, but one job on one host does not."""
+    parts = zip(one.rendezvous.split("/"), other.rendezvous.split("/"), strict=False)
+    if any(mine and theirs and mine != theirs for mine, theirs in parts):
+        return True
+    return 0 != one.master != other.master != 0 and not set(ones.hosts).isdisjoint(others.hosts)
 
 
 def candidates(tallies: dict[Group, Tally]) -> list[Candidate]:
@@ -60,7 +71,7 @@ def candidates(tallies: dict[Group, Tally]) -> list[Candidate]:
         tally = tallies[group]
         ranks = RankSet(tally.ranks)
         if not any(candidate.absorb(group, tally, ranks) for candidate in found):
-            found.append(Candidate([group], ranks, tally.example, tally.pythons))
+            found.append(Candidate({group: tally}, ranks, tally.example, tally.pythons))
             if len(ranks) < len(tally.ranks):  # each node counts from 0, so these are not global ranks
                 found[-1].unnumbered.add(group)
                 found[-1].ranks = RankSet()

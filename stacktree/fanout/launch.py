@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 
 from stacktree.agent.limits import tie
 from stacktree.fanout.records import Hello, Reader, Record
-from stacktree.fanout.transport import Command
+from stacktree.fanout.transport import Command, Running
 from stacktree.model.errors import StacktreeError
 
 _LABELLED_LINE = re.compile(rb"^ *(\d+): (.*)", re.MULTILINE)
@@ -49,7 +49,7 @@ class Launch:
         self.hosts = command.hosts
         self.output = Output(command)
         self._complaints = b""
-        self._process = _start(command, stdin)
+        self._process: Running = command.start(stdin) if command.start else _start(command, stdin)
         assert self._process.stdout and self._process.stderr
         self.stdout, self.stderr = self._process.stdout, self._process.stderr
         os.set_blocking(self.stderr.fileno(), False)
@@ -93,10 +93,10 @@ def _start(command: Command, stdin: bytes) -> subprocess.Popen[bytes]:
 def stop(launches: Iterable[Launch]) -> None:
     """Signals go to each command alone: srun has a helper process that cancels the step when srun is killed."""
     processes = [launch._process for launch in launches]
-    for end in (subprocess.Popen.terminate, subprocess.Popen.kill):
+    for gently in (True, False):
         deadline = time.monotonic() + _GRACE_SECONDS
         for process in processes:
-            end(process)
+            (process.terminate if gently else process.kill)()
         for process in processes:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(max(deadline - time.monotonic(), 0))

@@ -34,6 +34,7 @@ class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):
     rendezvous: str
     world: WorldSize | None
     copy: int
+    master: int = 0
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -143,8 +144,8 @@ class Reader:
 
     def _records(self, frame: bytes) -> list[Record]:
         _, opened, body = frame.rpartition(b"<")
-        if body.startswith(b"!"):  # from the shell, which found no Python
-            host, _, problem = body[1:].decode(errors="replace").partition("!")
+        if body.startswith(b"?"):  # from the shell, which found no Python
+            host, _, problem = body[1:].decode(errors="replace").partition("?")
             return [Hello(host), End(problem)]
         if not opened or not body.lstrip().startswith(b"e"):  # not zlib's header, but a login banner or the like
             return []

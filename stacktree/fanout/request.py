@@ -16,6 +16,12 @@ class Target:
 
     job: str | None = None
     pids: tuple[int, ...] = ()
+    hosts: str | None = None
+    hostfile: str | None = None
+    mpi: bool = False
+    via: str = "srun"  # or ssh, to the nodes of `job`
+    exec: str | None = None  # a command line that takes the place of ssh
+    match: str | None = None  # picks a job by its command line; alone, on this host
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from stacktree.fanout import bundle
+from stacktree.fanout.hosts import fold
 from stacktree.fanout.slurm_jobs import STEP_NAME, Row, SlurmJob, ask, client_environment
 from stacktree.fanout.transport import Command, Transport
 from stacktree.model.errors import StacktreeError
@@ -22,8 +23,9 @@ _UNREACHABLE = re.compile(r"Communication connection failure|Socket timed out|No
 
 
 class Slurm(Transport):
-    def __init__(self, job: SlurmJob) -> None:
-        self._job = job
+    def __init__(self, job: SlurmJob, flags: str = "") -> None:
+        """`flags` are those besides `--job` that led here."""
+        self._job, self._flags = job, flags
         self._components = {host: row for row in job.rows for host in _expand(row.nodes)}
         self._sharing = _sharing_flags("".join(ask(["srun", "--version"], job.timeout)))
         self.hosts = list(self._components)
@@ -49,7 +51,8 @@ class Slurm(Transport):
         named = [step for step in (self.wanted_step, *steps) if step in steps and step != "extern"]
         name = f"{self._job.id}.{named[0]}" if named and (self.wanted_step or not alone) else self._job.id
         raw_id = self._job.rows[0].raw_id
-        return Job(origin="slurm", name=f"job {name}", slurm_id=raw_id, again=f"--job {name}", whole=self._job.whole)
+        again = f"--job {name} {self._flags}".strip()
+        return Job(origin="slurm", name=f"job {name}", slurm_id=raw_id, again=again, whole=self._job.whole)
 
     def hosts_of(self, steps: Sequence[str]) -> Sequence[str]:
         """A batch script can start ranks anywhere, over ssh."""
@@ -63,11 +66,13 @@ class Slurm(Transport):
     def blames_node(self, complaint: str) -> bool:
         return bool(_UNREACHABLE.search(complaint))
 
+    def explain(self, complaint: str, host: str) -> str:
+        return f"{complaint}; try --via ssh" if "Unable to create step" in complaint else complaint
+
 
 def _place(row: Row, hosts: Sequence[str]) -> list[str]:
     job = [f"--jobid={row.job}", f"--het-group={row.het_group}"] if row.het_group else [f"--jobid={row.raw_id}"]
-    nodes = NodeSet(resolver=RESOLVER_NOGROUP)
-    nodes.updaten(hosts)
+    nodes = fold(hosts)
     return [*job, f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1", f"--nodelist={nodes}"]
 
 

@@ -69,10 +69,10 @@ def ask(command: list[str], timeout: float) -> list[str]:
             command, capture_output=True, stdin=subprocess.DEVNULL, env=client_environment(), timeout=timeout
         )
     except OSError as error:
-        remedy = "Run stacktree where Slurm's commands work, or name processes on this host with --pid."
+        remedy = "Run stacktree where Slurm's commands work, or name the job with --pid or --hosts."
         raise StacktreeError(f"Cannot run {command[0]}: {error.strerror}.", remedy) from error
     except subprocess.TimeoutExpired as error:
-        remedy = "Check the controller with `scontrol ping`, or use --pid on one of the job's nodes."
+        remedy = "Check the controller with `scontrol ping`, or name the job's nodes with --hosts."
         raise StacktreeError(f"{command[0]} did not answer in {timeout:g} s.", remedy) from error
     complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     if done.returncode and "Invalid job id" not in complaint:
@@ -125,7 +125,9 @@ def _only_running_job(timeout: float) -> str:
     if len(elsewhere) == 1 or len(jobs) == 1:
         return (elsewhere or jobs)[0].job
     if not jobs:
-        raise StacktreeError("You have no running Slurm job.", "Name processes on this host with --pid.")
+        raise StacktreeError(
+            "You have no running Slurm job.", "Name processes on this host with --pid, or other hosts with --hosts."
+        )
     raise StacktreeError(f"You have {len(jobs)} running jobs.", _choices(jobs))
 
 

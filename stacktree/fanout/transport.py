@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, NamedTuple, Protocol
 
 from stacktree.model.snapshot import Job
+
+
+class Running(Protocol):
+    """As much of `subprocess.Popen` as a launch needs."""
+
+    stdout: IO[bytes] | None
+    stderr: IO[bytes] | None
+
+    def terminate(self) -> None: ...
+    def kill(self) -> None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
 
 
 class Command(NamedTuple):
@@ -14,6 +25,7 @@ class Command(NamedTuple):
     hosts: Sequence[str]  # where it starts an agent
     labelled: bool = False  # each line of output begins with `TASK: `
     env: Mapping[str, str] | None = None
+    start: Callable[[bytes], Running] | None = None  # given the agents' stdin, if it is not a process that runs them
 
 
 class Transport(ABC):
@@ -39,3 +51,7 @@ class Transport(ABC):
     def blames_node(self, complaint: str) -> bool:
         """Whether a command that ended with this, and no answer, shows that its node cannot be reached."""
         return False
+
+    def explain(self, complaint: str, host: str) -> str:
+        """Why a host gave no answer, from the last words of its command."""
+        return complaint

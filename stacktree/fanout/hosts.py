@@ -1,0 +1,88 @@
+"""Host names as users give them: a node set, or a launcher's host file."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+from stacktree.model.errors import UsageError
+
+MAX_HOSTS = 200_000
+_MAX_FILE_BYTES = 64 << 20
+# Neither an option nor anything that means something to a shell, should the user's command hand it to one.
+_SAFE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@:/%+-]{0,254}")
+_SLOTS = re.compile(r"([^:]+):[0-9]+(:\w+=.*)?")  # Hydra's `node1:8`, but no IPv6 address
+
+
+def expand(text: str) -> list[str]:
+    """`gpu[01-64],login1`, with commas or white space between the parts."""
+    hosts = _checked(host for word in text.split() for host in _expand_word(word))
+    if not hosts:
+        raise UsageError("--hosts names no host.", "Give names such as 'gpu[01-64]' or node1,node2.")
+    return hosts
+
+
+def read_hostfile(path: str) -> list[str]:
+    """The first word of each line: `node1` (PBS), `node1:8` (Hydra) or `node1 slots=8` (Open MPI, DeepSpeed)."""
+    try:
+        with Path(path).open("rb") as file:
+            text = file.read(_MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Give a file with a host on each line.") from error
+    words = dict.fromkeys(word for line in text.splitlines() for word in line.partition("#")[0].split()[:1])
+    hosts = _checked(host for word in words for host in _expand_word(_without_slots(word)))
+    if not hosts:
+        raise UsageError(f"{path} names no host.", "Give a file with a host on each line.")
+    return hosts
+
+
+def fold(hosts: Sequence[str]) -> str:
+    try:
+        return str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, ValueError):
+        return ",".join(hosts)
+
+
+def name_of(hosts: Sequence[str]) -> str:
+    """For a job that has no other."""
+    folded = fold(hosts)
+    return f"job on {folded}" if len(folded) <= 40 else f"job on {hosts[0]}" + " and others" * (len(hosts) > 1)
+
+
+def _without_slots(word: str) -> str:
+    slots = _SLOTS.fullmatch(word)
+    return slots[1] if slots else word
+
+
+def _expand_word(word: str) -> Iterable[str]:
+    if "[" not in word:
+        return filter(None, word.split(","))
+    if _size(word) > MAX_HOSTS:
+        raise UsageError(f"{word[:80]!r} names more than {MAX_HOSTS:,} hosts.", "Check its ranges.")
+    try:
+        return list(NodeSet(word, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, ValueError) as error:
+        raise UsageError(f"{word[:80]!r} is not a set of hosts ({error}).", "Write it like 'gpu[01-64]'.") from error
+
+
+def _size(word: str) -> int:
+    """At most this many hosts. NodeSet would make each of them before it could tell."""
+
+    def members(ranges: str) -> int:
+        spans = re.findall(r"([0-9]{1,30})(?:-([0-9]{1,30}))?", ranges)
+        return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+
+    patterns = re.findall(r"(?:\[[^]]*\]|[^,[])+", word)
+    return sum(math.prod(map(members, re.findall(r"\[([^]]*)\]", pattern))) for pattern in patterns)
+
+
+def _checked(hosts: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(hosts))
+    for host in distinct:
+        if not _SAFE_NAME.fullmatch(host):
+            raise UsageError(f"{host[:80]!r} is not a host name.", "Use letters, digits and _.@:/%+- only.")
+    return distinct
