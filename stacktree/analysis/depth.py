@@ -6,6 +6,7 @@ that cannot make a rank look odd for having been chosen, or passed over.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
@@ -21,6 +22,9 @@ from stacktree.model.report import Detail, Problem, Strand
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.stacks import Frame, Thread
 from stacktree.model.tree import Location
+
+# A wait in one of these libraries may be for another thread, which in turn waits for the GPU.
+_DRIVES_GPUS = re.compile(r"cuda|libcu|torch|c10|[nr]ccl|hip|hsa|xla|jax|pjrt|tensorflow|tensorrt|mpi", re.IGNORECASE)
 
 
 class Sight(NamedTuple):
@@ -93,17 +97,18 @@ class Depths:
     def _refined(self, side: list[Group]) -> list[Group]:
         """Empty if the looks do not tell what the class does."""
         found = {
-            id(sight.member): self._activity(group, sight)
+            id(sight.member): (self._activity(group, sight), _is_off_device(group, sight))
             for group in side
             for sight in self.sights(group, group.members)
-            if sight.thread is not group.thread and self._lines(sight.thread) == self._lines(group.thread)
+            if sight.native and self._lines(sight.thread) == self._lines(group.thread)
         }
         if len(found) == len(members_of(side)):
             return [part for group in side for part in _split(group, found)]
-        if len(set(found.values())) != 1:
+        activities = {activity for activity, _ in found.values()}
+        if len(activities) != 1:
             return []
         # One rank may speak for those that wait like it. Trouble of its own, such as a lock, says nothing of them.
-        activity = next(iter(found.values()))
+        activity = activities.pop()
         return [group.narrowed(group.members, activity) for group in side] if activity.waits else side
 
     def _activity(self, group: Group, sight: Sight) -> Activity:
@@ -169,8 +174,13 @@ def _is_open(group: Group) -> bool:
     return parked and not (settled or group.activity.waits or group.state == "exiting")
 
 
-def _split(group: Group, found: dict[int, Activity]) -> list[Group]:
+def _is_off_device(group: Group, sight: Sight) -> bool:
+    """One look at a thread that runs could fall between two calls into the driver."""
+    return group.motion == "still" and not any(_DRIVES_GPUS.search(frame.file) for frame in sight.native)
+
+
+def _split(group: Group, found: dict[int, tuple[Activity, bool]]) -> list[Group]:
     members = defaultdict(list)
     for member in group.members:
         members[found[id(member)]].append(member)
-    return [group.narrowed(some, activity) for activity, some in members.items()]
+    return [group.narrowed(some, *reading) for reading, some in members.items()]

@@ -54,6 +54,8 @@ def who(members: Iterable[Member]) -> Members:
 class Group:
     """What holds for its first member holds for all, apart from the values of locals."""
 
+    off_device = False  # native frames show that its wait is not for the GPU
+
     def __init__(self, members: list[Member], reader: Reader, chooser: ThreadChooser, interval: float) -> None:
         self.members = members
         self.who = who(members)
@@ -79,11 +81,11 @@ class Group:
     def __len__(self) -> int:
         return len(self.members)
 
-    def narrowed(self, members: list[Member], activity: Activity) -> Group:
+    def narrowed(self, members: list[Member], activity: Activity, off_device: bool = False) -> Group:
         """Some members, of whom more is known. Only before anything is derived from the activity."""
         part = copy(self)
         part.members, part.who, part.first = members, who(members), min(members, key=Member.order)
-        part.activity = activity
+        part.activity, part.off_device = activity, off_device
         return part
 
     @property
@@ -92,7 +94,7 @@ class Group:
 
     @property
     def may_use_gpu(self) -> bool:
-        return self.first.process.gpu_runtime is not False
+        return self.first.process.gpu_runtime is not False and not self.off_device
 
     @cached_property
     def stance(self) -> Stance:

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from tests.deep.jobs import STAND_INS
-from tests.support import state_of, wait_for
+from tests.support import require, run, state_of, wait_for
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def start_ranks(start_job):
         ]
         for job in jobs:
             job.wait_for_output("parked")
-        wait_for(lambda: all(state_of(job.pid) == "S" for job in jobs), "the ranks to sleep")
+        wait_for(lambda: all(state_of(job.pid) in "SD" for job in jobs), "the ranks to sleep")
         return [job.pid for job in jobs]
 
     return start
@@ -32,10 +32,19 @@ def start_ranks(start_job):
 def attach(stacktree):
     """`attach(pids, *flags)` gives the result of a short look, in JSON unless the flags say otherwise."""
 
-    def run(pids, *flags, env=None):
+    def look(pids, *flags, env=None):
         quick = ("--samples", 2, "--interval", 0.1, "--format", "json", "-o", "out")
         result = stacktree("attach", *quick, *flags, "--pid", *pids, env=env)
         assert result.returncode == 0, result.stderr
         return result
 
-    return run
+    return look
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """stand_ins/waits.c, built."""
+    path = tmp_path_factory.mktemp("library") / "libwaits.so"
+    built = run(require("gcc"), "-shared", "-fPIC", "-pthread", "-D_GNU_SOURCE", "-o", path, STAND_INS / "waits.c")
+    assert built.returncode == 0, built.stderr
+    return path

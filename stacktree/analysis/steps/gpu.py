@@ -59,8 +59,8 @@ def _fault_lines(faults: list[tuple[str, Gpu]]) -> list[str]:
 
 def _without_healthy_gpu(case: Case, hosts: set[str]) -> list[Member]:
     """On a shared node, the GPU that is in trouble may be another job's."""
-    groups = [group for group in case.groups if case.gpus.in_use or group.may_use_gpu] if hosts else []
-    members = (member for member in members_of(groups) if member.host in hosts)
+    there = [member for member in members_of(case.groups) if member.host in hosts] if hosts else []
+    members = (member for member in there if case.gpus.in_use or member.process.gpu_runtime is not False)
     return [member for member in members if (gpu := case.gpus.of(member)) is None or gpu.fault]
 
 

@@ -34,7 +34,7 @@ def straggler(case: Case) -> Finding | None:
 
 
 def _likely_device_waits(unsure: list[Group], waiters: list[Group]) -> bool:
-    return bool(unsure[0].first.process.gpu_runtime) or (unsure[0].may_use_gpu and size(unsure) > size(waiters))
+    return unsure[0].may_use_gpu and (bool(unsure[0].first.process.gpu_runtime) or size(unsure) > size(waiters))
 
 
 def _outnumbered(case: Case, waiters: list[Group], majority: list[Group]) -> Finding:

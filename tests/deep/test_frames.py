@@ -1,0 +1,55 @@
+"""Reading debuggers' replies, and tidying their frames."""
+
+import pytest
+
+from stacktree.agent.deep import frames, mi
+from stacktree.agent.deep.frames import Frame
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("0x7f5d9c2a3f16", "??"),
+        ("", "??"),
+        ("pthread_cond_wait@@GLIBC_2.3.2", "pthread_cond_wait"),
+        ("c10d::Work::wait(std::chrono::duration<long, std::ratio<1l, 1000l> >)", "c10d::Work::wait"),
+        ("void gloo::(anonymous namespace)::ring<float>(int) const [clone .isra.0]", "gloo::ring"),
+        ("at::Tensor::name[abi:cxx11]() const", "at::Tensor::name"),
+        ("MPIDI_progress_test.constprop.0", "MPIDI_progress_test"),
+        ("run(int)::{lambda(int&)#1}::operator()(int&) const", "run::{lambda#1}::operator"),
+        ("std::ostream& operator<< <char>(std::ostream&)", "operator"),
+        ("operator new(unsigned long)", "operator new"),
+        ("ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)<<<(16,1,1),(512,1,1)>>>", "ncclDevKernel_SendRecv"),
+        ('gemm<float, 2>(n=4, token="secret (a")', "gemm"),
+        ("login(password=0x1 <buffer> 'hunter2", "login"),
+    ],
+)
+def test_names(symbol, name):
+    assert frames.name(symbol) == name
+
+
+def test_tidying_keeps_python_and_what_is_waited_in():
+    script = Frame("main", "train.py", 3, "python")
+    stack = [
+        Frame("_start", "python3.12"),
+        Frame("??", "libc.so.6"),
+        script,
+        Frame("_PyObject_MakeTpCall", "libpython3.12.so.1.0"),
+        Frame("pybind11::cpp_function::dispatcher", "libtorch_python.so"),
+        *[Frame("??", "libcuda.so.1")] * 5,
+        Frame("PyThread_acquire_lock_timed", "python3.12"),
+        Frame("sem_wait", "libc.so.6"),
+        Frame("??", "libc.so.6"),
+    ]
+    assert [frame.function for frame in frames.tidy(stack)] == ["main", "??", "PyThread_acquire_lock_timed", "sem_wait"]
+
+
+def test_a_reply_is_read_with_its_nesting_and_escapes():
+    line = r'12^done,stack=[frame={func="a\"],}b",args=[]},frame={func="caf\303\251\\"}],ids=["1","2"]'
+    fields = {"stack": [{"func": 'a"],}b', "args": []}, {"func": "café\\"}], "ids": ["1", "2"]}
+    assert mi.parse(line) == ("12", "^done", fields)
+
+
+@pytest.mark.parametrize("line", ["(gdb) ", r'~"No CUDA kernels.\n"', '&"*stopped"', ""])
+def test_console_text_is_no_reply(line):
+    assert mi.parse(line) is None
