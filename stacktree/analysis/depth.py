@@ -175,8 +175,9 @@ def _is_open(group: Group) -> bool:
 
 
 def _is_off_device(group: Group, sight: Sight) -> bool:
-    """One look at a thread that runs could fall between two calls into the driver."""
-    return group.motion == "still" and not any(_DRIVES_GPUS.search(frame.file) for frame in sight.native)
+    """A thread that runs may be between two calls into the driver, and a stack all in libc may be cut short."""
+    libraries = [frame.file for frame in sight.native if not frame.file.startswith(("libc.", "libc-", "libpthread"))]
+    return group.motion == "still" and bool(libraries) and not any(map(_DRIVES_GPUS.search, libraries))
 
 
 def _split(group: Group, found: dict[int, tuple[Activity, bool]]) -> list[Group]:

@@ -18,7 +18,7 @@ ON_DEVICE = (
     Frame("??", "libcuda.so.1", kind="native"),
 )
 ON_LOCK = (Frame("PyThread_acquire_lock_timed", "python3.12", kind="native"),)
-UNKNOWN = (Frame("decode", "libimage.so", kind="native"),)
+UNKNOWN = (Frame("??", "libtorch_cpu.so", kind="native"),)
 NCCL = ("ncclDevKernel_SendRecv",)
 
 
@@ -89,6 +89,12 @@ def test_native_frames_turn_a_hint_into_evidence():
     assert stacktree.analyze(snapshot).verdict.confidence == "low"
     verdict = stacktree.analyze(looked_at(snapshot, {0: ON_DEVICE, 3: ON_LOCK})).verdict
     assert (verdict.status, str(verdict.suspects), verdict.confidence) == ("hung", "3", "high")
+
+
+@pytest.mark.parametrize(("library", "suspects"), [("libimage.so", "3"), ("libtorch_cpu.so", ""), ("libc.so.6", "")])
+def test_a_wait_outside_every_gpu_library_is_not_the_devices(library, suspects):
+    native = dict.fromkeys(range(8), ON_DEVICE) | {3: (Frame("??", library, kind="native"),)}
+    assert str(stacktree.analyze(looked_at(gpu_job([at_line(31)] * 8), native)).verdict.suspects) == suspects
 
 
 def test_a_class_that_could_not_be_read_does_not_become_the_odd_one():
