@@ -73,6 +73,14 @@ def search(page, text, outcome):
     expect(page.locator("#matches")).to_have_text(outcome)
 
 
+def tab_to(page, selector):
+    for _ in range(30):
+        page.keyboard.press("Tab")
+        if page.evaluate("(selector) => document.activeElement.matches(selector)", selector):
+            return
+    pytest.fail(f"Tab does not reach {selector}.")
+
+
 def test_the_verdict_and_the_suspects_class(visit):
     page = visit(reports.straggler(), permissions=["clipboard-read", "clipboard-write"])
     assert "It is the only rank not waiting for a peer." in page.inner_text("header")
@@ -143,8 +151,7 @@ def test_search_by_rank_host_and_text(visit):
 
 def test_the_keyboard_alone_is_enough(visit):
     page = visit(reports.straggler())
-    while page.evaluate("document.activeElement.id") != "map":
-        page.keyboard.press("Tab")
+    tab_to(page, "#map")
     expect(page.locator("#readout")).to_contain_text("rank 137 ")
     page.keyboard.press("ArrowDown")
     expect(page.locator("#readout")).to_have_text("rank 145 on gpu019: all_reduce")
@@ -152,8 +159,7 @@ def test_the_keyboard_alone_is_enough(visit):
     expect(page.locator("#class h2")).to_contain_text("all_reduce")
     page.keyboard.type("/137")
     expect(page.locator("#matches")).to_have_text("Only rank 137.")
-    while page.evaluate("document.activeElement.tagName") != "SUMMARY":
-        page.keyboard.press("Tab")
+    tab_to(page, "#tree summary")
     page.keyboard.press("Enter")
     expect(page.locator("#tree .name").first).to_be_hidden()
 
