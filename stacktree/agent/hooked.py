@@ -1,6 +1,6 @@
 """Asking a process that runs our start-up hook (watch/hook/sitecustomize.py) what ptrace cannot tell.
 
-Only a process that holds the hook's memory file, named after its own pid, is ever signalled or written to.
+Only a process that has announced the hook is ever signalled or written to.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from stacktree.agent import proc
+from stacktree.agent import announcement, proc
 from stacktree.agent.pyspy import Frame, Stack
 
 _MAX_ANSWER = 32 << 20
@@ -23,21 +23,22 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0
 
 def stacks(pid: int, seconds: float) -> list[Stack]:
     """What faulthandler says, the oldest thread first. Empty if the process has no hook, or does not answer."""
-    path, _ = _announced(pid, "stacks")
+    path = announcement.in_folder(pid) or announcement.among_open_files(pid, "stacks")[0]
     if not path or not _has_signal(pid, "SigCgt") or _has_signal(pid, "SigBlk|ShdPnd"):
         return []
     with suppress(OSError):
-        os.truncate(path, 0)
+        start = proc.read_bytes(path, 1 << 16).find(b"\n") + 1  # the first line is not ours
+        os.truncate(path, start)
         os.kill(pid, signal.SIGURG)
         # The signal is blocked for as long as its handler runs.
-        if _comes_true(lambda: os.stat(path).st_size > 0 and not _has_signal(pid, "SigBlk|ShdPnd"), seconds):
+        if _comes_true(lambda: os.stat(path).st_size > start and not _has_signal(pid, "SigBlk|ShdPnd"), seconds):
             return _parse(proc.read(path, _MAX_ANSWER))
     return []
 
 
 def flight_recorder(pid: int, seconds: float) -> list[bytes]:
     """The dump of each recorder that the process's torch has."""
-    path, bell = _announced(pid, r"recorder-(\d+)")
+    path, bell = announcement.among_open_files(pid, r"recorder-(\d+)")
     if not path or not proc.link(f"/proc/{pid}/fd/{bell}").startswith("pipe:"):
         return []
     with suppress(OSError):
@@ -47,16 +48,6 @@ def flight_recorder(pid: int, seconds: float) -> list[bytes]:
         if _comes_true(lambda: _dumps(path) is not None, seconds):
             return _dumps(path) or []
     return []
-
-
-def _announced(pid: int, role: str) -> tuple[str, str]:
-    """The path of the hook's file, and what the group in `role` matched."""
-    inner_pid = proc.status(pid).get("NSpid", str(pid)).split()[-1]
-    name = re.compile(rf"/memfd:stacktree-{role}-{inner_pid} \(deleted\)")
-    for number in proc.numbered(f"/proc/{pid}/fd"):
-        if match := name.fullmatch(proc.link(f"/proc/{pid}/fd/{number}")):
-            return f"/proc/{pid}/fd/{number}", "".join(match.groups())
-    return "", ""
 
 
 def _has_signal(pid: int, fields: str) -> bool:

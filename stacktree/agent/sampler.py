@@ -36,7 +36,9 @@ class Look(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, spy: PySpy, program: Program) -> None:
+    def __init__(self, spy: PySpy, program: Program, keep_first: bool = False) -> None:
+        """`keep_first`: no second read of a running process unless the first is damaged. It would skew a profile."""
+        self._keep_first = keep_first
         self._spy = spy
         self._pid = program.pid
         self._born = program.stat.born
@@ -104,6 +106,8 @@ class Sampler:
             return not access.is_denial(self._dump.error) and "timed out" not in self._dump.error
         if self._at_rest(before, {tid: each.pulse for tid, each in now.items()}):
             return False
+        if self._keep_first:
+            return _roots(self._dump) != _roots(earlier)
         return _places(self._dump) != _places(earlier)
 
     def _dump_again(self, before: dict[int, Pulse]) -> None:
@@ -167,6 +171,11 @@ def _condition(state: str, wchan: str) -> str:
     if wchan == "do_freezer_trap":
         return "stopped"
     return {"T": "stopped", "t": "traced", "D": "uninterruptible"}.get(state, "alive")
+
+
+def _roots(dump: Dump) -> list[tuple[str, str]]:
+    """A stack that was cut short has lost its outer frames."""
+    return [frame[:2] for stack in dump.stacks for frame in stack.frames[:1]]
 
 
 def _places(dump: Dump) -> list[list[tuple[str, str, int]]]:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stacktree.agent import limits, proc, variables
+from stacktree.agent import announcement, limits, proc, variables
 from stacktree.agent.sampler import Look
 
 MAX_STATEMENT = 300
@@ -53,6 +53,8 @@ class Sources:
 
     def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> dict[int, str] | None:
         path = f"/proc/{process.pid}/root{file}" if file.startswith("/") else f"/proc/{process.pid}/cwd/{file}"
+        if file.startswith("/") and announcement.in_folder(process.pid):
+            path = file  # its root is hidden, but it shares our folders
         try:
             about = os.stat(path)
         except (OSError, ValueError):

@@ -13,7 +13,7 @@ from stacktree.cli import console
 from stacktree.cli.values import Duration
 from stacktree.model.errors import StacktreeError
 from stacktree.watch import environment
-from stacktree.watch.child import Child
+from stacktree.watch.child import Child, exit_code
 from stacktree.watch.run import supervise
 
 if TYPE_CHECKING:
@@ -55,12 +55,14 @@ def command(
         load_rules(rules)  # a mistake in them must not wait for the hang
     env = environment.inherited()
     env |= environment.for_hook(env, allow_attach, detect_anomaly) | (_trace(env) if trace else {})
-    try:
-        child = Child(words, env)
-    except (OSError, ValueError) as error:
-        console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. Check its name and PATH.")
-        return 127 if isinstance(error, FileNotFoundError) else 126
-    return supervise(child, timeout, stall, lambda: _coroner(child, _name(words), output, rules, not no_source))
+    with environment.hook_folder() as folder:
+        try:
+            child = Child(words, env | folder)
+        except (OSError, ValueError) as error:
+            console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. Check its name and PATH.")
+            return 127 if isinstance(error, FileNotFoundError) else 126
+        status = supervise(child, timeout, stall, lambda: _coroner(child, _name(words), output, rules, not no_source))
+    return exit_code(status)
 
 
 def _trace(env: dict[str, str]) -> dict[str, str]:

@@ -66,17 +66,17 @@ class Child:
             with suppress(OSError):
                 os.kill(self.pid, number)
 
-    def exit_code(self) -> int:
-        """If a signal has killed the command, it kills us too: a shell loop stops on Ctrl-C only then."""
-        assert self.status is not None
-        if self.status < 0:
-            import resource
 
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            with suppress(OSError):
-                signal.signal(-self.status, signal.SIG_DFL)
-            os.kill(os.getpid(), -self.status)
-        return self.status if self.status >= 0 else 128 - self.status
+def exit_code(status: int) -> int:
+    """If a signal has killed the command, it kills us too: a shell loop stops on Ctrl-C only then."""
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status if status >= 0 else 128 - status
 
 
 class Witness:

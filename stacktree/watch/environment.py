@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from stacktree.watch.hook import sitecustomize
 
@@ -36,6 +37,23 @@ def for_hook(env: Mapping[str, str], allow_attach: bool = False, detect_anomaly:
         sitecustomize.TRACER: "any" if anyone else f"{os.getpid()}@{os.uname().nodename}",
         **({sitecustomize.ANOMALY: "1"} if detect_anomaly else {}),
     }
+
+
+@contextmanager
+def hook_folder() -> Iterator[dict[str, str]]:
+    """A private, passing folder for the hook's files. Our agents find it in our own environment."""
+    folder = os.path.abspath(f"{os.environ.get('TMPDIR') or '/tmp'}/stacktree-hook-{os.urandom(8).hex()}")
+    with suppress(OSError):  # the hook can do without
+        os.mkdir(folder, 0o700)
+    os.environ[sitecustomize.FOLDER] = folder
+    try:
+        yield {sitecustomize.FOLDER: folder}
+    finally:
+        os.environ.pop(sitecustomize.FOLDER, None)
+        with suppress(OSError):
+            for entry in os.scandir(folder):
+                os.unlink(entry)
+            os.rmdir(folder)
 
 
 def for_trace(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:

@@ -57,7 +57,7 @@ class Timer:
             return (yield)
         sitecustomize.install(os.getpid())
         self._spared = set(_children())
-        with pytest.MonkeyPatch.context() as patch:
+        with environment.hook_folder(), pytest.MonkeyPatch.context() as patch:
             for name, value in (environment.for_hook(os.environ) | {_TAG: uuid.uuid4().hex}).items():
                 patch.setenv(name, value)
             self._tag = f"{_TAG}={os.environ[_TAG]}"

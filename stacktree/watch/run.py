@@ -17,7 +17,7 @@ EXIT_ENDED = 124
 
 
 def supervise(child: Child, timeout: float | None, stall: float | None, hire: Callable[[], Coroner]) -> int:
-    """Returns the exit code."""
+    """Returns the exit code, or minus the signal that has killed the command."""
     coroner, began, terminated = cache(hire), time.monotonic(), False
     deadline = began + timeout if timeout else None
     watch_from = began + stall / 10 if stall else None
@@ -37,4 +37,4 @@ def supervise(child: Child, timeout: float | None, stall: float | None, hire: Ca
             else:
                 child.forward(number)
     child.witness.dismiss()
-    return child.exit_code()
+    return child.status

@@ -144,15 +144,24 @@ def test_a_hung_torchrun_job(start_job, tmp_path):
     assert job.output().count("anomaly detection: True") == 2
 
 
-def test_stacks_come_from_the_hook_where_ptrace_is_denied(start_job, tmp_path):
+@pytest.mark.parametrize("denial", ["seccomp", "not dumpable"])
+def test_stacks_come_from_the_hook_where_ptrace_is_denied(start_job, tmp_path, denial):
     (tmp_path / "hang").touch()
+    (tmp_path / "tmp").mkdir()
+    confined, env = [PYTHON, JOBS / "deny_ptrace.py"], {"TMPDIR": tmp_path / "tmp"}
+    if denial == "not dumpable":  # which closes /proc/PID too, even to a root without CAP_SYS_PTRACE
+        confined = [require("setpriv"), "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+        hide = "import ctypes, os\nif 'PMI_RANK' in os.environ: ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"
+        (tmp_path / "sitecustomize.py").write_text(hide)
+        env["PYTHONPATH"] = tmp_path
     ranks = [require("mpiexec"), "-n", "2", PYTHON, JOBS / "mpi_steps.py"]
-    job = start_job(PYTHON, JOBS / "deny_ptrace.py", STACKTREE, "run", "--stall", "3", "-o", "out", *ranks)
+    job = start_job(*confined, STACKTREE, "run", "--stall", "2", "-o", "out", *ranks, env=env)
     assert job.wait() == 124
     verdict = verdict_in(tmp_path / "out")
     assert (verdict["status"], verdict["suspects"]) == ("hung", "1")
     assert "allreduce" in verdict["summary"]
     assert "step=" not in job.output()  # py-spy would have read the locals
+    assert not list(tmp_path.glob("tmp/stacktree*"))
 
 
 def test_only_a_process_that_announced_the_hook_is_signalled(start_job, tmp_path):

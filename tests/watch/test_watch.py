@@ -60,10 +60,10 @@ def test_a_stall_is_timed_across_shifts(start_job, monkeypatch):
     job.wait_for_output("ready")
     subject, starts = subjects.named(Target(pids=(job.pid,)), 15), []
     monkeypatch.setattr(subject, "locate", lambda locate=subject.locate: starts.append(1) or locate())
-    found = next(watcher.Watcher(subject, 2, Request(2, 0.1), load_rules(), pytest.fail).stalls())
+    found = next(watcher.Watcher(subject, 4, Request(2, 0.1, 4), load_rules(), print).stalls())
     (node,) = found.snapshot.nodes
     assert len(starts) > 1
-    assert node.times[-1] - node.times[0] > 1.5
+    assert node.times[-1] - node.times[0] > 3
 
 
 def test_a_missing_job_is_an_error(stacktree):

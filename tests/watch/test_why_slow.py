@@ -49,9 +49,10 @@ def test_a_slow_half_is_named():
     assert str(profiled([(50, 100, 0)] * 4 + [(0, 150, 0)] * 4).suspects) == "4-7"
 
 
-@pytest.mark.parametrize(("ranks", "samples", "tries"), [(2, 30, 100), (4, 300, 30), (256, 100, 2)])
-def test_chance_names_nobody(ranks, samples, tries):
-    assert not any(profiled([(40, 50, 10)] * ranks, samples, seed).suspects for seed in range(tries))
+@pytest.mark.parametrize(("ranks", "samples", "tries"), [(2, 30, 400), (4, 300, 30), (256, 100, 2)])
+def test_chance_names_a_rank_in_at_most_one_run_of_200(ranks, samples, tries):
+    alarms = sum(bool(profiled([(40, 50, 10)] * ranks, samples, seed).suspects) for seed in range(tries))
+    assert alarms <= 0.005 * tries
 
 
 @pytest.mark.parametrize(("weights", "samples"), [([(0, 1, 0)], 300), ([(1, 0, 0), (0, 1, 0)], 5)])

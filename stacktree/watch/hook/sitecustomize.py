@@ -1,9 +1,9 @@
 """The start-up hook. Every Python process under `stacktree run` imports it, whatever its version from 3.6.
 
-It keeps its answers in memory files, whose names in /proc/PID/fd announce it; agent/hooked.py is the other side.
-They vanish with the process or its next exec, just as the signal handler does.
+It answers through open files that are named after its pid and so announce it; agent/hooked.py is the other side.
 """
 
+import atexit
 import faulthandler
 import os
 import sys
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 TRACER = "STACKTREE_TRACER"  # `any`, or `PID@HOST`
 ANOMALY = "STACKTREE_DETECT_ANOMALY"
+FOLDER = "STACKTREE_HOOK_FOLDER"
 ANYONE = -1
+_RANK_WORDS = ("RANK", "WORLD_SIZE", "MASTER_PORT", "RUN_ID", "PMI_SIZE", "SLURM_")
 _SIGURG = 23  # ignored by default, so it cannot kill a process that has just lost its handler
 _PR_SET_PTRACER = 0x59616D61
 
@@ -49,7 +51,7 @@ class _Hook:
         self.tracer = tracer
         self._files: list[tuple[int, os.stat_result]] = []
         self._finding = False
-        self._announce()
+        self._announce(os.environ.get(FOLDER, ""))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._announce)
         if "torch" in sys.modules:
@@ -57,12 +59,14 @@ class _Hook:
         else:
             sys.meta_path.insert(0, self)
 
-    def _announce(self) -> None:
+    def _announce(self, folder: str = "") -> None:
         """A fork inherits neither Yama's grant nor our thread, and must not write into its parent's files."""
         admit(self.tracer)
         try:
             self._close_inherited()
-            stacks = self._memory_file("stacks")
+            stacks = self._file_in(folder) or self._memory_file("stacks")
+            entries = (f"{name}={os.environ[name]}" for name in os.environ if any(map(name.count, _RANK_WORDS)))
+            os.write(stacks, os.fsencode("\0".join(entries).replace("\n", " ") + "\n"))
             faulthandler.register(_SIGURG, stacks, all_threads=True)
         except (OSError, AttributeError, RuntimeError):
             pass  # the job matters more than our view of it
@@ -74,8 +78,17 @@ class _Hook:
             if os.path.exists(path) and os.path.samestat(os.stat(path), identity):  # or the job has reused the number
                 os.close(number)
 
+    def _file_in(self, folder: str) -> int:
+        """The front end's folder, if this is its host. It can be read even if all of /proc/PID is closed."""
+        if not os.path.isdir(folder) or os.lstat(folder).st_uid != os.getuid():
+            return 0
+        path = f"{folder}/{_name('stacks')}"
+        number = self._own(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o600))
+        atexit.register(_remove, path, os.getpid())
+        return number
+
     def _memory_file(self, role: str) -> int:
-        first = os.memfd_create(f"stacktree-{role}-{os.getpid()}")
+        first = os.memfd_create(_name(role))
         try:
             return self._own(os.open(f"/proc/self/fd/{first}", os.O_WRONLY | os.O_APPEND))
         finally:
@@ -126,13 +139,26 @@ class _Hook:
         start_new_thread(deque, (map(partial(_save_recorder, answer), rings), 0))
 
 
+def _name(role: str) -> str:
+    return f"stacktree-{role}-{os.getpid()}@{os.uname().nodename}"
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        try:
+            os.unlink(path)
+        except OSError:
+            return
+
+
 def _save_recorder(file: int, _: bytes) -> None:
     """Each dump follows its length in 8 bytes. A length of 0 ends the answer."""
     library = sys.modules.get("torch._C._distributed_c10d")
+    with_stacks = "torch._inductor" in sys.modules  # or torch imports it now: 800 modules, inside a hung job
     with open(file, "ab", closefd=False) as answer:
         for name in ("_dump_fr_trace", "_dump_nccl_trace"):
             try:
-                dump = getattr(library, name)()
+                dump = getattr(library, name)(includeStackTraces=with_stacks)
             except Exception:
                 continue  # this build has no such recorder
             answer.write(len(dump).to_bytes(8, "big") + dump)
