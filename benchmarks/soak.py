@@ -117,7 +117,7 @@ def start_attach(job: Job, mode: str) -> subprocess.Popen[bytes]:
 def seconds_for(job: Job, mode: str) -> float:
     began = time.monotonic()
     if start_attach(job, mode).wait(PATIENCE):
-        raise HarmError(f"An undisturbed attach ({mode}) failed.")
+        raise HarmError(f"An undisturbed attach ({mode}) failed. Run it by hand to see why.")
     return time.monotonic() - began
 
 

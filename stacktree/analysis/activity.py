@@ -72,7 +72,8 @@ class Reader:
         """The index of the frame to show: the innermost of the user's own, else the deepest that matters."""
         depth = self.activity(thread).depth
         own = (index for index in reversed(range(depth)) if not self.locate(thread.frames[index]).library)
-        return next(own, depth - 1 if depth else None)
+        compiled = (index for index in reversed(range(depth)) if thread.frames[index].line)  # a C program's own
+        return next(own, next(compiled, depth - 1 if depth else None))
 
     def statement(self, frame: Frame) -> str:
         """Its source, with `request.wait()` spelled out as `irecv(...).wait()` if only one line sets `request`."""

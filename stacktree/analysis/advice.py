@@ -31,25 +31,24 @@ def next_steps(case: Case, finding: Finding, bad_hosts: str) -> tuple[str, ...]:
     if finding.status in ("unknown", "stalled") and job.again and case.window < LONG_WINDOW:
         longer = f"stacktree attach {job.again} --samples 5 --interval {LONG_WINDOW / 4 + 1:.0f}"
         steps.insert(0 if finding.confidence == "low" else len(steps), longer)
+    if not case.depths and job.again and finding.status != "progressing":
+        steps = _with_deeper_flags(case, finding, steps)
     # A rank that is late for the rendezvous has started well enough.
     if not finding.advice and finding.kind in _BY_KIND and not (finding.kind == "rendezvous" and finding.suspects):
         steps.append(_BY_KIND[finding.kind])
-    steps += _deeper_flags(case, finding)
     if bad_hosts:
         flag = f" with --exclude={shlex.quote(bad_hosts)}" if job.slurm_id else f" without {bad_hosts}"
         steps.append(f"To rule out the hardware, run the job again{flag}")
     return tuple(steps)
 
 
-def _deeper_flags(case: Case, finding: Finding) -> list[str]:
+def _with_deeper_flags(case: Case, finding: Finding, steps: list[str]) -> list[str]:
     again = case.snapshot.job.again
-    if not again or case.depths or finding.status == "progressing":
-        return []
     if any(group.view.problem == NOT_PYTHON for group in case.groups):
-        return [f"stacktree attach {again} --gdb"]
+        return [f"stacktree attach {again} --gdb", *steps]
     on_gpus = any(group.first.process.gpu_runtime for group in case.groups)
     undecided = finding.confidence == "low" and not case.snapshot.ledger.entries
-    return [f"stacktree attach {again} --ras --native"] if on_gpus and undecided else []
+    return [*steps, f"stacktree attach {again} --ras --native"] if on_gpus and undecided else steps
 
 
 def look_deeper(job: Job, host: str, pid: int | None) -> str:
@@ -72,7 +71,7 @@ def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
     if group.stance == "out":
         return []
     child = next((helper.pid for helper in awaited(case, group, member) if helper.glimpse.thread.frames), None)
-    if not child and (look := case.depths.look(member)) and look.view:
+    if not child and any(each.kind == "native" for each in case.depths.stack(group, member)):
         return []
     return [look_deeper(job, member.host, child or pid)] if pid else []
 

@@ -56,6 +56,9 @@ class _Visit(Transport):
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         return self._whole.job(steps, alone)
 
+    def explain(self, complaint: str, host: str) -> str:
+        return self._whole.explain(complaint, host)
+
     def records(self, request: Request, seconds: float) -> list[tuple[str, Record]]:
         brief = dataclasses.replace(request, samples=1, timeout=request.timeout + seconds)
         with closing(Collector(self, brief).stream()) as records:

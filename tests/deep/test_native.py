@@ -98,7 +98,7 @@ def test_an_mpi_program_in_c_gets_a_verdict(start_job, attach, tmp_path):
     assert built.returncode == 0, built.stderr
     job = start_job("nice", require("mpiexec"), "-n", 3, tmp_path / "solver")
     job.wait_for_output("parked", 3)
-    assert attach([job.pid]).json()["verdict"]["next_steps"][-1].endswith("--gdb")
+    assert attach([job.pid]).json()["verdict"]["next_steps"][0].endswith("--gdb")
     report = attach([job.pid], "--gdb").json()
     assert (report["verdict"]["kind"], report["verdict"]["suspects"]) == ("straggler", "1")
     suspect, others = report["classes"]

@@ -55,7 +55,12 @@ def tidy(frames: Iterable[Frame]) -> list[Frame]:
         if frame.kind == "python" or not (_is_noise(frame) or (frame.function == UNKNOWN and [frame] == kept[-1:])):
             kept.append(frame)
     # Which of its own helpers the C library shows last depends on its debug symbols.
-    if len(kept) > 1 and kept[-1].function == UNKNOWN and kept[-1].file == kept[-2].file:
+    if (
+        len(kept) > 1
+        and kept[-1].function == UNKNOWN
+        and _SYSTEM.fullmatch(kept[-1].file)
+        and kept[-2].kind != "python"
+    ):
         kept.pop()
     return kept
 
