@@ -50,13 +50,13 @@ def attach(
         mpi=mpi,
     )
     request = Request(samples=samples, interval=interval, timeout=timeout, source=source)
-    snapshot = collect(target, request)
     if depth := Depth(native, gdb, cuda_gdb, all_ranks, ras):
         from stacktree.analysis import load_rules
-        from stacktree.deeper import deepen
+        from stacktree.deeper import stages
 
-        *_, snapshot = snapshot, *deepen(snapshot, target, request, depth, load_rules(), lambda message: None)
-    return snapshot
+        *_, snapshot = stages(target, request, depth, load_rules(), lambda message: None)
+        return snapshot
+    return collect(target, request)
 
 
 def load(*paths: str | PathLike[str]) -> Snapshot:

@@ -1,4 +1,4 @@
-"""Looking deeper at a job that has been sampled: first RAS, then the tools that pause ranks."""
+"""A deeper look at a job, in stages of rising risk: the plain samples, RAS, then the tools that pause ranks."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stacktree.analysis import Rules, analyze
 from stacktree.analysis.wording import count
-from stacktree.fanout import Depth, Request, Target, deep
+from stacktree.fanout import Depth, Request, Target, collect, deep
 from stacktree.fanout.targets import resolve
 from stacktree.fanout.transport import Transport
 from stacktree.model.errors import StacktreeError
@@ -17,12 +17,18 @@ from stacktree.model.snapshot import Snapshot
 from stacktree.readers import ras
 
 
-def deepen(
-    snapshot: Snapshot, target: Target, request: Request, depth: Depth, rules: Rules, tell: Callable[[str], None]
+def stages(
+    target: Target,
+    request: Request,
+    depth: Depth,
+    rules: Rules,
+    tell: Callable[[str], None],
+    progress: Callable[[int, int], None] | None = None,
 ) -> Iterator[Snapshot]:
-    """The snapshot after each stage, so that it can be saved before the next. A failure becomes a note in it."""
+    """The snapshot after each stage, so that it can be saved before the next. A later failure becomes a note in it."""
+    transport = resolve(target, request.timeout)
+    yield (snapshot := collect(transport, request, progress))
     try:
-        transport = resolve(target, request.timeout)
         if depth.ras:
             # A long pause would make RAS report the paused ranks as lost.
             yield (snapshot := _with_ras(snapshot, transport, request))

@@ -50,15 +50,13 @@ class Investigation:
     ) -> Outcome:
         if (self.options.sample or 0) > request.samples:
             raise UsageError(f"There will be no sample {self.options.sample}.", "Raise --samples.")
-        snapshot = collect(target, request, progress)
         if not depth:
-            return self.conclude(snapshot)
-        from stacktree.deeper import deepen
+            return self.conclude(collect(target, request, progress))
+        from stacktree.deeper import stages
 
-        # Each stage is saved before the next, which could end the job.
-        here = replace(self, folder=self._save(snapshot))
-        for snapshot in deepen(snapshot, target, request, depth, self.rules, self.warn):  # noqa: B020
-            here._save(snapshot)
+        here = self
+        for snapshot in stages(target, request, depth, self.rules, self.warn, progress):
+            here = replace(here, folder=here._save(snapshot))  # the next stage could end the job
         return here.conclude(snapshot)
 
     def conclude(self, snapshot: Snapshot) -> Outcome:

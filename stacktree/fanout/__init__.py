@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING
 from stacktree.fanout.request import Depth, Request, Target
 
 if TYPE_CHECKING:
+    from stacktree.fanout.transport import Transport
     from stacktree.model.snapshot import Snapshot
 
 __all__ = ["Depth", "Request", "Target", "collect"]
 
 
-def collect(target: Target, request: Request, progress: Callable[[int, int], None] | None = None) -> Snapshot:
+def collect(
+    target: Target | Transport, request: Request, progress: Callable[[int, int], None] | None = None
+) -> Snapshot:
     """`progress` gets the nodes done and the nodes in all. Raises StacktreeError if no rank is found at all."""
     from stacktree.fanout.assembly import assemble
     from stacktree.fanout.collector import Collector
     from stacktree.fanout.targets import resolve
 
-    transport = resolve(target, request.timeout)
+    transport = resolve(target, request.timeout) if isinstance(target, Target) else target
     with closing(Collector(transport, request).stream(progress)) as records:
         return assemble(transport, records)
