@@ -20,7 +20,8 @@ _LOG_SECONDS = 5.0
 
 
 def warn(message: str) -> None:
-    print(f"stacktree: {plain(message)}", file=sys.stderr, flush=True)
+    over_progress = "\r\x1b[K" * sys.stderr.isatty()
+    print(f"{over_progress}stacktree: {plain(message)}", file=sys.stderr, flush=True)
 
 
 def show(report: Report, format: str, folder: Path | None = None) -> None:

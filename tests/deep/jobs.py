@@ -1,14 +1,43 @@
 """Where the stand-ins are, and snapshots with evidence added to their nodes."""
 
+import json
+import os
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from stacktree.model.stacks import View
+from tests.support import ROOT, require
 from tests.verdict.build import job, thread
 
 STAND_INS = Path(__file__).parent / "stand_ins"
 SOURCES = {30: "total = loss.item()", 31: "y = model(x)"}
+
+
+def real_cuda_gdb():
+    path = shutil.which("cuda-gdb", path=first_on_path(ROOT / ".tools/cuda-gdb/bin")["PATH"])
+    require("cuda-gdb, which tests/deep/install-cuda-gdb installs", available=bool(path))
+    return Path(path)
+
+
+def first_on_path(folder):
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+def install_cuda_gdb(folder, script):
+    (folder / "cuda-gdb").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "cuda-gdb").chmod(0o755)
+    return first_on_path(folder)
+
+
+def with_kernels(folder, kernels):
+    """Installs stand_ins/cuda_gdb.py, which gives each pid these kernels."""
+    (folder / "kernels.json").write_text(json.dumps(kernels))
+    command = shlex.join(map(str, [sys.executable, STAND_INS / "cuda_gdb.py", folder, real_cuda_gdb()]))
+    return install_cuda_gdb(folder, f'exec {command} "$@"')
 
 
 def at_line(line):

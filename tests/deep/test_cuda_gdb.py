@@ -1,49 +1,19 @@
 """--cuda-gdb: the real debugger on processes without a GPU, and the same with a GPU's replies added."""
 
-import json
 import os
 import shlex
-import shutil
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from stacktree.model import snapshot_file
-from tests.deep.jobs import STAND_INS
-from tests.support import ROOT, STACKTREE, require, state_of, wait_for
+from tests.deep.jobs import first_on_path, install_cuda_gdb, real_cuda_gdb, with_kernels
+from tests.support import STACKTREE, state_of, wait_for
 
 pytestmark = pytest.mark.live
 
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
-
-
-@pytest.fixture
-def real():
-    path = shutil.which("cuda-gdb", path=f"{ROOT / '.tools/cuda-gdb/bin'}{os.pathsep}{os.environ['PATH']}")
-    require("cuda-gdb, which tests/deep/install-cuda-gdb installs", available=bool(path))
-    return Path(path)
-
-
-def first_on_path(folder):
-    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
-
-
-def install(folder, script):
-    (folder / "cuda-gdb").write_text(f"#!/bin/sh\n{script}\n")
-    (folder / "cuda-gdb").chmod(0o755)
-    return first_on_path(folder)
-
-
-@pytest.fixture
-def with_kernels(real, tmp_path):
-    def make(kernels):
-        (tmp_path / "kernels.json").write_text(json.dumps(kernels))
-        command = shlex.join(map(str, [sys.executable, STAND_INS / "cuda_gdb.py", tmp_path, real]))
-        return install(tmp_path, f'exec {command} "$@"')
-
-    return make
 
 
 def is_untouched(pid):
@@ -55,9 +25,9 @@ def kernels_saved(tmp_path):
     return [look.kernels for look in snapshot_file.load(tmp_path / "out" / "snapshot.json.gz").nodes[0].deep]
 
 
-def test_an_attach_that_reaches_no_gpu_is_not_taken_for_no_kernels(start_ranks, attach, real, tmp_path):
+def test_an_attach_that_reaches_no_gpu_is_not_taken_for_no_kernels(start_ranks, attach, tmp_path):
     pids = start_ranks("item", "item")
-    report = attach(pids, "--cuda-gdb", "--all-ranks", env=first_on_path(real.parent)).json()
+    report = attach(pids, "--cuda-gdb", "--all-ranks", env=first_on_path(real_cuda_gdb().parent)).json()
     (problem,) = report["problems"]
     assert (problem["ranks"], problem["reason"]) == (
         "0-1",
@@ -77,16 +47,18 @@ def test_an_attach_that_reaches_no_gpu_is_not_taken_for_no_kernels(start_ranks, 
     ],
     ids=["refused", "pretended", "cannot start"],
 )
-def test_a_failed_attach_is_a_problem(start_ranks, attach, real, tmp_path, script, reason):
+def test_a_failed_attach_is_a_problem(start_ranks, attach, tmp_path, script, reason):
     pids = start_ranks("item")
-    report = attach(pids, "--cuda-gdb", env=install(tmp_path, script.format(real=shlex.quote(str(real))))).json()
+    report = attach(
+        pids, "--cuda-gdb", env=install_cuda_gdb(tmp_path, script.format(real=shlex.quote(str(real_cuda_gdb()))))
+    ).json()
     assert reason in report["problems"][0]["reason"]
     assert kernels_saved(tmp_path) == [None]
 
 
-def test_the_rank_without_an_nccl_kernel_is_named(start_ranks, attach, with_kernels, tmp_path):
+def test_the_rank_without_an_nccl_kernel_is_named(start_ranks, attach, tmp_path):
     pids = start_ranks("item", "item", "item")
-    env = with_kernels({pids[0]: ["gemm<float, 2>", ALL_REDUCE], pids[1]: [], pids[2]: [ALL_REDUCE]})
+    env = with_kernels(tmp_path, {pids[0]: ["gemm<float, 2>", ALL_REDUCE], pids[1]: [], pids[2]: [ALL_REDUCE]})
     report = attach(pids, "--cuda-gdb", "--all-ranks", env=env).json()
     assert kernels_saved(tmp_path) == [(ALL_REDUCE, "gemm"), (), (ALL_REDUCE,)]
     assert (report["verdict"]["suspects"], report["verdict"]["confidence"]) == ("1", "medium")
@@ -99,11 +71,11 @@ def test_the_rank_without_an_nccl_kernel_is_named(start_ranks, attach, with_kern
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_signals_while_it_is_attached_do_not_reach_the_rank(start_ranks, start_job, with_kernels, tmp_path, number):
+def test_signals_while_it_is_attached_do_not_reach_the_rank(start_ranks, start_job, tmp_path, number):
     """All our processes get the signal, as when a step is cancelled. SIGKILL is for the command alone."""
     (pid,) = start_ranks("item")
     (tmp_path / "hold").touch()
-    env = with_kernels({pid: [ALL_REDUCE]})
+    env = with_kernels(tmp_path, {pid: [ALL_REDUCE]})
     command = start_job(STACKTREE, "attach", "--pid", pid, "--samples", 1, "--cuda-gdb", "-o", "out", env=env)
     wait_for((tmp_path / "attached").exists, "the attach")
     assert state_of(pid) == "t"
@@ -119,6 +91,8 @@ def test_signals_while_it_is_attached_do_not_reach_the_rank(start_ranks, start_j
 def test_a_debugger_that_dies_leaves_the_rank_running(start_ranks, attach, tmp_path):
     """What it leaves behind is its SIGSTOP."""
     (pid,) = start_ranks("item")
-    report = attach([pid], "--cuda-gdb", env=install(tmp_path, f"read line; kill -STOP {pid}; kill -KILL $$")).json()
+    report = attach(
+        [pid], "--cuda-gdb", env=install_cuda_gdb(tmp_path, f"read line; kill -STOP {pid}; kill -KILL $$")
+    ).json()
     assert "it ended with code -9" in report["problems"][0]["reason"]
     wait_for(lambda: is_untouched(pid), "the rank to sleep again")

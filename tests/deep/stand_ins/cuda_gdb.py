@@ -36,7 +36,7 @@ for line in sys.stdin:
     token, command, rest = re.match(r"(\d+)(\S+) ?(.*)", line).groups()
     reply = None
     if command == "-target-attach":
-        kernels = json.loads((folder / "kernels.json").read_text())[rest]
+        kernels = json.loads((folder / "kernels.json").read_text()).get(rest, [])
     elif command == "-cuda-info-devices":
         (folder / "attached").touch()
         while (folder / "hold").exists():
