@@ -44,9 +44,9 @@ class Coroner:
         return self._end(self._look(self._request), f"did not finish in {duration(timeout)}")
 
     def look_and_forward(self, number: int) -> None:
-        """Quickly: SIGKILL follows within seconds, and the job needs those for its checkpoint."""
+        """One sample: SIGKILL follows within seconds, and the job needs those for its checkpoint."""
         try:
-            found = self._look(replace(self._request, samples=2, interval=0.3, timeout=3.0, gpus=False))
+            found = self._look(replace(self._request, samples=1, timeout=3.0, gpus=False))
         finally:
             self._child.forward(number)
         if found.snapshot.nodes:
@@ -77,7 +77,7 @@ class Coroner:
 
     def _report(self, found: Evidence, reason: str, ended_by_us: bool) -> Outcome:
         outcome = evidence.conclude(replace(self._investigation, warn=self._warn), found.of_ended(self._name))
-        evidence.leave_for_ci(outcome, reason, ended_by_us or outcome.report.verdict.status == "hung", self._warn)
+        evidence.leave_for_ci(outcome, reason, ended_by_us, self._warn)
         self._warn(reason)
         with suppress(OSError):
             show(outcome.report, sys.stderr, str(outcome.folder or ""))

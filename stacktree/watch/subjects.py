@@ -6,10 +6,13 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import replace
 
 from stacktree.agent import proc, threads
 from stacktree.fanout import Request, Target
+from stacktree.fanout.assembly import assemble
+from stacktree.fanout.collector import Collector
 from stacktree.fanout.slurm_jobs import ask, find_job
 from stacktree.fanout.targets import resolve
 from stacktree.fanout.transport import Transport
@@ -28,12 +31,13 @@ def named(target: Target, timeout: float) -> Subject:
     """Raises StacktreeError if there is no such job. One that is still in the queue will do."""
     if target.job is not None and not target.pids and (job := SlurmJob(target, timeout)).is_queued():
         return job
-    if target == Target():
-        target = replace(target, job=find_job(None, timeout).id)
     transport = resolve(target, timeout)
-    if target.job is not None:
-        return SlurmJob(target, timeout)
-    return Processes(transport, target.pids) if target.pids else Hosts(transport)
+    if target.pids:
+        return Processes(transport, target.pids)
+    if (found := transport.job([], alone=True)).slurm_id:
+        return SlurmJob(replace(target, job=target.job or found.name.removeprefix("job ")), timeout)
+    with closing(Collector(transport, Request(samples=1, timeout=timeout, gpus=False)).stream()) as records:
+        return Hosts(transport, assemble(transport, records))
 
 
 class Processes(Subject):
@@ -54,24 +58,31 @@ class Processes(Subject):
 class Hosts(Subject):
     """Nothing but its ranks tells of a job on plain hosts, so it has ended when they have."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, first: Snapshot) -> None:
         self._transport = transport
-        self._seen = self._ended = False
+        self._programs = _ranks_programs(first)
+        self._rounds_without = 0
 
     def locate(self) -> Transport:
         return self._transport
 
     def has_ended(self) -> bool:
-        return self._ended
+        return self._rounds_without >= 2  # one may fall into a restart of its ranks
 
     def stays_put(self) -> bool:
         return True
 
     def works_unseen(self, latest: Snapshot) -> bool:
-        living = has_living_ranks(latest)
-        self._ended = self._seen and not living and bool(latest.nodes or not latest.notes)
-        self._seen |= living
-        return not living
+        """Once it has ended, the agents find whatever other Python program the user has there."""
+        self._programs = self._programs or _ranks_programs(latest)
+        ours = has_living_ranks(latest) and (not self._programs or bool(self._programs & _ranks_programs(latest)))
+        reached = bool(latest.nodes or not latest.notes)
+        self._rounds_without = self._rounds_without + 1 if reached and not ours else 0
+        return not ours
+
+
+def _ranks_programs(snapshot: Snapshot) -> set[str]:
+    return {process.label for _, process in snapshot.processes() if process.rank is not None}
 
 
 class SlurmJob(Subject):
@@ -120,9 +131,13 @@ class Command(Subject):
 
     def look(self, request: Request) -> Evidence:
         try:
-            return evidence.take(self.locate(), request)
+            found = evidence.take(self.locate(), request)
         except StacktreeError as error:
-            return evidence.lacking(error)
+            found = evidence.lacking(error)
+        if self._sruns and not found.snapshot.nodes:  # its srun may be a side show
+            local = evidence.take(resolve(Target(pids=(os.getpid(),)), self._timeout), request)
+            return local if local.snapshot.nodes else found
+        return found
 
     def has_ended(self) -> bool:
         return False  # whoever started it knows that, and stops the watcher

@@ -59,6 +59,17 @@ def test_the_sbatch_template_reports_a_stall_and_the_time_limit(lab, folder):
     wait_for(lambda: "FAILED" in lab.output("squeue", "-h", "-tall", "-j", job, "-o%T"))
 
 
+def test_watch_over_ssh_ends_with_the_job(lab, folder, start_job):
+    (folder / "hang").touch()
+    job = lab.submit(f"srun {' '.join(RANKS)}", "-wnode[1-2]", "-D", folder)
+    lab.wait_for_log(job, "alive", 4)
+    options = ["--stall=2", "--interval=0.3", "-o", "out"]
+    watch = start_job(*lab.command(STACKTREE, "watch", "--hosts=node[1-2]", *options, cwd=folder))
+    assert verdict_in(folder / "out") == ("hung", "1")
+    lab.cancel(job)
+    assert watch.wait() == 0
+
+
 def test_run_follows_srun_to_the_other_nodes(lab, folder):
     (folder / "hang").touch()
     result = lab.stacktree("run", "--stall=3", "-o", "out", "srun", "-N2", *RANKS, cwd=folder)

@@ -74,9 +74,7 @@ def test_a_real_gloo_rank_that_is_30_percent_slower(start_job, stacktree):
     job = start_job(*torchrun, JOBS / "uneven.py", "1")
     job.wait_for_output("ready", 2)
     # A crowded machine gives fewer samples, and makes every rank wait. Then look for longer, as a user would.
-    reports = (
-        stacktree("why-slow", "--pid", job.pid, "--duration", time, "-f", "json").json() for time in (10, 30, 90)
-    )
+    reports = (stacktree("why-slow", "--pid", job.pid, "--duration", time, "-f", "json").json() for time in (6, 20, 60))
     report = next(each for each in reports if each["verdict"]["suspects"])
     assert report["verdict"]["suspects"] == "1"
     assert report["verdict"]["lines"][0]["source"] == "time.sleep(0.015)"
