@@ -17,7 +17,7 @@ _RANK = Path(__file__).with_name("light_rank.py")
 
 def against_py_spy(folder: Path) -> Iterator[Row]:
     with _hung_job(nodes=4, ranks_per_node=32) as (lab, job):
-        by_hand = f"pgrep -f '[l]ight_rank' | xargs -n1 {BIN / 'py-spy'} dump --pid"
+        by_hand = f"pgrep -f '^{sys.executable} -S' | xargs -n1 {BIN / 'py-spy'} dump --pid"
         step = ["srun", f"--jobid={job}", "--overlap", "-N4", "-n4", "--ntasks-per-node=1", "sh", "-c", by_hand]
         peer = measure(*lab.command(*step), repeat=5)
         assert peer.output.count("light_rank.py:") >= 128

@@ -4,7 +4,7 @@ The names in `__all__` are the public API (docs/api.md). The subpackages are int
 """
 
 from stacktree import checks
-from stacktree.api import analyze, attach, load
+from stacktree.api import analyze, attach, load, tree_graph
 from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.render import render  # the function hides its package on purpose
 from stacktree.watch import enable
@@ -18,4 +18,5 @@ __all__ = [
     "enable",
     "load",
     "render",
+    "tree_graph",
 ]

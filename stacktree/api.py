@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from os import PathLike
     from typing import Literal
 
+    import networkx
+
     from stacktree.model.report import Report
     from stacktree.model.snapshot import Snapshot
 
@@ -84,3 +86,10 @@ def analyze(
 
     options = TreeOptions(by=by, all_threads=all_threads, full_stacks=full_stacks)
     return analysis.analyze(snapshot, analysis.load_rules(map(Path, rules)), options)
+
+
+def tree_graph(report: Report) -> networkx.DiGraph[int]:
+    """The call-prefix tree, with node 0 as its root."""
+    from stacktree.render.graph import build_graph
+
+    return build_graph(report)

@@ -84,7 +84,8 @@ class Case:
     def at(self, group: Group) -> str:
         """` at train.py:53`"""
         site = self.site(group)
-        return f" at {site.place() or site.function}" if site else ""
+        place = site and (site.place() or site.function)
+        return f" at {place}" if place and place != group.activity.operation else ""
 
     def doing(self, group: Group) -> str:
         """`in all_reduce at train.py:43`"""

@@ -67,7 +67,7 @@ class Rules:
             for file in files
             for rule in file.rule
         ]
-        self._by_file: dict[str, list[_Compiled]] = {}
+        self._candidates = cache(self._find_candidates)
 
     def matches(self, frame: Frame, statement: str, is_leaf: bool) -> list[Match]:
         """The first rule that matches. Before a task's rule comes the one for the wait that its statement shows."""
@@ -81,11 +81,10 @@ class Rules:
     def _all_matches(self, frame: Frame, statement: str, is_leaf: bool) -> Iterator[Match]:
         """`statement` counts only for the leaf: a caller's statement names a call that has a frame of its own."""
         name = bare_name(frame)
+        qualified = name != frame.function
         code = _STRING.sub('""', statement) if is_leaf else ""
-        for rule, function, source in self._for_file(frame.file):
-            if rule.leaf and not is_leaf:
-                continue
-            if function and not (function.fullmatch(name) or function.fullmatch(frame.function)):
+        for rule, function, source in self._candidates(frame.file, is_leaf):
+            if function and not (function.fullmatch(name) or (qualified and function.fullmatch(frame.function))):
                 continue
             if not source:
                 yield Match(rule, rule.operation or name)
@@ -98,10 +97,9 @@ class Rules:
     def kernel_state(self, wchan: str) -> str:
         return next((state for state, pattern in self._kernel if pattern.search(wchan)), "")
 
-    def _for_file(self, file: str) -> list[_Compiled]:
-        if file not in self._by_file:
-            self._by_file[file] = [each for each in self._rules if _covers(each.rule, file)]
-        return self._by_file[file]
+    def _find_candidates(self, file: str, is_leaf: bool) -> list[_Compiled]:
+        rules = (each for each in self._rules if is_leaf or not (each.rule.leaf or each.source))
+        return [each for each in rules if _covers(each.rule, file)]
 
 
 def bare_name(frame: Frame) -> str:

@@ -57,7 +57,8 @@ def differing_locals(parts: list[Part], reader: Reader) -> dict[Variable, dict[V
     for group, members, _ in parts[:_COMPARED]:
         some = members if len(members) <= _COMPARED else nsmallest(_COMPARED, members, key=Member.order)
         for variable, slot in slots(group, reader).items():
-            _sort_into(found[variable], group, some, slot)
+            if variable[1] not in _KNOWN_ALREADY:
+                _sort_into(found[variable], group, some, slot)
     return {variable: _commonest_first(values) for variable, values in found.items() if len(values) > 1}
 
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import click
 
-import stacktree
+from stacktree.cli import console
 from stacktree.cli.report_options import Answer, answer_options, investigation_options
 from stacktree.investigate import Investigation, Outcome
+from stacktree.readers import read
 
 
 @click.command("report")
@@ -19,7 +20,7 @@ def command(paths: tuple[str, ...], answer: Answer, investigation: Investigation
 
     A PATH of - is standard input. Files are written only with -o.
     """
-    snapshot = stacktree.load(*paths)
+    snapshot = read(paths, console.warn)
     investigation = replace(investigation, source=not no_source)
     if investigation.folder:
         return answer.give(investigation.conclude(snapshot))

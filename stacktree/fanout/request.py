@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
+
+from stacktree.model.errors import UsageError
 
 # post-mortem: also ask our start-up hook for the Flight Recorder. profile: sample unevenly for the length of the
 # window, and measure the node's load. watch: stay for the whole window, and send source lines as they come up.
@@ -51,6 +54,10 @@ class Request:
     string_locals: bool = False
     gpus: bool = True  # ask nvidia-smi, where there is one
     purpose: Purpose = "attach"
+
+    def __post_init__(self) -> None:
+        if not (self.samples >= 1 and self.interval >= 0 and 0 < self.timeout < math.inf and self.window < math.inf):
+            raise UsageError("Samples, interval and timeout must be finite and above zero.")
 
     @property
     def window(self) -> float:
