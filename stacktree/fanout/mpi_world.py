@@ -8,6 +8,7 @@ import atexit
 import ctypes
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -130,7 +131,8 @@ class World:
             error = self._started.get(timeout=timeout + _FAREWELL_SECONDS * (launched_as() != ROOT))
         except queue.Empty:
             cause = f"MPI did not start within {timeout:g} s; one frozen node is enough for that."
-            raise StacktreeError(cause, "Use --hosts or --job, which get past it and name it.") from None
+            remedy = "Press Ctrl-C if mpiexec waits for it, and use --hosts or --job, which get past it and name it."
+            raise StacktreeError(cause, remedy) from None
         if error:
             remedy = "Install `stacktree[mpi]` and an MPI library that matches mpiexec, or use --hosts."
             raise StacktreeError(f"Cannot start MPI: {str(error).partition(chr(10))[0]}.", remedy)
@@ -161,6 +163,8 @@ class World:
     def end(self) -> None:
         self.station.close()
         self._thread.join(_FAREWELL_SECONDS)
+        if self._thread.is_alive():
+            print("stacktree: Done. Press Ctrl-C if mpiexec still waits for a silent node.", file=sys.stderr)
 
 
 def _initialize() -> tuple[Any, Callable[[], object]]:

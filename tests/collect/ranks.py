@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import stacktree
+from stacktree.agent import MARK
 from tests.support import STACKTREE
 
 JOBS = Path(__file__).with_name("jobs")
 RANK = shlex.join([sys.executable, str(JOBS / "rank.py")])
 PARKED = " is pid "
+MPIEXEC = ("mpiexec", "-launcher", "ssh", "-hosts", "node1,node2,node3,node4", "-ppn", "1")
 QUICK = ("--samples", "1")
 
 
@@ -51,7 +53,7 @@ def functions(view):
 
 
 def attach_in(lab, *arguments, through=(), **options):
-    """Run `stacktree attach` in the lab, perhaps `through` a launcher. Returns its snapshot and its JSON report."""
+    """Run `stacktree attach` in the lab, perhaps `through` a launcher. Returns its snapshot and JSON report."""
     folder = lab.home / uuid.uuid4().hex
     result = lab.run(*through, STACKTREE, "attach", *arguments, "-o", folder, "--format", "json", **options)
     assert result.returncode == 0, result.stderr
@@ -66,3 +68,7 @@ def hidden(lab, path, node):
         yield
     finally:
         lab.output("umount", path, user="root", host=node)
+
+
+def has_agent(lab, node):
+    return f" {MARK} " in lab.output("ps", "-ewwo", "args", host=node)

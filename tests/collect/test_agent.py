@@ -36,7 +36,7 @@ def answer(job, interpreter=sys.executable, **orders):
 
 
 def test_it_fits_in_one_argument_with_room_to_grow():
-    assert sum(map(len, bundle.with_any_python(bundle.agent_arguments({})))) < MAX_ARGUMENT * 0.75
+    assert sum(map(len, bundle.through_any_shell(bundle.agent_arguments({})))) < MAX_ARGUMENT * 0.75
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: path.stem)

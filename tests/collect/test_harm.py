@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.collect.ranks import PARKED, RANK, parked, python
+from tests.collect.ranks import PARKED, RANK, has_agent, parked, python
 from tests.support import STACKTREE, state_of, wait_for
 
 pytestmark = pytest.mark.live
 
 ENDLESS = ("--samples", 1000, "--interval", "10ms", "--timeout", "10m")
-SIGNALS = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 
 
 def name_of(pid):
@@ -36,15 +35,15 @@ def interrupt(command, number):
     assert "Traceback" not in command.output()
 
 
-@SIGNALS
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_on_this_host(start_job, number):
     job = start_job(*python("launcher.py", "busy", "busy"))
     pids = [pid for _, pid in parked(job, 2).values()]
     moments = random.Random(number)
     for _ in range(2):
         command = start_job(STACKTREE, "attach", "--pid", job.pid, *ENDLESS)
-        wait_for(lambda command=command: having(command, "py-spy"))
-        time.sleep(moments.uniform(0, 0.3))
+        wait_for(lambda command=command: len(command.pids()) > 1)
+        time.sleep(moments.uniform(0, 0.6))
         interrupt(command, number)
         wait_for(lambda: all(state_of(pid) in ("R", "S") for pid in pids))
 
@@ -60,13 +59,22 @@ class TestInTheLab:
             cluster.wait_for_log(job, PARKED, 2)
             yield job
 
-    @SIGNALS
-    @pytest.mark.parametrize("moment", ["srun", "py-spy"])
-    def test_through_slurm(self, lab, job, start_job, number, moment):
-        command = start_job(*lab.command(STACKTREE, "attach", "--job", job, *ENDLESS))
-        wait_for(lambda: "stacktree" in lab.steps(job) if moment == "srun" else having(command, "py-spy"))
+    @pytest.mark.parametrize(
+        ("via", "moment", "number"),
+        [
+            ("srun", "srun", signal.SIGKILL),
+            ("srun", "agent", signal.SIGINT),
+            ("srun", "agent", signal.SIGTERM),
+            ("srun", "agent", signal.SIGKILL),
+            ("ssh", "agent", signal.SIGKILL),
+        ],
+    )
+    def test_no_step_or_agent_stays(self, lab, job, start_job, via, moment, number):
+        command = start_job(*lab.command(STACKTREE, "attach", "--job", job, "--via", via, *ENDLESS))
+        wait_for(lambda: having(command, "srun") if moment == "srun" else has_agent(lab, "node2"))
         interrupt(command, number)
         wait_for(lambda: "stacktree" not in lab.steps(job))
         for node in ("node1", "node2"):
+            wait_for(lambda node=node: not has_agent(lab, node), timeout=60)
             states = lab.output("ps", "-C", "python3,python", "-o", "state=", host=node).split()
             assert states in (["R"], ["S"])

@@ -1,4 +1,4 @@
-"""Stands in for a rank: `rank.py VARIABLE [QUIRK]` says which rank it is by that variable, and waits."""
+"""Stands in for a rank: `rank.py VARIABLE [QUIRK...]` says which rank it is by that variable, and waits."""
 
 import ctypes
 import multiprocessing
@@ -58,5 +58,6 @@ def spin():
 
 if __name__ == "__main__":
     for quirk in sys.argv[2:]:
-        globals()[quirk]()
+        if not quirk.startswith("--"):
+            globals()[quirk]()
     park(os.environ[sys.argv[1]])
