@@ -32,8 +32,12 @@ def stages(
         if depth.ras:
             # A long pause would make RAS report the paused ranks as lost.
             yield (snapshot := _with_ras(snapshot, transport, request))
+        if depth.gdb and (chosen := deep.not_python(snapshot)):
+            # All of them: they have no stacks yet, and so no classes to choose from.
+            tell(_announcement(Depth(gdb=True), chosen))
+            yield (snapshot := deep.look_deeper(transport, request, Depth(gdb=True), snapshot, chosen, tell))
         if depth.pauses and (chosen := deep.choose(snapshot, analyze(snapshot, rules), depth)):
-            tell(_announcement(depth, sum(map(len, chosen.values()))))
+            tell(_announcement(depth, chosen))
             yield deep.look_deeper(transport, request, depth, snapshot, chosen, tell)
     except StacktreeError as error:
         yield _noted(snapshot, f"No deeper look. {error}")
@@ -53,7 +57,8 @@ def _noted(snapshot: Snapshot, note: str) -> Snapshot:
     return replace(snapshot, notes=(*snapshot.notes, note))
 
 
-def _announcement(depth: Depth, ranks: int) -> str:
+def _announcement(depth: Depth, chosen: deep.Chosen) -> str:
+    ranks = sum(map(len, chosen.values()))
     if depth.cuda_gdb:
         return f"Pausing {count(ranks, 'rank')} for cuda-gdb, for up to a minute. Killing it meanwhile can kill them."
     return f"Pausing {count(ranks, 'rank')} briefly for native stacks."

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PR_SET_PDEATHSIG = 1
+_MFD_CLOEXEC = 1
 _STALL_SECONDS = 0.25
 
 
@@ -65,6 +67,21 @@ def _prctl() -> Callable[..., int] | None:
         return ctypes.CDLL(None).prctl
     except (ImportError, OSError, AttributeError):
         return None
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a file that vanishes with us. Conda's Pythons are built without `os.memfd_create`."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        if (descriptor := int(ctypes.CDLL(None).memfd_create(name.encode(), _MFD_CLOEXEC))) >= 0:
+            return descriptor
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def can_tie() -> bool:

@@ -90,7 +90,7 @@ def receive() -> str | None:
     """Take py-spy from stdin into memory, so that there is no file to clean up, however we end."""
     with suppress(OSError, zlib.error):
         program = zlib.decompress(sys.stdin.buffer.read())
-        handle = os.memfd_create("py-spy")
+        handle = limits.memory_file("py-spy")
         with open(handle, "wb", closefd=False) as file:
             file.write(program)
         path = f"/proc/{os.getpid()}/fd/{handle}"

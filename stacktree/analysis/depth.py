@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from stacktree.analysis.activity import Activity, Reader
 from stacktree.analysis.groups import Group, Member, Part, members_of, sides, who
 from stacktree.analysis.states import OBSERVED, STATES
-from stacktree.analysis.wording import fold_hosts, listing
+from stacktree.analysis.wording import fold_hosts, listing, subject
 from stacktree.model.depth import DeepLook
 from stacktree.model.report import Detail, Problem, Strand
 from stacktree.model.snapshot import Snapshot
@@ -25,6 +25,7 @@ from stacktree.model.tree import Location
 
 # A wait in one of these libraries may be for another thread, which in turn waits for the GPU.
 _DRIVES_GPUS = re.compile(r"cuda|libcu|torch|c10|[nr]ccl|hip|hsa|xla|jax|pjrt|tensorflow|tensorrt|mpi", re.IGNORECASE)
+_ON_THE_GPU = Location("on the GPU", kind="note")
 
 
 class Sight(NamedTuple):
@@ -128,9 +129,10 @@ class Depths:
     def branches(self, part: Part, all_threads: bool) -> Iterator[Branch]:
         """Native frames between Python ones would fork the tree, so only those below are grafted on."""
         for sight in self.sights(part.group, part.members):
-            if below := sight.native + sight.look.device:
+            if sight.native or sight.look.device:
+                device = (_ON_THE_GPU, *self._locate(sight.look.device)) if sight.look.device else ()
                 extends = sight.python == part.group.thread.frames
-                yield Branch(self._locate(sight.python + below), sight.member, extends=extends)
+                yield Branch(self._locate(sight.python + sight.native) + device, sight.member, extends=extends)
             for thread in dict.fromkeys(sight.hidden_threads) if all_threads else ():
                 yield Branch(self._locate(thread.frames), sight.member, thread.name or "unnamed")
 
@@ -144,7 +146,7 @@ class Depths:
             if suspect and (named := [frame for frame in sight.native if frame.function != "??"]):
                 yield Detail(f"in native code: {' > '.join(frame.function for frame in named[-3:])}")
             if sight.look.kernels is not None:
-                whose = f"the GPU of {who([member]).brief()}" if len(group) > 1 else "its GPU"
+                whose = f"the GPU of {subject(who([member]))}"
                 yield Detail(f"{whose} runs {listing(list(dict.fromkeys(sight.look.kernels))) or 'no kernel'}")
 
     def problems(self) -> list[Problem]:

@@ -81,15 +81,24 @@ def ask_ras(transport: Transport, request: Request, snapshot: Snapshot) -> RasRe
 
 
 def choose(snapshot: Snapshot, report: Report, depth: Depth) -> Chosen:
-    """The suspects and one rank of each class. Ranks that are not Python have no class yet, so gdb takes them all."""
+    """The suspects and one rank of each class. Of a rank that is not Python, only the GPU is left to see."""
     named = [*report.verdict.processes[:MAX_SUSPECTS], *(each.representative for each in report.classes[:MAX_CLASSES])]
     wanted = {(each.host, each.pid) for each in named if each}
 
     def is_wanted(node: Node, process: Process) -> bool:
-        if _is_python(process):
-            return depth.all_ranks or (node.host, process.pid) in wanted
-        return depth.gdb or (depth.cuda_gdb and (depth.all_ranks or (node.host, process.pid) in wanted))
+        view = process.samples[-1].view
+        unwound = any(frame.kind == "native" for thread in view.threads[:1] for frame in thread.frames)
+        has_more = depth.cuda_gdb if unwound else _is_python(process)
+        return has_more and (depth.all_ranks or (node.host, process.pid) in wanted)
 
+    return _where(snapshot, is_wanted)
+
+
+def not_python(snapshot: Snapshot) -> Chosen:
+    return _where(snapshot, lambda node, process: not _is_python(process))
+
+
+def _where(snapshot: Snapshot, is_wanted: Callable[[Node, Process], bool]) -> Chosen:
     found = {node.host: [each for each in _living(node) if is_wanted(node, each)] for node in snapshot.nodes}
     return {host: processes for host, processes in found.items() if processes}
 
@@ -120,7 +129,7 @@ def look_deeper(
     seconds = request.window + _STACK_SECONDS + _CUDA_GDB_SECONDS * depth.cuda_gdb
     for batch in _batches(chosen, MAX_LAUNCHES if depth.cuda_gdb else len(chosen)):
         with _signals_put_off(tell) if depth.cuda_gdb else nullcontext():
-            records = _Visit(transport, batch, _orders(request, depth)).records(request, seconds)
+            records = _Visit(transport, batch, _orders(request, depth, batch)).records(request, seconds)
         for host, record in records:
             if isinstance(record, SeenDeeper):
                 seen[host][record.pid] = record
@@ -157,8 +166,9 @@ def _signals_put_off(tell: Callable[[str], None]) -> Iterator[None]:
         signal.raise_signal(number)
 
 
-def _orders(request: Request, depth: Depth) -> dict[str, object]:
-    looks = min(request.samples, _LOOKS_WITHOUT_PYTHON)
+def _orders(request: Request, depth: Depth, chosen: Chosen) -> dict[str, object]:
+    all_sampled = all(_is_python(process) for processes in chosen.values() for process in processes)
+    looks = 0 if all_sampled else min(request.samples, _LOOKS_WITHOUT_PYTHON)
     return {
         "gdb": (shutil.which("gdb") or "") if depth.gdb else None,
         "cuda_gdb": (shutil.which("cuda-gdb") or "") if depth.cuda_gdb else None,
@@ -180,15 +190,16 @@ def _batches(chosen: Chosen, hosts_at_once: int) -> Iterator[Chosen]:
 
 
 def _deepened(node: Node, chosen: Sequence[Process], seen: dict[int, SeenDeeper], failure: str) -> Node:
-    looks, processes = [], {id(process): process for process in node.processes}
+    looks = {look.pid: look for look in node.deep}
+    processes = {id(process): process for process in node.processes}
     for process in chosen:
         pid = process.pid or 0
         found = seen.get(pid) or SeenDeeper(pid, [], (f"No deeper look: {failure or 'the rank is gone'}.",))
         views = [View(tuple(threads)) for threads in found.samples if threads]
         if views and not _is_python(process):
             processes[id(process)], views = _resampled(process, views), []
-        looks.append(DeepLook(pid, views[-1] if views else None, found.kernels, found.device, found.problems))
-    return replace(node, processes=tuple(processes.values()), deep=tuple(looks))
+        looks[pid] = DeepLook(pid, views[-1] if views else None, found.kernels, found.device, found.problems)
+    return replace(node, processes=tuple(processes.values()), deep=tuple(looks.values()))
 
 
 def _resampled(process: Process, views: list[View]) -> Process:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
-from stacktree.agent.limits import tie
+from stacktree.agent.limits import memory_file, tie
 from stacktree.fanout.records import Hello, Reader, Record
 from stacktree.fanout.transport import Command, Running
 from stacktree.model.errors import StacktreeError
@@ -73,7 +73,7 @@ class Launch:
 def _start(command: Command, stdin: bytes) -> subprocess.Popen[bytes]:
     """In its own session: a signal to our process group would kill srun before it could cancel its step."""
     with ExitStack() as stack:
-        source = stack.enter_context(open(os.memfd_create("stdin"), "w+b"))
+        source = stack.enter_context(open(memory_file("stdin"), "w+b"))
         source.write(stdin)
         source.seek(0)
         try:

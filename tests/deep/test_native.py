@@ -6,9 +6,12 @@ import sys
 
 import pytest
 
+from stacktree.agent import proc, programs
+from stacktree.agent.deep import gdb
 from stacktree.model import snapshot_file
 from tests.deep.jobs import STAND_INS
 from tests.support import require, run, state_of, wait_for
+from tests.support.waiting import PATIENCE
 
 pytestmark = pytest.mark.live
 
@@ -104,6 +107,13 @@ def test_an_mpi_program_in_c_gets_a_verdict(start_job, attach, tmp_path):
     suspect, others = report["classes"]
     assert [(frame["function"], frame["line"]) for frame in suspect["frames"][:2]] == [("main", 18), ("read_mesh", 9)]
     assert (others["ranks"], others["state"]) == ("0,2", "collective")
+
+
+def test_gdb_works_from_a_python_without_memfd_create(start_ranks, monkeypatch, library):
+    (pid,) = start_ranks(["call", "decode_image", library])
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    (stacks,) = gdb.unwind(require("gdb"), programs.inspect(proc.stat(pid)), [gdb.copy(pid)], PATIENCE)
+    assert "decode_image" in [frame.function for frame in stacks[pid]]
 
 
 def test_all_ranks_needs_a_mode(stacktree):

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 import stacktree
 from stacktree.fanout import Depth, deep
 from stacktree.model import snapshot_file
-from stacktree.model.depth import DeepLook
+from stacktree.model.depth import NOT_PYTHON, DeepLook
 from stacktree.model.snapshot import merge
-from stacktree.model.stacks import Frame, View
+from stacktree.model.stacks import Frame, Thread, View
 from tests.deep.jobs import at_line, gpu_job, with_nodes
 from tests.verdict.build import stuck, waiting
 from tests.verdict.cases import CASES, recording
@@ -53,6 +53,13 @@ def test_the_suspects_and_one_of_each_class_are_chosen():
 
 def test_a_job_of_suspects_is_not_paused_whole():
     assert len(chosen(gpu_job([stuck()] * 400), Depth(native=True))) == deep.MAX_SUSPECTS
+
+
+def test_ranks_that_are_not_python_are_all_unwound_but_few_get_cuda_gdb():
+    unread = gpu_job([View((Thread((), main=True),), problem=NOT_PYTHON)] * 8)
+    assert sum(map(len, deep.not_python(unread).values())) == 8
+    unwound = gpu_job([View((Thread(ON_DEVICE, main=True),))] * 8)
+    assert (chosen(unwound, Depth(gdb=True)), chosen(unwound, Depth(gdb=True, cuda_gdb=True))) == ([], [0])
 
 
 def test_dead_ranks_and_silent_nodes_are_not_chosen():

@@ -66,7 +66,7 @@ class _Unwinder:
                 yield int(tid[1]), self._frames(thread["id"], copy.layout)
 
     def _load_core(self, core: bytes) -> None:
-        file = self._cleanup.enter_context(open(os.memfd_create("core"), "wb"))  # noqa: SIM115
+        file = self._cleanup.enter_context(open(limits.memory_file("core"), "wb"))  # noqa: SIM115
         file.write(core)
         file.flush()
         self._gdb.console(f"core-file {_name_of(file.fileno())}")

@@ -50,7 +50,7 @@ class HostStacks:
         return self._threads(native | stacks, states)
 
     def _not_python(self) -> list[list[Thread]]:
-        if not self._tools.gdb:
+        if not (self._tools.gdb and self._tools.times):
             return []
         start, states, copies = time.monotonic(), [], []
         for due in self._tools.times:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from stacktree.agent import limits
+
 # No start-up files, no scripts that libraries bring along, and no downloads.
 _ARGUMENTS = ("-nx", "-q", "--interpreter=mi", "-iex", "set auto-load off", "-iex", "set debug-file-directory")
 _RECORD = re.compile(r"(\d*)([\^*=][\w-]+),?(.*)")
@@ -59,7 +61,7 @@ class Debugger:
     ) -> None:
         self.deadline = time.monotonic() + seconds
         self.events: list[Record] = []
-        self._output = os.memfd_create("debugger")
+        self._output = limits.memory_file("debugger")
         self._offset = self._token = 0
         self._last_words = ""
         self.process = subprocess.Popen(

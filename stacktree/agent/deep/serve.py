@@ -24,7 +24,7 @@ class Orders(NamedTuple):
     ras_interval: float | None = None  # ask RAS, and do nothing else
     gdb: str | None = None  # None: not wanted. Else where the front end has it, if it does
     cuda_gdb: str | None = None
-    times: list[float] = [0.0]  # noqa: RUF012
+    times: list[float] = []  # noqa: RUF012
 
 
 def serve(orders: Orders, members: list[Member], spy: PySpy, deadline: float) -> str:
