@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -34,15 +34,19 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     return values[0]
 
 
-def poll(condition: Callable[[], bool], seconds: float) -> bool:
-    """Less and less often: a thousand ranks may be asking one store."""
+def pauses(seconds: float) -> Iterator[float]:
+    """For polling, less and less often: a thousand ranks may be asking one store."""
     start = time.monotonic()
-    while not condition():
-        waited = time.monotonic() - start
-        if waited >= seconds:
-            return False
-        time.sleep(min(0.001 + waited / 10, 0.2, seconds - waited))
-    return True
+    while (waited := time.monotonic() - start) < seconds:
+        yield min(0.001 + waited / 10, 0.2, seconds - waited)
+
+
+def poll(condition: Callable[[], bool], seconds: float) -> bool:
+    for pause in pauses(seconds):
+        if condition():
+            return True
+        time.sleep(pause)
+    return condition()
 
 
 def first_line(error: BaseException) -> str:

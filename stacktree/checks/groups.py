@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 
 def is_ready() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return bool(dist.is_available() and dist.is_initialized())
 
 
 def device_of(group: dist.ProcessGroup | None) -> torch.device:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stacktree.checks.result import Result
 
 
-class Size(click.ParamType):
+class Size(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """Bytes, from `65536`, `64K`, `128MB` or `1GiB`."""
 
     name = "size"

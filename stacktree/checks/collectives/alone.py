@@ -96,7 +96,7 @@ class _Retries:
         fewer = (subset for size in range(len(names)) for subset in combinations(names, size))
         if cure := next((subset for subset in fewer if self._passes(subset)), names):
             result.details["cure"] = {name: FEATURES_OFF[name] for name in cure}
-            result.notes.append("It passes with the settings below, and with no fewer. They can cost bandwidth.")
+            result.notes.append(f"The smallest set that cures it is {_spelled(cure)}, which can cost bandwidth.")
             result.next_steps.insert(0, f"export {_spelled(cure)}")
         else:
             result.notes.append("It passed when tried again unchanged, so the fault comes and goes.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import msgspec
 
 from stacktree.checks.collectives.plan import Trial
-from stacktree.checks.deadline import Overdue, first_line, poll, within
+from stacktree.checks.deadline import Overdue, first_line, pauses, poll, within
 from stacktree.model.ranks import RankSet
 
 if TYPE_CHECKING:
@@ -49,9 +50,9 @@ class Board:
         if self._rank in self.present:
             self._store.append(f"{name}/said", msgspec.json.encode((self._rank, trial)).decode() + "\n")
             last = self._store.add(f"{name}/count", 1) == len(self.present)
-        if last or not poll(lambda: self._store.check([name]), patience):
+        if last or not self._await_post(name, patience):
             self._store.compare_set(name, "", self._minutes(name))
-        return self._store.get(name)
+        return bytes(self._store.get(name))
 
     def _minutes(self, name: str) -> str:
         lines = self._store.get(f"{name}/said").splitlines() if self._store.check([f"{name}/said"]) else []
@@ -65,11 +66,16 @@ class Board:
         self._guarded(0, lambda: self._store.set(name, msgspec.json.encode(value).decode()))
 
     def read(self, name: str, kind: type[T], patience: float = 0) -> T | None:
-        written = self._guarded(patience, lambda: self._await_post(name, patience))
+        written = self._guarded(patience, lambda: self._await_post(name, patience) and self._store.get(name))
         return msgspec.json.decode(written, type=kind) if written else None
 
-    def _await_post(self, name: str, patience: float) -> bytes:
-        return self._store.get(name) if poll(lambda: self._store.check([name]), patience) else b""
+    def _await_post(self, name: str, patience: float) -> bool:
+        """Sleeps here, not in `poll`: rules.toml knows this frame and `_barrier` as waits for the other ranks."""
+        for pause in pauses(patience):
+            if self._store.check([name]):
+                return True
+            time.sleep(pause)
+        return bool(self._store.check([name]))
 
     def leave(self) -> None:
         """Rank 0 may be the store's server, so it goes last."""

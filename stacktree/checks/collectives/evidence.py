@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stacktree.analysis.wording import brief_hosts, fold_hosts, sentence, subject
-from stacktree.checks.collectives.pairs import Link, Pair, slow
+from stacktree.checks.collectives.pairs import Link, Pair
 from stacktree.checks.collectives.plan import Case, Machine, Member, Timing, Wrong
 from stacktree.checks.result import Problem
 from stacktree.model.ranks import RankSet
@@ -19,6 +19,7 @@ class Evidence:
     machines: list[Machine] = field(default_factory=list)
     max_size: int = 0
     links: dict[Pair, Link] = field(default_factory=dict)
+    slow: set[Pair] = field(default_factory=set)  # after their second chances
     timings: dict[Case, Timing] = field(default_factory=dict)
     wrong: dict[Case, dict[int, Wrong]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)  # those that ended the check
@@ -33,9 +34,6 @@ class Evidence:
     @property
     def backend(self) -> str:
         return "nccl" if any(member.gpu for member in self.members.values()) else "gloo"
-
-    def slow_pairs(self) -> set[Pair]:
-        return slow(self.links, self.hosts, self.backend == "nccl")
 
     def hosts_of(self, ranks: RankSet) -> set[str]:
         return {self.members[rank].host for rank in ranks if rank in self.members}

@@ -61,7 +61,7 @@ def bad_pairs(evidence: Evidence) -> Iterator[Problem]:
 
 def _having(kind: str, links: Mapping[Pair, Link], evidence: Evidence) -> set[Pair]:
     if kind == "slow":
-        return evidence.slow_pairs().intersection(links)
+        return evidence.slow.intersection(links)
     faults = ("error", "timeout") if kind == "fault" else (kind,)
     return {pair for pair, link in links.items() if link.fault in faults}
 

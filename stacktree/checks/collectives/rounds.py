@@ -165,8 +165,12 @@ class Rounds:
         if any(link.fault in ("error", "timeout") for link in self.evidence.links.values()):
             raise _Ended
         for matches in schedule * _SECOND_CHANCES:
-            if slow := sorted(self.evidence.slow_pairs().intersection(matches)):
-                self._try_round(slow)
+            if self._slow_pairs().intersection(matches):
+                self._try_round(matches)
+        self.evidence.slow = self._slow_pairs()
+
+    def _slow_pairs(self) -> set[Pair]:
+        return pairs.slow(self.evidence.links, self.evidence.hosts, self.evidence.backend == "nccl")
 
     def _try_round(self, matches: list[Pair]) -> None:
         self._groups += 1

@@ -23,9 +23,9 @@ from stacktree.render.safe import plain
 _ADVICE = {
     "shared-gpu": "Start one rank for each GPU; in a script, call torch.cuda.set_device(local_rank) first.",
     "no-gpu": "Run `stacktree check gpu` on {hosts}.",
-    "missing-rank": "See whether {hosts} is up and can reach rank 0's host, and read the launcher's log.",
+    "missing-rank": "See whether {hosts} is up and reachable, and read the launcher's log.",
 }
-_ADVICE_ON_HOSTS = "Check the network and the GPUs of {hosts}."
+_ADVICE_ON_HOSTS = "Check the network of {hosts}, and run `stacktree check gpu` there."
 
 
 def summarise(evidence: Evidence) -> Result:
@@ -50,6 +50,8 @@ def _scope(evidence: Evidence) -> str:
     ranks = count(evidence.world_size, "rank")
     if not evidence.members:
         return f"collectives, {ranks}"
+    if len(evidence.members) < evidence.world_size:
+        ranks = f"{len(evidence.members):,} of {ranks}"
     backend = "NCCL" if evidence.backend == "nccl" else "gloo, without GPUs"
     return f"collectives, {ranks} on {brief_hosts(evidence.hosts.values())}, {backend}"
 
@@ -151,7 +153,7 @@ def _pair(pair: pairs.Pair, link: pairs.Link, evidence: Evidence) -> dict[str, A
         "ranks": str(RankSet(pair)),
         "hosts": fold_hosts({evidence.members[rank].host for rank in pair}),
         "bus_gb_per_s": link.gb_per_s and float(f"{link.gb_per_s:.4g}"),
-        "problem": link.fault or None,
+        "problem": link.fault or ("slow" if pair in evidence.slow else None),
     }
 
 

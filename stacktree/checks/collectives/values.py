@@ -9,6 +9,7 @@ from __future__ import annotations
 import torch
 
 _TERMS = 32
+_PRIME = 2**31 - 1  # its square fits in 64 bits
 _PERIOD = 1021  # a prime, so that data which lands a block away from its place does not match
 
 
@@ -42,10 +43,10 @@ def _turns(ranks: int) -> tuple[int, torch.Tensor]:
 
 
 def _exact_up_to(dtype: torch.dtype) -> int:
-    return round(2 / torch.finfo(dtype).eps)
+    return int(2 / torch.finfo(dtype).eps)
 
 
 def _scrambled(ranks: torch.Tensor, places: torch.Tensor, largest: int) -> torch.Tensor:
     """From 1 to `largest`, with no simple pattern."""
-    mixed = (ranks * 7_919 + places * 104_729 + 12_345) % 2_147_483_647
-    return mixed * mixed % 2_147_483_647 * 48_271 % 2_147_483_647 % largest + 1
+    mixed = (ranks * 7_919 + places * 104_729 + 12_345) % _PRIME
+    return (mixed * mixed % _PRIME + ranks) * mixed % _PRIME % largest + 1

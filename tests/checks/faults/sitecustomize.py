@@ -47,14 +47,12 @@ def dies(rank):
 
 
 def pauses(rank):
-    """Until the test removes the file `paused`."""
+    """Before each all-reduce, until the test removes the file `paused`."""
 
     def pause(*_):
-        if not Path("resumed").exists():
-            Path("paused").touch()
-            while Path("paused").exists():
-                time.sleep(0.05)
-            Path("resumed").touch()
+        Path("paused").touch()
+        while Path("paused").exists():
+            time.sleep(0.05)
 
     if int(rank) == RANK:
         before("all_reduce", pause)

@@ -1,5 +1,6 @@
 """Enough of CUDA's interface to walk the checks' GPU branches. It shows nothing of how real GPUs behave."""
 
+import os
 import threading
 from types import SimpleNamespace
 
@@ -24,6 +25,8 @@ def install(states):
         return tensor + 1 if state == "wrong" and tensor.is_floating_point() else tensor.clone()
 
     def nccl(store, rank, size, options):
+        with open(os.environ["NCCL_DEBUG_FILE"], "a") as log:
+            print(os.environ["NCCL_DEBUG"], file=log)
         return dist.ProcessGroupGloo(store, rank, size, options._timeout)
 
     nccl.Options = SimpleNamespace
