@@ -7,6 +7,7 @@ those are a stall only while another rank is provably kept waiting. docs/watch.m
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Literal
 
 from stacktree.analysis import verdict
 from stacktree.analysis.case import Case
@@ -17,12 +18,15 @@ from stacktree.watch.idle_loop import in_idle_loop
 
 # A thread that keeps waking in one of these only checks on a child or another thread, which we then look at.
 _CHECKING = frozenset({"queue", "lock", "join", "subprocess", "file-lock"})
+_MAY_AWAIT_CHILD = frozenset({"join", "lock", "socket-io"})  # as for the future of a process pool
+
+Tie = Literal["awaited", "perhaps awaited", "unrelated"]
 
 
 def moved(case: Case) -> bool:
     if any(group.motion == "moving" or changed_locals(group.glimpses, case.reader) for group in case.groups):
         return True
-    return any(_helper_moved(case, group, helper) for group in case.groups for helper in _helpers(case, group))
+    return any(_helper_moved(case, *found) for group in case.groups for found in _helpers(case, group))
 
 
 def stalled(case: Case) -> bool:
@@ -54,38 +58,40 @@ def _may_be_at_work(case: Case, group: Group) -> bool:
         return False
     if group.motion == "busy" or (group.motion == "polling" and not _only_polls(group)):
         return True
-    return any(_helper_may_work(helper) for helper in _helpers(case, group))
+    return any(_helper_may_work(*found) for found in _helpers(case, group))
 
 
 def _only_polls(group: Group) -> bool:
     return group.activity.block in _CHECKING or in_idle_loop(group.thread)
 
 
-def _helpers(case: Case, group: Group) -> Iterator[Helper]:
+def _helpers(case: Case, group: Group) -> Iterator[tuple[Helper, Tie]]:
     """The threads and children that may be doing the group's work."""
     if group.stance == "waiting" or group.gil_holder:
         return
+    sleeps_in_a_loop = group.motion == "polling" and group.activity.block == "sleep"
     for member in group.members:
-        if _sleeps_in_a_loop(group):
-            everyone = children_of(case, member) + threads_of(case, group, member)
-            yield from (helper for helper in everyone if not helper.idle)
-        else:
-            yield from awaited(case, group, member)
+        plain = {(helper.pid, helper.glimpse.position) for helper in awaited(case, group, member)}
+        for helper in children_of(case, member) + threads_of(case, group, member):
+            if (helper.pid, helper.glimpse.position) in plain:
+                yield helper, "awaited"
+            elif not helper.idle:
+                maybe = sleeps_in_a_loop or (helper.pid and group.activity.block in _MAY_AWAIT_CHILD)
+                yield helper, "perhaps awaited" if maybe else "unrelated"
 
 
-def _sleeps_in_a_loop(group: Group) -> bool:
-    return group.motion == "polling" and group.activity.block == "sleep"
-
-
-def _helper_moved(case: Case, group: Group, helper: Helper) -> bool:
-    """A heartbeat moves too. Only a child that is plainly awaited need do no more than that."""
-    if helper.pid and not _sleeps_in_a_loop(group):
+def _helper_moved(case: Case, helper: Helper, tie: Tie) -> bool:
+    """A heartbeat moves too, so the looser the tie, the more a helper must do."""
+    if helper.pid and tie == "awaited":
         return helper.motion in ("moving", "unknown")  # unknown: it has just been started
     counts = any(name in case.reader.rules.counters for _, name in helper.glimpse.thread.variables)
-    return helper.motion == "moving" and (helper.works or counts)
+    labours = helper.bulk_io or not helper.activity.block
+    return helper.motion == "moving" and (labours or (counts and tie != "unrelated"))
 
 
-def _helper_may_work(helper: Helper) -> bool:
-    if helper.pid and helper.motion == "polling":
+def _helper_may_work(helper: Helper, tie: Tie) -> bool:
+    if not helper.pid or tie == "unrelated":
+        return helper.motion == "busy"
+    if helper.motion == "polling":
         return helper.activity.block not in _CHECKING and not in_idle_loop(helper.glimpse.thread)
-    return helper.motion == "busy" or (bool(helper.pid) and helper.motion != "still")
+    return helper.motion != "still"

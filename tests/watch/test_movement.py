@@ -33,6 +33,7 @@ STALLED = {
     "on a lock with a heartbeat": "background(beat); threading.Event().wait()",
     "sleeping for ever": "while True:\n    time.sleep(0.3)",
     "polling for a file": "while True:\n    if os.path.exists('never'):\n        break\n    time.sleep(0.3)",
+    "asleep with a heartbeat in a child": "time.sleep(999) if os.fork() else beat()",
     "waiting for an idle child": "subprocess.run(['sleep', '999'])",
 }
 MOVING = {
@@ -43,6 +44,7 @@ MOVING = {
     "writing": "beat()",
     "waiting for a slow child": f"subprocess.run({CHILD})",
     "polling a slow child": f"child = subprocess.Popen({CHILD})\nwhile child.poll() is None:\n    time.sleep(0.1)",
+    "awaiting a process pool": "from concurrent import futures\nfutures.ProcessPoolExecutor(1).submit(count).result()",
     "waiting for a slow thread": "background(count); threading.Event().wait()",
     "sleeping beside a slow thread": "background(count)\nwhile True:\n    time.sleep(0.1)",
 }
