@@ -42,7 +42,7 @@ def read_file(source: files.Input) -> Contents:
         raise Refusal("is neither text nor a Flight Recorder dump.")
     elif _SNAPSHOT.match(head := _as_utf8(head, encoding)):
         data = _as_utf8(_whole(chunks, snapshot_file.MAX_BYTES), encoding)
-        return contents._replace(saved=snapshot_file.decode(data, source.origin.name))
+        return contents._replace(saved=snapshot_file.decode(data, source.shown))
     elif document := _document(head):
         _read_document(document, _as_utf8(_whole(chunks, MAX_DOCUMENT), encoding), contents)
     else:

@@ -47,8 +47,9 @@ def sample_of(threads: list[RawThread]) -> Sample:
     values: list[Value] = []
     for raw in threads:
         start = raw.start
-        thread, depths = _thread(raw.frames, start.syntax, start.name, raw.main, start.state, start.holds_gil)
+        thread = _thread(raw.frames, start.syntax, start.name, raw.main, start.state, start.holds_gil)
         if raw.locals:
+            depths = {index: depth for depth, index in enumerate(_kept(raw.frames, start.syntax))}
             chosen = _choose(thread, {depths[at]: known for at, known in raw.locals.items() if at in depths})
             thread = msgspec.structs.replace(thread, variables=tuple((depth, name) for depth, name, _ in chosen))
             values += [value for _, _, value in chosen]
@@ -56,14 +57,16 @@ def sample_of(threads: list[RawThread]) -> Sample:
     return Sample(_view(tuple(built)), tuple(values))
 
 
-_view = lru_cache(maxsize=1024)(View)
+_view = lru_cache(maxsize=128)(View)
 
 
-@lru_cache(maxsize=1024)
-def _thread(
-    frames: tuple[Frame, ...], syntax: Syntax, name: str, main: bool, state: str, holds_gil: bool
-) -> tuple[Thread, dict[int, int]]:
-    """Also gives the depth of each printed frame that is kept."""
+@lru_cache(maxsize=256)
+def _thread(frames: tuple[Frame, ...], syntax: Syntax, name: str, main: bool, state: str, holds_gil: bool) -> Thread:
+    return Thread(tuple(frames[index] for index in _kept(frames, syntax)), name, main, state, holds_gil=holds_gil)
+
+
+def _kept(frames: tuple[Frame, ...], syntax: Syntax) -> list[int]:
+    """Their indices, outermost first. How many nameless frames a library has in a row is chance."""
     order = range(len(frames))[:: -1 if syntax in LEAF_FIRST else 1]
     # What starts the interpreter says nothing, and would keep stacks with and without native frames apart.
     root = next((place for place, index in enumerate(order) if frames[index].kind == "python"), 0)
@@ -71,8 +74,7 @@ def _thread(
     for index in order[root:]:
         if not (kept and frames[index].function == UNKNOWN and frames[index] == frames[kept[-1]]):
             kept.append(index)
-    thread = Thread(tuple(frames[index] for index in kept), name, main, state, holds_gil=holds_gil)
-    return thread, {index: depth for depth, index in enumerate(kept)}
+    return kept
 
 
 def _choose(thread: Thread, known: dict[int, dict[str, str]]) -> list[tuple[int, str, Value]]:

@@ -26,6 +26,7 @@ _PROGRAMS = (".py", ".pyc", ".sh", ".ipynb")
 class Input(NamedTuple):
     origin: Origin
     path: Path | None  # None for standard input
+    shown: str  # in errors: the path as it was given
 
 
 def inputs(paths: Sequence[Path | str]) -> list[Input]:
@@ -33,11 +34,11 @@ def inputs(paths: Sequence[Path | str]) -> list[Input]:
     found: dict[object, Input] = {}
     for given in paths:
         if given == "-":
-            found["-"] = Input(Origin("standard input"), None)
+            found["-"] = Input(Origin("standard input"), None, "standard input")
             continue
         for path in _under(Path(given)) if os.path.isdir(given) else [Path(given)]:
             name = str(path).encode(errors="replace").decode()
-            found.setdefault(os.path.realpath(path), Input(Origin(name, label_of_path(path)), path))
+            found.setdefault(os.path.realpath(path), Input(Origin(name, label_of_path(path)), path, name))
             if len(found) > MAX_FILES:
                 raise UsageError(f"{given} holds over {MAX_FILES:,} files.", "Name the folder of one job.")
     return _shortened(list(found.values()))
@@ -66,13 +67,15 @@ def _shortened(found: list[Input]) -> list[Input]:
     names = [each.origin.name for each in found if each.path]
     shared = len(os.path.commonprefix(names).rpartition(os.sep)[0])  # noqa: RUF071
     return [
-        Input(each.origin._replace(name=each.origin.name[shared + 1 :]), each.path) if each.path and shared else each
+        each._replace(origin=each.origin._replace(name=each.shown[shared + 1 :])) if each.path and shared else each
         for each in found
     ]
 
 
 def chunks(path: Path | None) -> Iterator[bytes]:
     """Unpacked. Raises `Refusal`, or `CutShort` once all that can be had has been given."""
+    if not path and sys.stdin is None:
+        raise Refusal("is closed.")
     try:
         with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
             head = file.read(2)

@@ -51,7 +51,7 @@ class Identities:
                 return self._standing(Claim("title", min(behind)))
             if len(behind) > 1 or not best or behind != {int(best[1])}:
                 return None
-        if not best:
+        if not best or (best[0] == "tp" and value_of(label, "role")):
             return None
         if best[0] == "local" and (value_of(label, "host") or int(value_of(label, "task") or 0)):
             return None

@@ -24,8 +24,8 @@ _PREFIXES = (
     r"\[[a-z_]{0,30}(?P<local>\d{1,5})(?:\|\d{1,8})?\]: ?",  # torchrun --tee
     r"\[(?:\d{1,9},)?(?P<task_tag>\d{1,7})\]<std(?:err|out)>: ?",  # Horovod, Open MPI
     r"\[(?P<task_or_counter>\d{1,12})\] ",  # MPICH
-    r"\((?P<tp>[\w.:-]{1,80} )?pid=(?P<pid>\d{1,9})(?:, ip=(?P<host_ip>[^()\s]{1,60}))?\) ?",  # Ray, vLLM
-    rf"(?:\[{_ISO_TIME}\]|{_ISO_TIME}|\[{_CLOCK}\]|{_CLOCK}):?(?: std(?:err|out) [FP])?(?: |$)",
+    r"\((?P<tp>[\w.:= -]{1,80} )?pid=(?P<pid>\d{1,9})(?:, ip=(?P<host_ip>[^()\s]{1,60}))?\) ?",  # Ray, vLLM
+    rf"(?:\[{_ISO_TIME}\]|{_ISO_TIME}|\[{_CLOCK}\]|{_CLOCK}):?(?: std(?:err|out) [FP]| \d\d[OE]\+?)?(?: |$)",
     rf"(?:{_MONTHS}) [ \d]\d {_CLOCK} (?:(?P<host_syslog>[\w.-]{{1,64}}) [\w.-]{{1,64}}(?:\[\d{{1,9}}\])?: )?",
     r"\[ {0,8}\d{1,9}(?:s|\.\d{1,9})\] ",  # build services, dmesg
     rf"(?:ERROR|WARNING|INFO|DEBUG) \d\d-\d\d {_CLOCK} \[?[\w./]{{1,80}}:\d{{1,6}}\] ?",  # vLLM
@@ -81,7 +81,7 @@ def label_of_prefix(prefix: str, counters: bool) -> Label:
 @lru_cache(maxsize=1024)
 def label_of_title(title: str) -> Label:
     """From a server's name for a worker. Several indices give no rank: that takes the sizes of the groups."""
-    found = _COORDINATE.findall(title)
+    found = _COORDINATE.findall(title.replace("Worker rank=", "Worker TP"))
     if len(found) == 1 and found[0][0] == "TP":
         return (("tp", found[0][1]),)
     return (("role", " ".join(map("".join, found))),) if found else ()

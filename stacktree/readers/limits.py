@@ -12,7 +12,7 @@ MAX_DOCUMENT = 256 << 20  # bytes of JSON or pickle, which cannot be streamed
 MAX_UNPACKED = 16 << 30
 # Logs shrink to a tenth or a hundredth. Only filler reaches gzip's best, about a thousandth.
 MAX_RATIO = 500
-RATIO_FROM = 64 << 20
+RATIO_FROM = 32 << 20
 
 KEPT_SAMPLES = 3  # the last ones: a job that hangs now was moving earlier
 KEPT_UNNAMED = 4_096  # dumps that nothing ties to a process; the last ones

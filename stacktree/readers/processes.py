@@ -113,13 +113,16 @@ class Roster:
 
     def _refute_shared_numbers(self) -> bool:
         """Two processes with torch's own label for one rank are a restart. Other labels then number something else."""
-        refuted = [
+        shared = [
             claim
             for rank, claims in self._claims.items()
             if rank is not None and len(claims) > 1 and _are_several([each for _, each in claims])
             for claim, _ in claims
-            if claim and claim.kind != "rank"
+            if claim
         ]
+        refuted = [claim for claim in shared if claim.kind != "rank"]
+        if shared and not refuted:
+            self.notes.add(f"Several processes were rank {shared[0].rank}, as after a restart; the last one is used.")
         for claim in refuted:
             self._identities.refute(claim)
         if refuted:

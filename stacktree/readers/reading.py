@@ -35,7 +35,7 @@ class Reading:
             try:
                 self._add(source)
             except Refusal as error:
-                self._errors.append(f"{source.origin.name} {error}")
+                self._errors.append(f"{source.shown} {error}")
             except StacktreeError as error:
                 self._errors.append(str(error))
 

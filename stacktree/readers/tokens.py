@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from stacktree.model.ranks import RankSet
 from stacktree.model.recorded import EventKind
 from stacktree.model.stacks import Frame
 from stacktree.readers.labels import Label
@@ -22,7 +23,11 @@ class Token(msgspec.Struct, frozen=True, gc=False):
 class Title(Token, frozen=True):
     """Says whose the next dump is. It may stand for several ranks."""
 
-    labels: tuple[Label, ...]
+    label: Label = ()
+    several: RankSet = RankSet()
+
+    def labels(self) -> list[Label]:
+        return [(("title", str(rank)),) for rank in self.several] if self.several.spans else [self.label]
 
 
 class DumpStart(Token, frozen=True):
@@ -78,6 +83,7 @@ class Mark(Token, frozen=True):
         "filler",
         "chained",  # the next traceback follows from the last
         "garbled",  # processes wrote over each other
+        "flattened",  # a stack has lost its newlines
         "fence",  # a paste begins or ends
         "deduplicated",  # Ray has dropped other workers' lines
         "failure",  # pytest's report of a test begins

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from stacktree.analysis.case import Case, Finding
 from stacktree.analysis.groups import who_in
@@ -39,11 +40,12 @@ def raised(case: Case) -> Finding | None:
     last = {event.rank: event for event in events_of(case, "exception") if event.rank is not None}
     waiting = who_in(case.having("waiting")).ranks
     # A rank that now waits for its peers has caught its exception.
-    own = [event for event in last.values() if _is_own(event) and event.rank not in waiting]
+    own = [event for event in _own(case, last.values()) if event.rank not in waiting]
     if not own:
         return None
     ranks = ranks_of(own)
-    victims = ranks_of([*last.values(), *events_of(case, "watchdog")]) - ranks
+    victims = ranks_of([*last.values(), *events_of(case, "watchdog")]) - ranks_of(_own(case, last.values()))
+    victims -= ranks_of(events_of(case, "out-of-memory"))
     ended = ranks_of(events_of(case, "exit")) & ranks
     evidence = [sentence(f"{subject(victims)} only lost a peer, timed out or got a signal")] * bool(victims)
     if ended:
@@ -63,12 +65,17 @@ def raised(case: Case) -> Finding | None:
 
 def remarks(case: Case, told: str) -> list[str]:
     by_type: dict[str, list[Event]] = {}
-    for event in reversed(events_of(case, "exception")):
-        if _is_own(event) and "of memory" not in event.text:
-            by_type.setdefault(event.fact("type"), []).append(event)
+    for event in _own(case, reversed(events_of(case, "exception"))):
+        by_type.setdefault(event.fact("type"), []).append(event)
     fresh = [some for some in by_type.values() if not any(event.text[:200] in told for event in some)]
     return [sentence(f"{writers(some)} logged {some[0].text[:200]}") for some in fresh[:2]]
 
 
-def _is_own(event: Event) -> bool:
-    return not (_FROM_OUTSIDE.fullmatch(event.fact("type")) or _FROM_A_PEER.search(event.text))
+def _own(case: Case, exceptions: Iterable[Event]) -> list[Event]:
+    """Not caused by a signal or a peer, and not one that memory.py tells of."""
+    told = {event.text for event in events_of(case, "out-of-memory")}
+    return [
+        event
+        for event in exceptions
+        if not (_FROM_OUTSIDE.fullmatch(event.fact("type")) or _FROM_A_PEER.search(event.text) or event.text in told)
+    ]

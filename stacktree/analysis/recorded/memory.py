@@ -93,6 +93,11 @@ def _world(case: Case) -> int:
     return max(len(case.roll.found | case.snapshot.ranks_on_record()), case.snapshot.job.world_size or 0, 1)
 
 
+def _readable(size: str) -> str:
+    digits = size.removesuffix("bytes").strip()
+    return f"{int(digits) / 2**30:,.2f} GiB" if digits.isdecimal() and 8 < len(digits) < 22 else size
+
+
 def _fate(event: Event, before_others: bool) -> str:
     first = " first" * before_others
     if event.kind == "oom-kill":
@@ -104,7 +109,8 @@ def _fate(event: Event, before_others: bool) -> str:
     fact = event.fact
     memory = "host memory" if fact("memory") == "CPU" else "GPU memory"
     figures = [
-        f"it asked for {fact('wanted')}" * bool(fact("wanted")) + f" on GPU {fact('gpu')}" * bool(fact("gpu")),
+        f"it asked for {_readable(fact('wanted'))}" * bool(fact("wanted"))
+        + f" on GPU {fact('gpu')}" * bool(fact("gpu")),
         f"with {fact('free')} free of {fact('capacity')}" * bool(fact("free")),
         f"and {fact('allocated')} held by PyTorch" * bool(fact("allocated")),
     ]

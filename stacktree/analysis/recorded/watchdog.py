@@ -27,6 +27,7 @@ _RECORD = (
     "Run with TORCH_NCCL_DUMP_ON_TIMEOUT=1 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000, and give the Flight Recorder dumps "
     "to stacktree report."
 )
+_NEXT_TIME = "To get stacks before the timeout ends the job, run it under stacktree watch or stacktree run --stall."
 _SAME_SIZE = ("ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
 _NOT_COLLECTIVE = ("SEND", "RECV", "COALESCED")
 
@@ -146,7 +147,10 @@ def timeouts(case: Case) -> Finding | None:
             "A rank that times out was waiting, so these lines show who suffered and not why.",
             *_silent(case, events),
         ],
-        advice=[_RECORD] * (not case.snapshot.ledger.entries),
+        advice=[
+            _NEXT_TIME,
+            *[_RECORD] * (not case.snapshot.ledger.entries and any(each.fact("number") for each in events)),
+        ],
     )
 
 

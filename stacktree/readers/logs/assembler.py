@@ -8,10 +8,10 @@ from stacktree.readers.dumps import Dump, RawThread, sample_of, starts_the_progr
 from stacktree.readers.harvest import Page
 from stacktree.readers.labels import Label, label_of_title
 from stacktree.readers.limits import check_threads
-from stacktree.readers.tokens import DumpStart, Message, ThreadStart
+from stacktree.readers.tokens import DumpStart, Message, ThreadStart, Title
 
 _TITLE_REACH = 4  # lines of text between a title and its dump
-_NO_TITLE: tuple[Label, ...] = ((),)
+_NO_TITLE = Title()
 _PRINT_KERNEL_IDS = frozenset({"py-spy", "pystack", "debugger"})  # the main thread's is the pid
 
 
@@ -26,14 +26,14 @@ class Assembler:
         "_reach",
         "_start",
         "_threads",
-        "_titles",
+        "_title",
         "parent",
     )
 
     def __init__(self, label: Label, page: Page) -> None:
         self._label, self._page = label, page
-        self._titles, self._reach = _NO_TITLE, 0
-        self._last: tuple[object, tuple[Label, ...]] = (None, _NO_TITLE)  # whose the last dump was, and its titles
+        self._title, self._reach = _NO_TITLE, 0
+        self._last: tuple[object, Title] = (None, _NO_TITLE)  # whose the last dump was, and its title
         self.discard()
 
     def discard(self) -> None:
@@ -44,18 +44,17 @@ class Assembler:
         self._prefix: str | None = None  # None until a dump begins
         self.parent: int | None = None
 
-    def entitle(self, titles: tuple[Label, ...]) -> None:
-        self._titles, self._reach = titles, _TITLE_REACH
+    def entitle(self, title: Title) -> None:
+        self._title, self._reach = title, _TITLE_REACH
 
     def pass_line(self, blank: bool) -> None:
         if self._reach and not blank and self._prefix is None:
             self._reach -= 1
             if not self._reach:
-                self._titles = _NO_TITLE
+                self._title = _NO_TITLE
 
     def report(self, message: Message) -> None:
-        title = self._titles[0] if len(self._titles) == 1 else ()
-        self._page.event(self._label + title + message.label, message)
+        self._page.event(self._label + self._title.label + message.label, message)
 
     def is_rival(self, start: DumpStart) -> bool:
         """Whether another process began a dump just before. A framework may announce the one that py-spy then names."""
@@ -103,7 +102,7 @@ class Assembler:
         if any(thread.frames for thread in self._threads):
             self._hand_over()
         if self._prefix is not None:
-            self._titles = _NO_TITLE
+            self._title = _NO_TITLE
         self.discard()
 
     def _hand_over(self) -> None:
@@ -113,9 +112,9 @@ class Assembler:
         head = (self._main or threads[0]).start
         by_thread = self._main and head.syntax in _PRINT_KERNEL_IDS and head.id.isdecimal() and len(head.id) < 8
         pid = start.pid or (int(head.id) if by_thread else None)
-        if self._titles is not _NO_TITLE or not (pid or head.id) or self._last[0] != (pid or head.id):
-            self._last = pid or head.id, self._titles
-        titles, sample = self._last[1], sample_of(threads)
+        if self._title is not _NO_TITLE or not (pid or head.id) or self._last[0] != (pid or head.id):
+            self._last = pid or head.id, self._title
+        titles, sample = self._last[1].labels(), sample_of(threads)
         label, tool = self._label + label_of_title(start.program), "traceback" if head.raised else head.syntax
         for title in titles:
             own = pid if len(titles) == 1 else None

@@ -74,13 +74,14 @@ def _read_line(line: str) -> Line:
     quote = _QUOTE.match(line) if line[:1] == ">" else None
     body = (line[quote.end() :] if quote else line).rstrip()
     text = body.lstrip()
-    return len(body) - len(text), _tokens(text) or _repaired(text) or (Text(text, bool(quote)),)
+    found = () if text.endswith(("<br>", "**", "`")) else _tokens(text)
+    return len(body) - len(text), found or _repaired(text) or (Text(text, bool(quote)),)
 
 
 def _tokens(text: str) -> tuple[Token, ...]:
     for parse in _FORMATS:
         if token := parse(text):
-            message = messages.parse(text) if isinstance(token, Raised) else None
+            message = messages.parse(text) if isinstance(token, Raised) or text.startswith("Fatal") else None
             return (message, token) if message else (token,)
     return ()
 
@@ -109,6 +110,8 @@ def _without_markup(text: str) -> str:
 def _anywhere(text: str) -> tuple[Token, ...]:
     if message := messages.parse(text):
         return (message,)
+    if text.count('", line ') > 1 or (text.count(".py:") > 2 and len(_PY_SPY_FRAME.findall(text)) > 2):
+        return (Mark("flattened"),)
     anchor = _ANCHOR.search(text, 1) if "(" in text or "File" in text or "Process" in text else None
     if anchor and (found := _tokens(text[anchor.start() :])):
         # A title on each line of a stack would make a dump of each.

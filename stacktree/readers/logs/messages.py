@@ -89,6 +89,9 @@ _FORMS = (
         r"Detected mismatch between collectives on ranks\.",
         (rf"SequenceNumber=(?P<number>{_NUMBER})", r"OpType=(?P<operation>\w+)", r"but .*OpType=(?P<other>\w+)"),
     ),
+    _Form(
+        "exception", "Fatal Python", r"Fatal Python error: (?P<type>Segmentation fault|Bus error|Illegal instruction)"
+    ),
     _Form("exit", "exitcode", r"exitcode +: (?!-15 )(?P<code>-?\d{1,3}) \(pid: (?P<pid>\d{1,9})\)"),
 )
 SIGNS = tuple(dict.fromkeys(form.sign for form in _FORMS))

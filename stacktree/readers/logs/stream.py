@@ -20,9 +20,14 @@ from stacktree.readers.pytest_timeout import FailureReport
 from stacktree.readers.tokens import LEAF_FIRST, Text, ThreadStart
 
 _MAX_GAP = 50  # lines of other output within a dump
+_WRAPPED = 2  # lines of arguments between a debugger's frame and its file
 _TANGLE_GAP = 10  # that end a stretch which is beyond recovery
 _LOCAL = re.compile(r"([A-Za-z_]\w{0,60}): (.{1,40})")
 _WITHIN_A_STACK = re.compile(r"[~^ ]+$|\.\.\.|\[Previous line repeated|locals:")
+_NOTES = {
+    "deduplicated": "lacks lines that Ray took for repeats. Run with RAY_DEDUP_LOGS=0 to get every worker's.",
+    "flattened": "has a stack that has lost its newlines. It is beyond recovery and left out.",
+}
 
 
 class Stream:
@@ -56,7 +61,7 @@ class Stream:
     def _title(self, title: tokens.Title, _: int) -> None:
         self.close()
         self._tangled = 0
-        self._assembler.entitle(title.labels)
+        self._assembler.entitle(title)
 
     def _dump_start(self, start: tokens.DumpStart, _: int) -> None:
         self._end_thread()
@@ -107,7 +112,7 @@ class Stream:
         return not self._headless and not (line.syntax in LEAF_FIRST and self._frames[-1].function == "<module>")
 
     def _frame_file(self, place: tokens.FrameFile, _: int) -> None:
-        if self._frames and self._frames[-1].kind == "native" and not self._frames[-1].file:
+        if self._gap <= _WRAPPED and self._frames and self._frames[-1].kind == "native" and not self._frames[-1].file:
             last = msgspec.structs.replace(self._frames[-1], file=place.file, line=place.line)
             self._frames = (*self._frames[:-1], last)
 
@@ -130,8 +135,8 @@ class Stream:
             self._tangle()
         elif mark.meaning == "chained":
             self._chained = True
-        elif mark.meaning == "deduplicated":
-            self._page.note("lacks lines that Ray took for repeats. Run with RAY_DEDUP_LOGS=0 to get every worker's.")
+        elif mark.meaning in _NOTES:
+            self._page.note(_NOTES[mark.meaning])
         elif mark.meaning == "failure":
             self._end_thread()
             self._failure = FailureReport()
@@ -217,7 +222,7 @@ class Stream:
         self._head, self._frames, self._locals, self._chained, self._last_text = None, (), {}, False, ""
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=128)
 def _is_two_stacks(frames: tuple[Frame, ...]) -> bool:
     """No stack passes twice through one line at the top of a file."""
     roots = [frame for frame in frames if frame.function == "<module>" and not frame.file.startswith("<")]

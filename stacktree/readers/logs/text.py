@@ -10,6 +10,7 @@ from stacktree.readers.limits import MAX_LINE, Refusal
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\([AB])")
 _LINE_END = re.compile(r"\r(?:\r?\n|(?!\r?\Z))")  # at the very end, it may be half of a CRLF
+_SHORTEN = "Shorten its lines: cut -c 1-10000 FILE | stacktree report -"
 _STRAY = ("\ufeff", "\0", "\ufffd", "\u200b", "\x1a")
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x19\x1c-\x1f]")
 
@@ -30,12 +31,12 @@ def blocks(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
     """Each ends with a newline."""
     decoder, rest = codecs.getincrementaldecoder(encoding)(errors="replace"), ""
     for chunk in chunks:
-        text = rest + _without_strays(decoder.decode(chunk))
+        text = rest + decoder.decode(chunk)
         if "\r" in text:
             text = _LINE_END.sub("\n", text)
         end = text.rfind("\n") + 1
         if (text.find("\n") if end else len(text)) > MAX_LINE:
-            raise Refusal(f"has a line of over {MAX_LINE:,} characters.", "Shorten its lines: cut -c 1-10000 FILE.")
+            raise Refusal(f"has a line of over {MAX_LINE:,} characters.", _SHORTEN)
         rest = text[end:]
         if end:
             yield _plain(text[:end])
@@ -43,14 +44,10 @@ def blocks(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
         yield _plain(rest.rstrip("\r")) + "\n"
 
 
-def _without_strays(text: str) -> str:
+def _plain(text: str) -> str:
     for stray in _STRAY:
         if stray in text:
             text = text.replace(stray, "")
-    return text
-
-
-def _plain(text: str) -> str:
     if not text.isascii():
         text = text.replace("\xa0", " ")
     return _ESCAPE.sub("", text) if "\x1b" in text else text

@@ -15,6 +15,7 @@ _FILLER = re.compile(
     r"|[\W_]",
     re.IGNORECASE,
 )
+_FOLDER = re.compile(r"\S*/$")  # in the headings of `tail`
 _OTHERS = re.compile(r"\b(?:other|rest|except|but|than|unlike|all|wait)", re.IGNORECASE)
 _PRINTED = re.compile(r"Process (\d{1,18}) timed out with traceback:|rank +: (\d{1,18}) \(local_rank: \d+\)")
 _SGLANG = re.compile(r"Pyspy dump for PID (\d{1,9})\b")
@@ -24,14 +25,14 @@ def parse(line: str) -> tuple[Token, ...]:
     if "Pyspy" in line and (found := _SGLANG.search(line)):
         return (*before_a_dump(line[: found.start()]), DumpStart(int(found[1])))
     if ("local_rank" in line or "timed out" in line) and (found := _PRINTED.search(line)):
-        return (Title(((("title", found[1] or found[2]),),)),)
+        return (Title((("title", found[1] or found[2]),)),)
     return _typed(line) if len(line) < 120 else ()
 
 
 def before_a_dump(text: str) -> tuple[Token, ...]:
     """`text` stands on the same line as the dump's beginning."""
     label = label_of_title(text[:120])
-    return (Title((label,)),) if label else _typed(text[:120])
+    return (Title(label),) if label else _typed(text[:120])
 
 
 def _typed(line: str) -> tuple[Token, ...]:
@@ -40,13 +41,13 @@ def _typed(line: str) -> tuple[Token, ...]:
     if len(mentions) != 1 or mentions[0][1]:
         return ()
     found = mentions[0]
-    bare = not _FILLER.sub("", f"{line[: found.start()]} {line[found.end() :]}")
+    bare = not _FILLER.sub("", f"{_FOLDER.sub('', line[: found.start()])} {line[found.end() :]}")
     if not bare and (not line.endswith(":") or _OTHERS.search(line)):
         return ()
     if found[2].isdecimal():
-        return (Title(((("title", found[2]),),)),)
+        return (Title((("title", found[2]),)),)
     try:
         ranks = RankSet.parse(found[2])
     except ValueError:
         return ()
-    return (Title(tuple((("title", str(rank)),) for rank in ranks)),) if len(ranks) <= _MOST_RANKS else ()
+    return (Title(several=ranks),) if len(ranks) <= _MOST_RANKS else ()

@@ -13,7 +13,7 @@ from stacktree.readers.logs.lines import may_matter, read_line, read_run
 from stacktree.readers.logs.stream import Stream
 from stacktree.readers.tokens import Text
 
-_LEAD_IN = 2000  # characters of a skipped block that may hold the title of a dump in the next
+_MARGIN = 2000  # characters around a dump that may hold its title or its last lines
 _NUMBERED = re.compile(r"^\[(\d{1,12})\] ", re.MULTILINE)
 _GLUED = re.compile(r"(?=\[rank\d{1,18}\]:)")
 
@@ -32,14 +32,17 @@ class Log:
         self._counters: bool | None = None
 
     def read(self, blocks: Iterable[str]) -> None:
-        offset, skipped, mattered = 0, "", True
+        """Skips the blocks that are far from any sign of a dump or a message."""
+        offset, skipped, due = 0, "", _MARGIN
         for block in blocks:
             matters = may_matter(block)
-            if matters or mattered:
-                lead_in = skipped[-_LEAD_IN:].partition("\n")[2]
-                self._read_block(lead_in + block, offset - len(lead_in))
-            skipped = "" if matters or mattered else block
-            offset, mattered = offset + len(block), matters
+            if matters or offset < due:
+                self._read_block(skipped + block, offset - len(skipped))
+                skipped = ""
+            elif len(skipped := skipped + block) > _MARGIN:
+                skipped = skipped[-_MARGIN:].partition("\n")[2]
+            offset += len(block)
+            due = offset + _MARGIN if matters else due
         for stream in self._streams.values():
             stream.close()
 

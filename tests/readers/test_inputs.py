@@ -1,0 +1,141 @@
+"""Files, folders, snapshots and limits."""
+
+import gzip
+import os
+import tracemalloc
+
+import pytest
+from msgspec.structs import replace
+
+import stacktree as api
+from stacktree import StacktreeError, UsageError, readers
+from stacktree.model import snapshot_file
+from stacktree.model.snapshot import Job, Node, Process, Snapshot
+from stacktree.readers import detection, limits
+from tests.readers.samples import RECORDED, WAITING, gist, job, prefixed, processes, py_spy, ranks
+
+LOG = job(lambda rank, dump: prefixed(f"{rank}: ", dump))
+
+
+def saved(name="job 7", taken="2026-01-05T10:00:00", host="node1", rank=0, pid=1):
+    snapshot = Snapshot(Job("slurm", name, name[4:], taken=taken), (Node(host, (Process(rank, pid),)),))
+    return gzip.compress(snapshot_file.encode(snapshot))
+
+
+def test_standard_input(stacktree):
+    assert stacktree("report", "-", "-f", "json", input=LOG).json()["verdict"]["suspects"] == "1"
+
+
+def test_nothing_readable_is_an_error(stacktree):
+    result = stacktree("report", "missing.log")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "missing.log cannot be read: No such file" in result.stderr
+
+
+def test_unreadable_files_are_warnings(tmp_path, read):
+    os.mkfifo(tmp_path / "trace_rank_0.pipe")
+    (tmp_path / "gone.log").symlink_to("nowhere")
+    read({"a.log": LOG, "core": bytes(range(256)) * 20, "b.zip": b"PK\3\4", "empty": "", "tool.py": py_spy()})
+    warnings = []
+    snapshot = readers.read([tmp_path], warnings.append)
+    assert ranks(snapshot) == [0, 1, 2]
+    assert list(snapshot.notes) == warnings
+    for warning, words in zip(
+        warnings, ["b.zip is an archive", "core is neither", "gone.log cannot", "in empty"], strict=True
+    ):
+        assert words in warning
+
+
+def test_an_empty_folder(tmp_path):
+    with pytest.raises(StacktreeError, match="There are no files in"):
+        readers.read([tmp_path])
+
+
+def test_a_file_given_twice_is_one_sample(tmp_path, read):
+    assert read(LOG) == readers.read([tmp_path, tmp_path / "job.log"])
+
+
+def test_a_cut_archive_gives_what_it_has(read):
+    snapshot = read(gzip.compress((LOG + os.urandom(2000).hex()).encode())[:-500])
+    assert ranks(snapshot) == [0, 1, 2]
+    assert "cut short" in snapshot.notes[0]
+
+
+def test_a_saved_folder_reads_as_its_snapshot(stacktree, tmp_path):
+    log = RECORDED / "logs" / "torchrun-memory.log"
+    assert stacktree("report", log, "-o", "out").returncode == 0
+    assert len(list((tmp_path / "out").iterdir())) > 3
+    assert api.load(tmp_path / "out") == api.load(log)
+
+
+def test_dumps_and_logs_beside_a_snapshot_add_to_it(tmp_path):
+    stacks = api.load(RECORDED / "logs" / "torchrun-group.log")
+    snapshot_file.save(replace(stacks, job=Job("slurm", "job 7", "7")), tmp_path / snapshot_file.FILE_NAME)
+    (tmp_path / "slurm-7.out").write_text(LOG)
+    both = api.load(tmp_path, RECORDED / "flight" / "group")
+    assert (both.job.name, both.nodes) == ("job 7", stacks.nodes)
+    assert gist(both) == ("mismatch", "2", "medium")
+    assert both.notes == ("The stacks in the other files are not used: the snapshot has its own.",)
+
+
+def test_snapshots_of_different_jobs_are_refused(read):
+    with pytest.raises(UsageError, match=r"different jobs: a\.gz is of job 7, and b\.gz is of job 8"):
+        read({"a.gz": saved(), "b.gz": saved("job 8")})
+
+
+def test_of_one_job_the_later_snapshot_of_a_host_counts(read):
+    snapshot = read({"a": saved(taken="2026-02", pid=2), "b": saved(pid=1), "c": saved(host="node2", rank=1, pid=3)})
+    assert [process.pid for process in processes(snapshot)] == [2, 3]
+    assert "the later one is used" in snapshot.notes[0]
+
+
+def test_logs_of_different_jobs_are_pointed_out(read):
+    assert "several Slurm jobs (7, 8)" in read({"slurm-7.out": LOG, "slurm-8.out": LOG}).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: "x" * (2 * limits.MAX_LINE), "a line of over 1,048,576 characters"),
+        (lambda: py_spy(WAITING[:1] * (limits.MAX_FRAMES + 1)), "a stack of over 5,000 frames"),
+        (lambda: "".join(f"Thread {n} (idle)\n" for n in range(5002)), "over 5,000 threads"),
+        (lambda: gzip.compress(b"\n" * (1 << 20)) * 100, "unpacks to over 500 times its size"),
+        (lambda: prefixed("[rank16777216]: ", py_spy()), "rank 16777216, outside the limit"),
+        (lambda: "rank 99999999999:\n" + py_spy(), "outside the limit"),
+        (lambda: {"rank99999999999.txt": py_spy()}, "outside the limit"),
+    ],
+)
+def test_limits(content, cause, read):
+    with pytest.raises(StacktreeError, match=cause):
+        read(content())
+
+
+def test_documents_have_a_size_limit(read, monkeypatch):
+    monkeypatch.setattr(detection, "MAX_DOCUMENT", 1 << 20)
+    with pytest.raises(StacktreeError, match="holds over 1 MiB"):
+        read(b"\x80\2" + b"N" * (2 << 20))
+
+
+def test_endless_input_is_refused():
+    with pytest.raises(StacktreeError, match="a line of over"):
+        readers.read(["/dev/zero"])
+
+
+def test_the_deepest_stack_and_the_highest_rank_are_reported(read):
+    report = api.analyze(read(prefixed("[rank16777215]: ", py_spy(WAITING[1:2] * limits.MAX_FRAMES))))
+    assert b"16777215" in api.render(report, "text")
+    assert len(report.classes[0].frames) == limits.MAX_FRAMES
+
+
+def test_memory_does_not_grow_with_the_log(tmp_path):
+    def peak(rounds):
+        error = "[rank1]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1, OpType=SEND)\n"
+        (tmp_path / "job.log").write_text((LOG + error + "x" * 5000 + "\n") * rounds)
+        tracemalloc.start()
+        try:
+            readers.read([tmp_path])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(100) + 100_000 > peak(1000)
