@@ -56,7 +56,7 @@ def _cause_and_remedy(facts: Circumstances) -> tuple[str, str]:
         if not facts.dumpable:
             return "the process is not dumpable (setuid, file capabilities or prctl)", "run stacktree as root"
         if facts.yama_scope == 1:
-            remedy = "ask for `sysctl kernel.yama.ptrace_scope=0`, or have each rank call prctl(PR_SET_PTRACER, -1)"
+            remedy = "ask for `sysctl kernel.yama.ptrace_scope=0`, or start the job with `stacktree run --allow-attach`"
             return "Yama ptrace_scope is 1", remedy
     if facts.confined and not facts.capable:
         return "this container lacks CAP_SYS_PTRACE", "start it with `--cap-add SYS_PTRACE`"

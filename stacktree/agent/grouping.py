@@ -36,6 +36,8 @@ def groups_of(ranks: list[Rank], steps: dict[int, str], known: dict[int, Program
 
 def _rendezvous(rank: Rank, known: dict[int, Program]) -> str:
     program, claim = rank
+    if program.launcher:
+        return "torch//"
     if claim is None or claim.source == Source.SLURM:
         return ""
     if claim.source == Source.MPI:

@@ -73,7 +73,7 @@ class Program(NamedTuple):
 
     @property
     def front_end(self) -> bool:
-        return self.script == "stacktree"
+        return self.script == "stacktree" and "collectives" not in self.argv  # that check is a rank itself
 
 
 def inspect(stat: proc.Stat) -> Program:

@@ -76,7 +76,7 @@ class Roles:
         return found if len(found) > 1 else []
 
     def _numbered(self, siblings: list[Rank], env: Mapping[str, str], parent: Claim | None) -> list[Rank]:
-        stacks = self._main_stacks([rank.program.pid for rank in siblings])
+        stacks = self._main_stacks([rank.program.pid for rank in siblings if not rank.program.launcher])
         found = claims.from_frames(stacks, env, parent)
         return [Rank(rank.program, found.get(rank.program.pid)) for rank in siblings] if found else []
 

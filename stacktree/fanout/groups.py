@@ -45,7 +45,9 @@ class Candidate:
             return False
         same_rendezvous = bool(group.rendezvous) and any(group.rendezvous == each.rendezvous for each in self.groups)
         fits = not (ranks & self.ranks) and (None in (group.world, self.world) or group.world == self.world)
-        if fits and (same_step or same_rendezvous):
+        # Beside launchers that have started no rank yet, a task's number is not a rank.
+        early = bool(ranks) and not self.ranks and not group.rendezvous and any(each.rendezvous for each in self.groups)
+        if fits and not early and (same_step or same_rendezvous):
             self.ranks |= ranks
         elif same_step and not group.rendezvous and not group.copy:
             self.unnumbered.add(group)  # a task that has not started its ranks yet

@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.01
 _FAREWELL_SECONDS = 2.0
 _IDLE_SECONDS = 600.0  # after which a rank takes the root for lost
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 def launched_as() -> int:
@@ -134,13 +135,15 @@ class World:
             remedy = "Press Ctrl-C if mpiexec waits for it, and use --hosts or --job, which get past it and name it."
             raise StacktreeError(cause, remedy) from None
         if error:
-            remedy = "Install `stacktree[mpi]` and an MPI library that matches mpiexec, or use --hosts."
+            remedy = "Install `stacktree[mpi]` and an MPI library that matches the launcher, or use --hosts."
             raise StacktreeError(f"Cannot start MPI: {str(error).partition(chr(10))[0]}.", remedy)
 
     def _live(self) -> None:
         try:
             mpi, finalize = _initialize()
             self.rank = mpi.COMM_WORLD.rank
+            if mpi.COMM_WORLD.size == 1 < (number(os.environ, *_SIZE_VARIABLES) or 1):
+                raise RuntimeError("each process believes that it is alone")
             names = mpi.COMM_WORLD.gather(os.uname().nodename.partition(".")[0], ROOT) or []
         except Exception as error:
             self._started.put(error)

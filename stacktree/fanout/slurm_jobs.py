@@ -54,7 +54,7 @@ class SlurmJob(NamedTuple):
         return {step: ",".join(hosts) for step, hosts in nodes.items()}
 
 
-STEP_NAME = "stacktree"
+STEP_NAME = "stacktree-agent"  # a step of `srun stacktree ...` is named plain `stacktree`
 
 
 def client_environment() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The agent as it travels: small, for old Pythons, and discreet."""
 
 import ast
+import glob
 import os
 import shutil
 import subprocess
@@ -23,7 +24,7 @@ def oldest_python():
     """Of those that the agent supports and this machine has."""
     for minor in range(9, sys.version_info.minor):
         pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-        for path in [*pyenv.glob(f"versions/3.{minor}.*/bin/python"), shutil.which(f"python3.{minor}")]:
+        for path in [*glob.glob(f"{pyenv}/versions/3.{minor}.*/bin/python"), shutil.which(f"python3.{minor}")]:
             if path and subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:
                 return str(path)
     return sys.executable

@@ -147,3 +147,17 @@ def test_ranks_in_containers_are_sampled_from_the_host(start_job, bwrap, tag, tm
         assert (functions(view_of(snapshot, rank))[-1], main.main, main.state) == ("park", True, "S")
         assert snapshot.sources[str(inside / "job.py")][main.frames[-1].line] == "time.sleep(3600)"
     assert not os.listdir(inside)
+
+
+def test_exec_enters_pods_whose_first_process_is_the_rank(start_job, bwrap):
+    """nsenter does what `kubectl exec` does. The pods have no py-spy, so it is sent."""
+    require("root")
+    walls = [*bwrap, "--unshare-pid", "--as-pid-1", "--proc", "/proc", "--ro-bind", "/dev/null", bundle.py_spy_path()]
+    pods = [start_job(*walls, *python("rank.py", "RANK"), env={"RANK": rank, "WORLD_SIZE": 2}) for rank in (0, 1)]
+    for pod in pods:
+        pod.wait_for_output(PARKED)
+    names = [str(*set(pod.pids()) - {pod.pid}) for pod in pods]
+    snapshot = search(None, hosts=names, exec="nsenter --target {host} --pid --mount")
+    assert found(snapshot) == {0: (names[0], 1), 1: (names[1], 1)}
+    assert snapshot.job.whole
+    assert functions(view_of(snapshot, 1))[-1] == "park"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from stacktree.fanout.slurm_jobs import STEP_NAME
 from tests.collect.ranks import PARKED, RANK, has_agent, parked, python
 from tests.support import STACKTREE, state_of, wait_for
 
@@ -73,7 +74,7 @@ class TestInTheLab:
         command = start_job(*lab.command(STACKTREE, "attach", "--job", job, "--via", via, *ENDLESS))
         wait_for(lambda: having(command, "srun") if moment == "srun" else has_agent(lab, "node2"))
         interrupt(command, number)
-        wait_for(lambda: "stacktree" not in lab.steps(job))
+        wait_for(lambda: STEP_NAME not in lab.steps(job))
         for node in ("node1", "node2"):
             wait_for(lambda node=node: not has_agent(lab, node), timeout=60)
             states = lab.output("ps", "-C", "python3,python", "-o", "state=", host=node).split()

@@ -66,3 +66,9 @@ def test_mpi_with_two_processes_a_node_prints_one_error(lab, truth):
     result = lab.run(*MPIEXEC[:3], "-hosts", "node1:2", STACKTREE, "attach", "--mpi", "--match", "no-such-job")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1), result
     assert "no Python process that matches 'no-such-job' on node1" in result.stderr
+
+
+def test_mpi_under_a_launcher_of_another_library_is_an_error(lab, truth):
+    require("mpi4py")
+    result = lab.run("srun", "--mpi=none", "-n2", STACKTREE, "attach", "--mpi")
+    assert (result.returncode, result.stderr.count("believes that it is alone")) == (1, 1), result

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from stacktree.fanout.slurm_jobs import STEP_NAME
 from tests.collect.ranks import PARKED, QUICK, RANK, announced, attach_in, found, hidden
 from tests.support import BIN, require, wait_for
 
@@ -40,7 +41,7 @@ class TestFullJob:
         snapshot, _ = attach_in(lab, *QUICK)
         assert found(snapshot) == truth
         assert (snapshot.job.name, snapshot.job.world_size, snapshot.job.whole) == (f"job {job}", 8, True)
-        wait_for(lambda: "stacktree" not in lab.steps(job))
+        wait_for(lambda: STEP_NAME not in lab.steps(job))
 
     def test_inherited_variables_change_nothing(self, lab, full):
         job, truth = full
@@ -150,6 +151,16 @@ def test_mpi_launchers_in_a_batch_script(lab, launch):
     job, truth = start(lab, launch, "-N2", "--ntasks-per-node=2", ranks=4)
     snapshot, report = attach_in(lab, "--job", job, *QUICK)
     assert (found(snapshot), snapshot.job.world_size, report["problems"]) == (truth, 4, [])
+
+
+def test_a_torchrun_that_waits_for_another_node_is_no_rank(lab):
+    require("torch")
+    torchrun = f"torchrun --nnodes=2 --nproc-per-node=4 --master-addr=node1 --no-python {RANK} RANK"
+    job = lab.submit(f'srun sh -c "[ \\$SLURM_PROCID = 0 ] || sleep 3600; {torchrun}"', "-w", "node[1-2]")
+    wait_for(lambda: lab.output("ss", "-Hltn", "sport = 29500", host="node1"), lambda: lab.log(job))
+    snapshot, report = attach_in(lab, "--job", job, "--samples", 2, "--interval", 0.1)
+    assert [(node.host, process.rank) for node, process in snapshot.processes()] == [("node1", None), ("node2", None)]
+    assert (report["world_size"], report["verdict"]["hosts"]) == (None, "node2")
 
 
 def test_a_job_without_python(lab):
