@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from itertools import pairwise
 
 from stacktree.analysis.case import LONG_WINDOW, Case, Finding
 from stacktree.analysis.causes import awaited
@@ -77,6 +78,17 @@ def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
 
 
 def _on_host(job: Job, host: str, command: list[str]) -> str:
-    if job.slurm_id:
+    """The way that the user came: a site that needed --via or --exec may allow no other."""
+    flags = dict(pairwise(_words(job.again)))
+    if "--exec" in flags:
+        return shlex.join([*(word.replace("{host}", host) for word in _words(flags["--exec"])), *command])
+    if job.slurm_id and flags.get("--via") != "ssh":
         return shlex.join(["srun", "--jobid", job.slurm_id, "--overlap", "-N1", "-n1", "-w", host, *command])
     return shlex.join(command if job.origin == "local" else ["ssh", host, *command])
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError:  # only in a snapshot that was edited
+        return []

@@ -1,8 +1,11 @@
 """The roll call, and what suspects share."""
 
 import pytest
+from msgspec.structs import replace
 
 import stacktree
+from stacktree.model.ranks import RankSet
+from stacktree.model.snapshot import Snapshot
 from stacktree.model.stacks import View
 from tests.verdict.build import ALL_REDUCE, READING, job, thread, verdict_on, waiting, with_stuck
 
@@ -88,3 +91,28 @@ def test_behind_a_gpu_a_differing_line_is_only_a_hint():
     launching = View((thread("train.py:main:19 torch/nn/modules/linear.py:forward:125", state="R", wchan=""),))
     verdict = verdict_on([View((thread(ALL_REDUCE),))] * 3 + [launching], gpu=True)
     assert (str(verdict.suspects), verdict.confidence, verdict.status) == ("3", "low", "unknown")
+
+
+def test_launchers_that_wait_for_a_node_where_nothing_started():
+    launcher = View((thread("torch/distributed/elastic/rendezvous/dynamic_rendezvous.py:next_rendezvous:1"),))
+    snapshot = job([launcher, launcher, None], per_node=1)
+    nodes = [
+        replace(node, started=RankSet(), processes=tuple(replace(each, rank=None) for each in node.processes))
+        for node in snapshot.nodes
+    ]
+    verdict = stacktree.analyze(Snapshot(replace(snapshot.job, world_size=None), tuple(nodes))).verdict
+    assert (verdict.kind, verdict.hosts, str(verdict.suspects)) == ("rendezvous", "gpu03", "")
+
+
+@pytest.mark.parametrize(
+    ("again", "start"),
+    [
+        ("--job 7", "srun --jobid 7 --overlap -N1 -n1 -w gpu01 py-spy"),
+        ("--job 7 --via ssh", "ssh gpu01 py-spy"),
+        ("--job 7 --exec 'kubectl exec {host} --'", "kubectl exec gpu01 -- py-spy"),
+    ],
+)
+def test_the_next_command_goes_the_way_that_the_user_came(again, start):
+    snapshot = job(with_stuck([1], 4))
+    verdict = stacktree.analyze(replace(snapshot, job=replace(snapshot.job, again=again))).verdict
+    assert verdict.next_steps[0].startswith(start)

@@ -85,7 +85,7 @@ def unreadable(case: Case) -> Finding | None:
         return None
     unseen = Members.union((who_in(hidden), Members(case.roll.unreached)))
     return Finding(
-        kind="all-waiting",
+        kind="rendezvous" if {group.state for group in waiters} == {"rendezvous"} else "all-waiting",
         status=case.hung_if(False),
         confidence="low",
         summary=sentence(f"{case.describe(waiters)}; {subject(unseen) or brief_hosts(failed)} could not be read"),

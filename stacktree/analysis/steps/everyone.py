@@ -7,7 +7,7 @@ from stacktree.analysis.causes import awaited
 from stacktree.analysis.groups import Group, members_of, sides, size, who_in
 from stacktree.analysis.states import POINT_TO_POINT
 from stacktree.analysis.waitgraph import WaitGraph
-from stacktree.analysis.wording import says, sentence, subject
+from stacktree.analysis.wording import brief_hosts, says, sentence, subject
 
 
 def all_blocked(case: Case) -> Finding | None:
@@ -75,7 +75,16 @@ def _provably_parked(group: Group) -> bool:
 
 
 def _rendezvous(case: Case, groups: list[Group]) -> Finding:
-    unseen = case.roll.not_asked
+    unseen, empty = case.roll.not_asked, case.roll.empty_hosts
+    if empty and case.snapshot.job.whole:
+        return Finding(
+            kind="rendezvous",
+            status=case.hung_if(False),
+            confidence="medium",
+            summary=sentence(f"{case.describe(groups)}, and nothing has started on {brief_hosts(empty)}"),
+            hosts=empty,
+            evidence=[f"No launcher or rank runs on {brief_hosts(empty)}, though the job has a place there."],
+        )
     return Finding(
         kind="rendezvous",
         status=case.hung_if(False),
