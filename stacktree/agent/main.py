@@ -151,6 +151,8 @@ class Session:
     def send_sample(self) -> float:
         """Returns the sample's time."""
         self._roster.refresh()
+        if self._orders.purpose == "profile":  # reading all loader workers so often would slow them
+            self._roster.members = [member._replace(children=()) for member in self._roster.members]
         now = time.monotonic()
         members = self._roster.members
         ranks = [member.rank.program for member in members]

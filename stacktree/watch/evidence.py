@@ -63,7 +63,10 @@ def conclude(investigation: Investigation, evidence: Evidence) -> Outcome:
     ledgers = dict(_ledgers(evidence))
     ledger = merge_ledgers([evidence.snapshot.ledger, *ledgers.values()])
     outcome = investigation.conclude(msgspec.structs.replace(evidence.snapshot, ledger=ledger))
-    for rank, number in ledgers if outcome.folder else ():
+    for earlier in outcome.folder.glob("flight-recorder/*_trace_rank_*") if outcome.folder else ():
+        with suppress(OSError):
+            earlier.unlink()  # of another run into this folder; `report` would mix it with ours
+    for rank, number in ledgers:
         name = f"{'nccl' if number else 'fr'}_trace_rank_{rank}"
         _write(outcome.folder, f"flight-recorder/{name}", _dump(evidence, rank, number), investigation.warn)
     return outcome

@@ -31,6 +31,20 @@ def has_living_ranks(snapshot: Snapshot) -> bool:
     return any(process.samples[-1].view.condition not in ("gone", "zombie") for _, process in snapshot.processes())
 
 
+def without_first_sample(snapshot: Snapshot) -> Snapshot:
+    """It has no usage, which in the middle of a window would read as a rank that did not run."""
+
+    def shortened(process: Process) -> Process:
+        children = tuple(map(shortened, process.children))
+        return replace(process, samples=process.samples[1:] or process.samples, children=children)
+
+    nodes = (
+        replace(node, times=node.times[1:] or node.times, processes=tuple(map(shortened, node.processes)))
+        for node in snapshot.nodes
+    )
+    return replace(snapshot, nodes=tuple(nodes))
+
+
 def without_thread(snapshot: Snapshot, name: str) -> Snapshot:
     """For a thread of our own, which would pass for one that the job waits on."""
 

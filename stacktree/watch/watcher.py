@@ -19,7 +19,7 @@ from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
 from stacktree.watch import evidence, movement
 from stacktree.watch.evidence import Evidence
-from stacktree.watch.history import has_living_ranks, join, newcomers
+from stacktree.watch.history import has_living_ranks, join, newcomers, without_first_sample
 
 _SAMPLES_PER_STALL = 10
 _LONGEST_INTERVAL = 300.0
@@ -124,12 +124,14 @@ class Watcher:
     def _confirmed(self, transport: Transport) -> Iterator[Evidence]:
         """A fresh look that reaches every node, joined to the first quiet round."""
         (_, first), (_, last) = self._quiet[0], self._quiet[-1]
-        fresh = evidence.take(transport, self._request)
+        fresh = evidence.take(transport, replace(self._request, samples=self._request.samples + 1))
         if not fresh.snapshot.nodes and last.nodes:
             fresh = Evidence(last, {})
         elif self._moved(last, fresh.snapshot):
             self._quiet.clear()
             return
+        else:
+            fresh = fresh._replace(snapshot=without_first_sample(fresh.snapshot))
         if not self._subject.has_ended():
             self._reported = True
             yield fresh._replace(snapshot=join([first, fresh.snapshot]))
