@@ -59,8 +59,7 @@ class Assembly:
         self._tallies: dict[Group, Tally] = defaultdict(Tally)
         self.answers: dict[str, _Answer] = {}
 
-    def add(self, host: str, record: Record) -> bool:
-        """True if that was the host's last record."""
+    def add(self, host: str, record: Record) -> None:
         if isinstance(record, Sampled):
             self._sampled[host].append(record)
         elif isinstance(record, Hello):
@@ -75,8 +74,6 @@ class Assembly:
             self._loads[host] = record.load
         elif isinstance(record, End | Lost):
             self._finish(host, record)
-            return True
-        return False
 
     def _finish(self, host: str, last: End | Lost) -> None:
         sampled = max(self._sampled.pop(host, []), self._interrupted.pop(host, []), key=len)

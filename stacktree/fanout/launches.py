@@ -70,7 +70,7 @@ class Launches:
             self._room = _make_room(min(len(self), MAX_RUNNING))
         while self._queue and len(self._connecting) < MAX_CONNECTING and len(self._running) < self._room:
             command, stdin, seconds = self._queue.popleft()
-            launch = Launch(command, stdin)
+            launch, now = Launch(command, stdin), time.monotonic()
             self._running.add(launch)
             self._connecting[launch] = now + min(_CONNECT_SECONDS, seconds / 2 or math.inf)
             self._selector.register(launch.stdout, selectors.EVENT_READ, launch)

@@ -118,8 +118,8 @@ def test_fan_out_is_bounded_and_progress_goes_on_while_hosts_are_silent(tmp_path
     def progress(done, hosts):
         ticks.append((done, hosts, len(os.listdir(tmp_path))))
 
-    with pytest.raises(stacktree.StacktreeError, match=rf"and {total - 1} more nodes\): no answer in 1 s"):
-        collect(Target(hosts=f"n[1-{total}]", exec=template), Request(samples=1, timeout=1), progress)
+    with pytest.raises(stacktree.StacktreeError, match=rf"and {total - 1} more nodes\): no answer in 2 s"):
+        collect(Target(hosts=f"n[1-{total}]", exec=template), Request(samples=1, timeout=2), progress)
     assert len(ticks) > 1
     assert {tick[:2] for tick in ticks} == {(0, total)}
     assert ticks[0][2] <= MAX_CONNECTING

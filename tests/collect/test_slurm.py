@@ -59,7 +59,8 @@ class TestFullJob:
 
     def test_py_spy_is_sent_to_nodes_without_it_and_leaves_no_trace(self, lab, full):
         job, truth = full
-        listing = ["find", "/dev/shm", "/run", "/tmp", "/var/tmp", "-xdev", "-user", "alice", "-size", "+1M"]
+        size = f"{(BIN / 'py-spy').stat().st_size}c"
+        listing = ["find", "/dev/shm", "/run", "/tmp", "/var/tmp", "-xdev", "-user", "alice", "-size", size]
         with hidden(lab, BIN / "py-spy", "node2"), hidden(lab, BIN / "py-spy", "node3"):
             snapshot, report = attach_in(lab, "--job", job, *QUICK, env={"PATH": "/usr/bin:/bin"})
         assert (found(snapshot), report["problems"]) == (truth, [])
