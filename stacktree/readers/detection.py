@@ -19,7 +19,7 @@ from stacktree.readers.logs.walk import Log
 _HEAD = 4096
 _NAMES = ("host", "role", "pid")  # the parts of a label that are never ranks
 _FENCE = re.compile(r"\A\s*(?:`{3,}\w*)?\s*")
-_SNAPSHOT = re.compile(rb'\{\s*"format"\s*:\s*"' + snapshot_file.FORMAT.encode())
+_SNAPSHOT = re.compile(rb'\{\s*"(?:format"\s*:\s*"%s|format_version|tables|snapshot)"' % snapshot_file.FORMAT.encode())
 _ARCHIVE = re.compile(rb"PK\x03\x04|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|.{257}ustar", re.DOTALL)
 
 

@@ -179,7 +179,7 @@ def _named(unranked: list[Series]) -> list[tuple[Series, int | None, str]]:
         if each.pid and pids[each.host, each.pid] == 1:
             found.append((each, each.pid, each.last.program or where))
             continue
-        name = file if in_file[each.page] == 1 else f"stack {numbers[each.page]} in {file}"
+        name = f"the stack in {file}" if in_file[each.page] == 1 else f"stack {numbers[each.page]} in {file}"
         details = ", ".join(filter(None, (where, f"pid {each.pid}" if each.pid else "")))
         found.append((each, None, f"{name} ({details})" if details else name))
     return found

@@ -15,7 +15,7 @@ from stacktree.readers.limits import Refusal, check_depth, check_threads
 from stacktree.readers.native import native_frame
 from stacktree.readers.tokens import ThreadStart
 
-_START = re.compile(rb'\[\s*\{\s*"(?:pid|active)"')
+_START = re.compile(rb'\[\s*\{\s*"(?:pid|active|frames|owns_gil|process_info|thread_name|(?:os_)?thread_id)"')
 _BETWEEN = re.compile(rb"(?<=\])\s*(?=" + _START.pattern + rb")")
 Number = Annotated[int, msgspec.Meta(ge=-1, lt=1 << 32)]
 

@@ -84,6 +84,7 @@ class Mark(Token, frozen=True):
         "chained",  # the next traceback follows from the last
         "garbled",  # processes wrote over each other
         "flattened",  # a stack has lost its newlines
+        "json",  # of a dump, amid other text
         "fence",  # a paste begins or ends
         "deduplicated",  # Ray has dropped other workers' lines
         "failure",  # pytest's report of a test begins

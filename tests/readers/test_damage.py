@@ -2,6 +2,7 @@
 
 import gzip
 import html
+import json
 import re
 
 import pytest
@@ -52,6 +53,16 @@ def test_text(damage, read):
 def test_json(name, damage, read):
     text = (RECORDED / name).read_text()
     assert read({"rank2.json": ENCODINGS[damage](text)}) == read({"rank2.json": text})
+
+
+def test_json_with_its_keys_in_another_order(read):
+    text = (RECORDED / "one" / "py-spy.json").read_text()
+    assert read(json.dumps([dict(reversed(each.items())) for each in json.loads(text)])) == read(text)
+
+
+def test_json_amid_other_text_is_pointed_out(read):
+    with pytest.raises(StacktreeError, match="JSON amid other text"):
+        read(prefixed("0: ", (RECORDED / "one" / "py-spy.json").read_text()))
 
 
 @pytest.mark.parametrize("separator", ["", " ", " 10%|#  |"])

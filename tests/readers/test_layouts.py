@@ -142,7 +142,7 @@ def test_a_restarted_rank_is_not_a_moving_one(read):
 
 def test_one_pid_in_two_files_is_two_processes(read):
     snapshot = read({"pod-a.txt": py_spy(), "pod-b.txt": py_spy(LOADING)})
-    assert [process.label for process in processes(snapshot)] == ["pod-a.txt (pid 100)", "pod-b.txt (pid 100)"]
+    assert [process.label for process in processes(snapshot)] == [f"the stack in pod-{x}.txt (pid 100)" for x in "ab"]
 
 
 def test_launchers_and_loader_workers_are_not_ranks(read):

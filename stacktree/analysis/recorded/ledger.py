@@ -21,7 +21,7 @@ from stacktree.analysis.recorded.stalls import Stall, entries_by_group, find_sta
 from stacktree.analysis.wording import listing, says, sentence, subject, them
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorded import Call, Entry
-from stacktree.model.report import Confidence, Wait
+from stacktree.model.report import Confidence, Status, Wait
 
 # The others may differ in size from rank to rank, or have inputs only on the root.
 _SAME_INPUT = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "all_gather_into_tensor")
@@ -40,13 +40,18 @@ def calls_differ(case: Case) -> Finding | None:
             told = contrast({call: ranks for ranks, call in shown.items()}, _tell)
             finding = Finding(
                 kind="mismatch",
-                status="hung",
+                status=_cannot_meet(case),
                 confidence="medium",
                 summary=f"Collective #{number} of {group_name(group)} does not match: {told}.",
                 evidence=[HEAD_COUNT if odd else NO_SIDE],
             )
             return blame(case, odd, finding)
     return None
+
+
+def _cannot_meet(case: Case) -> Status:
+    """Such waits need no window, unless the stacks show that the dumps caught a job in motion."""
+    return "unknown" if any(group.advanced for group in case.groups) else "hung"
 
 
 def _up_to_the_stall(entries: list[Entry]) -> Iterator[tuple[int, list[tuple[int, Call]]]]:
@@ -138,7 +143,7 @@ def _crossed(case: Case, knot: list[Stall]) -> Finding:
     places = listing([f"{says(stall.waiters, 'is', 'are')} in {stall}" for stall in knot], 3, "; ")
     finding = Finding(
         kind="mismatch" if two_collectives else "deadlock",
-        status="hung",
+        status=_cannot_meet(case),
         confidence="medium",
         summary=sentence(f"the ranks wait in different groups: {places}" if two_collectives else places),
         evidence=[

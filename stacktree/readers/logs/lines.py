@@ -112,6 +112,8 @@ def _anywhere(text: str) -> tuple[Token, ...]:
         return (message,)
     if text.count('", line ') > 1 or (text.count(".py:") > 2 and len(_PY_SPY_FRAME.findall(text)) > 2):
         return (Mark("flattened"),)
+    if '"owns_gil"' in text or '"collective_seq_id"' in text:
+        return (Mark("json"),)
     anchor = _ANCHOR.search(text, 1) if "(" in text or "File" in text or "Process" in text else None
     if anchor and (found := _tokens(text[anchor.start() :])):
         # A title on each line of a stack would make a dump of each.

@@ -26,6 +26,7 @@ _LOCAL = re.compile(r"([A-Za-z_]\w{0,60}): (.{1,40})")
 _WITHIN_A_STACK = re.compile(r"[~^ ]+$|\.\.\.|\[Previous line repeated|locals:")
 _NOTES = {
     "deduplicated": "lacks lines that Ray took for repeats. Run with RAY_DEDUP_LOGS=0 to get every worker's.",
+    "json": "has a dump in JSON amid other text, which is left out. Give the JSON as a file of its own.",
     "flattened": "has a stack that has lost its newlines. It is beyond recovery and left out.",
 }
 
