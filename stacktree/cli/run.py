@@ -80,9 +80,12 @@ def _name(words: tuple[str, ...]) -> str:
 
 
 def _coroner(child: Child, name: str, output: Path | None, rules: tuple[Path, ...], source: bool) -> Coroner:
+    from dataclasses import replace
+
     from stacktree.analysis import load_rules
-    from stacktree.fanout import Request
     from stacktree.investigate import Investigation
     from stacktree.watch.coroner import Coroner
+    from stacktree.watch.evidence import LAST_LOOK
 
-    return Coroner(child, name, Investigation(console.warn, output, load_rules(rules)), Request(source=source))
+    investigation = Investigation(console.warn, output, load_rules(rules))
+    return Coroner(child, name, investigation, replace(LAST_LOOK, source=source))

@@ -16,6 +16,7 @@ from stacktree.cli.target_options import target_options
 from stacktree.cli.values import Duration
 from stacktree.fanout import Request, Target
 from stacktree.investigate import Investigation, Outcome
+from stacktree.model.errors import UsageError
 from stacktree.model.snapshot import Job
 from stacktree.render.safe import plain
 from stacktree.watch import evidence, subjects
@@ -39,6 +40,8 @@ def command(
     It looks ten times in each stall time; --samples and --interval are for the report. It never cancels the job,
     but you can: --on-hang 'scancel $STACKTREE_JOB'.
     """
+    if (investigation.options.sample or 0) > request.samples + 1:
+        raise UsageError(f"There will be no sample {investigation.options.sample}.", "Raise --samples.")
     watcher = Watcher(subjects.named(target, request.timeout), stall, request, investigation.rules, console.warn)
     console.warn(f"Watching. A report follows if nothing moves for {duration(stall)}.")
     number = 0

@@ -69,7 +69,8 @@ class Coroner:
             self._warn(f"Even SIGKILL has not ended pid {', '.join(map(str, survivors))}.")
         # Again, since the command's own last words may have buried it.
         saved = f" See {outcome.folder}/" if outcome.folder else ""
-        self._warn(f"Ended {self._name}, which {why}. {outcome.report.verdict.summary}{saved}")
+        answer = outcome.report.verdict.summary if found.snapshot.nodes else " ".join(found.snapshot.notes)
+        self._warn(f"Ended {self._name}, which {why}. {answer}{saved}")
         return True
 
     def _look(self, request: Request) -> Evidence:

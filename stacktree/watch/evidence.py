@@ -25,6 +25,8 @@ from stacktree.model.snapshot import Snapshot
 from stacktree.readers import flight_recorder
 from stacktree.render import junit, markdown
 
+LAST_LOOK = Request(timeout=30.0)  # patient, since CI machines are crowded and there is no second try
+
 
 class Evidence(NamedTuple):
     snapshot: Snapshot  # with no nodes if no rank was found; its note then says why

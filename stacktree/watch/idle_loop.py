@@ -6,15 +6,17 @@ import ast
 import os
 
 from stacktree.agent import limits, proc
+from stacktree.model.snapshot import Sources
 from stacktree.model.stacks import Thread
 
 _READ_SECONDS = 2.0  # the file may be on the storage that hangs
 _MAX_BYTES = 1 << 20
 
 
-def in_idle_loop(thread: Thread) -> bool:
+def in_idle_loop(thread: Thread, sources: Sources) -> bool:
     """Its leaf is in a `while` loop that does nothing but test and sleep. False if the file cannot be read here."""
-    if not thread.frames:
+    # The agent leaves out a file that has changed since the job began, or that we were told not to read.
+    if not thread.frames or thread.frames[-1].file not in sources:
         return False
     leaf = thread.frames[-1]
     source = limits.gather(_read, [leaf.file], _READ_SECONDS).get(leaf.file, b"")

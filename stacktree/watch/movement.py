@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stacktree.analysis import verdict
+from stacktree.analysis.activity import Activity
 from stacktree.analysis.case import Case
 from stacktree.analysis.causes import Helper, awaited, children_of, threads_of
 from stacktree.analysis.groups import Group
 from stacktree.analysis.motion import changed_locals
+from stacktree.model.stacks import Thread
 from stacktree.watch.idle_loop import in_idle_loop
 
 # A thread that keeps waking in one of these only checks on a child or another thread, which we then look at.
@@ -56,13 +58,13 @@ def _provably_held(waiter: Group) -> bool:
 def _may_be_at_work(case: Case, group: Group) -> bool:
     if group.state in ("dead", "stopped", "traced"):
         return False
-    if group.motion == "busy" or (group.motion == "polling" and not _only_polls(group)):
+    if group.motion == "busy" or (group.motion == "polling" and not _only_polls(case, group.activity, group.thread)):
         return True
-    return any(_helper_may_work(*found) for found in _helpers(case, group))
+    return any(_helper_may_work(case, *found) for found in _helpers(case, group))
 
 
-def _only_polls(group: Group) -> bool:
-    return group.activity.block in _CHECKING or in_idle_loop(group.thread)
+def _only_polls(case: Case, activity: Activity, thread: Thread) -> bool:
+    return activity.block in _CHECKING or in_idle_loop(thread, case.snapshot.sources)
 
 
 def _helpers(case: Case, group: Group) -> Iterator[tuple[Helper, Tie]]:
@@ -89,9 +91,9 @@ def _helper_moved(case: Case, helper: Helper, tie: Tie) -> bool:
     return helper.motion == "moving" and (labours or (counts and tie != "unrelated"))
 
 
-def _helper_may_work(helper: Helper, tie: Tie) -> bool:
+def _helper_may_work(case: Case, helper: Helper, tie: Tie) -> bool:
     if not helper.pid or tie == "unrelated":
         return helper.motion == "busy"
     if helper.motion == "polling":
-        return helper.activity.block not in _CHECKING and not in_idle_loop(helper.glimpse.thread)
+        return not _only_polls(case, helper.activity, helper.glimpse.thread)
     return helper.motion != "still"

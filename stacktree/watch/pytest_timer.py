@@ -16,7 +16,6 @@ import pytest
 
 from stacktree.agent import proc
 from stacktree.analysis.wording import duration
-from stacktree.fanout import Request
 from stacktree.investigate import Investigation
 from stacktree.model.durations import seconds_in
 from stacktree.render import render
@@ -91,7 +90,7 @@ class Timer:
     def _examine(self, item: pytest.Item, limit: float) -> str:
         """The text that the test fails with."""
         warnings: list[str] = []
-        request, reason = Request(), f"{item.nodeid} did not finish in {duration(limit)}."
+        request, reason = evidence.LAST_LOOK, f"{item.nodeid} did not finish in {duration(limit)}."
         found = Command(self._members, request.timeout).look(request).of_ended(item.nodeid)
         found = found._replace(snapshot=without_thread(found.snapshot, _THREAD))
         outcome = evidence.conclude(Investigation(warnings.append, self._folder(item)), found)

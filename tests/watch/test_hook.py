@@ -38,9 +38,11 @@ def test_it_is_one_file_that_old_pythons_can_read():
     assert not {getattr(node, "module", "") for node in ast.walk(tree)} & {"__future__", "stacktree"}
 
 
-def test_a_fork_answers_for_itself(start_job):
-    script = """
+@pytest.mark.parametrize("prelude", ["", "del os.memfd_create"], ids=["Debian", "conda"])
+def test_a_fork_answers_for_itself(start_job, prelude):
+    script = f"""
 import os, time
+{prelude}
 def pärent(): print("ready", os.getpid()); time.sleep(99)
 def child(): print("ready", os.getpid()); time.sleep(99)
 pärent() if os.fork() else child()

@@ -68,7 +68,7 @@ class _Hook:
             entries = (f"{name}={os.environ[name]}" for name in os.environ if any(map(name.count, _RANK_WORDS)))
             os.write(stacks, os.fsencode("\0".join(entries).replace("\n", " ") + "\n"))
             faulthandler.register(_SIGURG, stacks, all_threads=True)
-        except (OSError, AttributeError, RuntimeError):
+        except (OSError, AttributeError, ImportError, RuntimeError):
             pass  # the job matters more than our view of it
 
     def _close_inherited(self) -> None:
@@ -88,7 +88,7 @@ class _Hook:
         return number
 
     def _memory_file(self, role: str) -> int:
-        first = os.memfd_create(_name(role))
+        first = _memfd(_name(role))
         try:
             return self._own(os.open(f"/proc/self/fd/{first}", os.O_WRONLY | os.O_APPEND))
         finally:
@@ -124,7 +124,7 @@ class _Hook:
             if os.environ.get(ANOMALY):
                 sys.modules["torch"].autograd.set_detect_anomaly(True)
             self._serve_recorder()
-        except (OSError, AttributeError, RuntimeError):
+        except (OSError, AttributeError, ImportError, RuntimeError):
             pass
 
     def _serve_recorder(self) -> None:
@@ -141,6 +141,14 @@ class _Hook:
 
 def _name(role: str) -> str:
     return f"stacktree-{role}-{os.getpid()}@{os.uname().nodename}"
+
+
+def _memfd(name: str) -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    import ctypes  # conda builds its Pythons against a C library that is too old to have it
+
+    return int(ctypes.CDLL(None).memfd_create(os.fsencode(name), 1))
 
 
 def _remove(path: str, owner: int) -> None:
