@@ -11,7 +11,7 @@ from stacktree.model.errors import UsageError
 
 @bundle(
     "depth",
-    click.option("--native", is_flag=True, help="Add C and C++ frames. Pauses the chosen ranks for up to a second."),
+    click.option("--native", is_flag=True, help="Add C and C++ frames. Pauses the chosen ranks for about a second."),
     click.option("--gdb", is_flag=True, help="As --native, with ranks and threads that are not Python."),
     click.option(
         "--cuda-gdb",

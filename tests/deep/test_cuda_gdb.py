@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from stacktree.agent import proc, programs
+from stacktree.agent.deep import cuda_gdb
 from stacktree.model import snapshot_file
 from tests.deep.jobs import first_on_path, install_cuda_gdb, real_cuda_gdb, with_kernels
 from tests.support import STACKTREE, state_of, wait_for
@@ -86,6 +88,15 @@ def test_signals_while_it_is_attached_do_not_reach_the_rank(start_ranks, start_j
     wait_for(lambda: not command.pids(), command.output)
     wait_for(lambda: is_untouched(pid), "the rank to sleep again")
     assert command.wait() != 0
+
+
+def test_a_debugger_that_hangs_costs_a_deadline(start_ranks, tmp_path, monkeypatch):
+    (pid,) = start_ranks("item")
+    install_cuda_gdb(tmp_path, f"kill -STOP {pid}; exec sleep 600")
+    monkeypatch.setattr(cuda_gdb, "DETACH_SECONDS", 0.2)
+    found = cuda_gdb.look(str(tmp_path / "cuda-gdb"), [programs.inspect(proc.stat(pid))], seconds=0.5)
+    assert "no answer in time" in found[pid]["problem"]
+    wait_for(lambda: is_untouched(pid), "the rank to sleep again")
 
 
 def test_a_debugger_that_dies_leaves_the_rank_running(start_ranks, attach, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from stacktree.fanout.slurm_jobs import STEP_NAME
 from stacktree.model import snapshot_file
 from tests.deep.jobs import STAND_INS, with_kernels
 from tests.support import BIN, STACKTREE, require, state_of, wait_for
@@ -48,7 +49,7 @@ def test_an_interrupt_does_not_cancel_the_step_that_holds_cuda_gdb(lab, start_jo
     (front_end,) = (pid for pid in command.pids() if Path(f"/proc/{pid}/comm").read_text() == "stacktree\n")
     os.kill(front_end, signal.SIGINT)
     command.wait_for_output("Waiting for cuda-gdb")
-    assert "stacktree" in lab.steps(job)
+    assert STEP_NAME in lab.steps(job)
     (folder / "hold").unlink()
     wait_for(lambda: state_of(front_end) in (None, "Z"), command.output)
     report = lab.stacktree("attach", "--job", job, "--samples", 1, "--format", "json").json()
