@@ -86,7 +86,7 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def merge_events(parts: Iterable[Iterable[Event]]) -> tuple[Event, ...]:
     events = {event for part in parts for event in part}
-    return tuple(sorted(events, key=lambda event: (event.file, event.offset, repr(event))))
+    return tuple(sorted(events, key=lambda event: (event.file, event.offset, msgspec.json.encode(event))))
 
 
 def merge_ledgers(ledgers: Iterable[Ledger]) -> Ledger:

@@ -116,7 +116,7 @@ def test_a_rank_that_waits_has_caught_its_exception(read):
 
 def test_a_rank_that_never_started_the_collective(read):
     snapshot = read(timeout(0) + timeout(1) + signalled(2, 6) + timeout(3))
-    assert gist(snapshot) == ("straggler", "2", "high")
+    assert gist(snapshot) == ("straggler", "2", "medium")
     [wait] = stacktree.analyze(snapshot).waits
     assert (str(wait.waiter), str(wait.awaited)) == ("0-1,3", "2")
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stacktree.analysis.case import Case, Finding, Step
 from stacktree.analysis.recorded import barrier, counts, failures, ledger, memory, watchdog
 from stacktree.analysis.recorded.findings import timed_out
-from stacktree.model.report import Confidence
+from stacktree.model.report import Confidence, Wait
 
 # A failure comes before the waits that it leaves behind, and a full record before a line in a log.
 STEPS: tuple[Step, ...] = (
@@ -43,21 +43,27 @@ def weigh(case: Case, seen: Finding) -> Finding:
     chosen = _agreed(seen, recorded) if seen.blamed and seen.blamed == recorded.blamed else _better(seen, recorded)
     # Where there are suspects, the headline names them and the summary is not shown.
     told = [recorded.summary] * bool(chosen.blamed or chosen.summary != recorded.summary)
-    first = chosen.blamed == recorded.blamed
+    first = (chosen.blamed, chosen.confidence) == (recorded.blamed, recorded.confidence)
     evidence = [*told, *chosen.evidence] if first else [*chosen.evidence, *told]
-    return replace(chosen, status="hung" if timed_out(case) else chosen.status, evidence=[*evidence, *others])
+    status = "hung" if timed_out(case) else chosen.status
+    return replace(chosen, status=status, evidence=[*evidence, *others], waits=_waits(chosen, seen, recorded))
+
+
+def _waits(chosen: Finding, seen: Finding, recorded: Finding) -> list[Wait]:
+    """Stacks know the peers of sends and receives, and records the members of groups."""
+    agreeing = [each.waits for each in (seen, recorded) if not each.blamed or each.blamed == chosen.blamed]
+    return list({(wait.waiter, wait.awaited): wait for waits in agreeing for wait in waits}.values())
 
 
 def _agreed(seen: Finding, recorded: Finding) -> Finding:
     """The stacks tell better where a rank is, and the records what befell it. The surer one gives the reasons."""
-    teller = seen if recorded.kind in ("straggler", "unreachable") else recorded
     surer = max(recorded, seen, key=lambda finding: _SURE[finding.confidence])
+    teller = recorded if recorded.kind == "out-of-memory" else seen if recorded.kind == "straggler" else surer
     return replace(
         teller,
         confidence=surer.confidence,
         status=recorded.status if seen.status == "unknown" else seen.status,
         evidence=surer.evidence,
-        waits=recorded.waits or seen.waits,
     )
 
 
@@ -68,7 +74,7 @@ def _better(seen: Finding, recorded: Finding) -> Finding:
         return _SURE[finding.confidence], bool(finding.blamed)
 
     if seen.confidence == "high" or weight(seen) > weight(recorded):
-        return replace(seen, waits=seen.waits or recorded.waits)
+        return seen
     status = "hung" if seen.status == "hung" else recorded.status
     return replace(recorded, status=status, evidence=[*recorded.evidence, *[seen.summary] * (seen.confidence != "low")])
 

@@ -50,8 +50,8 @@ def raised(case: Case) -> Finding | None:
     evidence = [sentence(f"{subject(victims)} only lost a peer, timed out or got a signal")] * bool(victims)
     if ended:
         evidence.append(f"The launcher saw {subject(ended)} exit.")
-    if any(event.fact("type") != own[0].fact("type") for event in own):
-        evidence.append("They raised different exceptions; the first in the input is shown.")
+    if any(event.text != own[0].text for event in own):
+        evidence.append("Their messages differ; the first in the input is shown.")
     finding = Finding(
         kind="dead-rank" if ended else "exiting",
         status=case.hung_if(False),

@@ -103,7 +103,7 @@ def _late(case: Case, stalls: list[Stall], ranks: RankSet, at_best: Confidence) 
     groups = groups_of(case, ranks)
     still = bool(groups) and all(group.motion == "still" for group in groups)
     evidence = [f"Flight Recorder shows no unfinished operation on {subject(ranks)}."]
-    if behind := RankSet.union(stall.waiters for stall in stalls) - RankSet.union(stall.waiters for stall in held):
+    if behind := RankSet.union(stall.waiters for stall in stalls) - held[0].waiters:
         evidence.append(sentence(f"{says(behind, 'waits', 'wait')} in other operations"))
     confidence = at_best if still or timed_out(case) else "medium"
     if any(group.state in _BLOCKING for group in groups):
@@ -111,14 +111,13 @@ def _late(case: Case, stalls: list[Stall], ranks: RankSet, at_best: Confidence) 
         evidence.append("The stacks show a wait there that Flight Recorder does not record.")
     elif not (still or timed_out(case) or case.sample_count > 1):
         evidence.append(_ONE_READING)
-    others = f", and {len(held) - 1:,} more" * (len(held) > 1)
     finding = Finding(
         kind="straggler",
         status=case.hung_if(still),
         confidence=confidence,
         summary=sentence(
             f"{says(ranks, 'has', 'have')} not entered {held[0]}, "
-            f"where {says(held[0].waiters, 'waits', 'wait')} for {them(ranks)}{others}"
+            f"where {says(held[0].waiters, 'waits', 'wait')} for {them(ranks)}"
         ),
         evidence=evidence,
         advice=[f"Take the stack of {subject(ranks)}, with stacktree attach while the job runs."] * (not groups),

@@ -18,7 +18,7 @@ from stacktree.analysis.recorded.findings import (
     split,
     writers,
 )
-from stacktree.analysis.wording import duration, listing, says, sentence, subject, them
+from stacktree.analysis.wording import duration, listing, says, sentence, subject
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorded import Event
 from stacktree.model.report import Wait
@@ -62,30 +62,28 @@ def behind(case: Case) -> Finding | None:
     """Once a rank times out, every rank logs how far it has come."""
     events = events_of(case, "watchdog")
     timed = _timeouts(events)
+    idle = defaultdict(list)
+    for event in events:
+        if event.rank not in timed and _group(event) and number(event, "entered") == number(event, "finished"):
+            idle[_group(event)].append(event)
     for timeout, waiters in split(timed.items()).items():
-        if timeout.number is None or not timeout.group or timeout.operation in _NOT_COLLECTIVE:
-            continue
-        late = [
-            event
-            for event in events
-            if event.rank not in timed and _group(event) == timeout.group and _is_idle_before(event, timeout.number)
-        ]
-        if ranks := ranks_of(late):
-            finding = Finding(
-                kind="straggler",
-                status="hung",
-                confidence="medium" if timeout.group.startswith("local") or len(ranks) > len(waiters) else "high",
-                summary=sentence(f"{subject(ranks)} never started {timeout}, in which {subject(waiters)} timed out"),
-                evidence=[
-                    sentence(f"the last collective of {writers(late[:1])} is #{late[0].fact('entered')}, finished")
-                ],
-                advice=[
-                    f"Find what kept {them(ranks)}: next time, take stacks before the timeout with stacktree watch."
-                ],
-                waits=[Wait(Members(waiters), Members(ranks), timeout.operation)],
-            )
-            return blame(case, ranks, finding)
+        if timeout.number is not None and timeout.operation not in _NOT_COLLECTIVE:
+            late = [event for event in idle.pop(timeout.group, []) if (number(event, "entered") or 0) < timeout.number]
+            if ranks := ranks_of(late):
+                return blame(case, ranks, _never_started(ranks, timeout, waiters))
     return None
+
+
+def _never_started(ranks: RankSet, timeout: Timeout, waiters: RankSet) -> Finding:
+    return Finding(
+        kind="straggler",
+        status="hung",
+        confidence="medium",
+        summary=sentence(f"{subject(ranks)} never started {timeout}, in which {subject(waiters)} timed out"),
+        evidence=["The log counts one group only: a rank that is idle in it may be waiting in another."],
+        advice=[_NEXT_TIME],
+        waits=[Wait(Members(waiters), Members(ranks), timeout.operation)],
+    )
 
 
 def calls_differ(case: Case) -> Finding | None:
@@ -196,8 +194,3 @@ def _group(event: Event) -> str:
     """Older releases give only the group's number within the process, which other groups have elsewhere."""
     local = event.fact("local_group")
     return event.fact("group") or (f"local {local}" if local not in ("", "0") else local)
-
-
-def _is_idle_before(event: Event, collective: int) -> bool:
-    entered = number(event, "entered")
-    return entered is not None and entered < collective and entered == number(event, "finished")
