@@ -13,7 +13,7 @@ from stacktree.model.stacks import Frame
 
 MAX_CALLS = 8  # in one entry of the ledger
 
-# docs/dumps.md lists the `facts` of each kind.
+# readers/logs/messages.py names the `facts` of each kind.
 EventKind = Literal["out-of-memory", "oom-kill", "watchdog", "store-barrier", "mismatch", "exception", "exit"]
 Recorder = Literal["flight-recorder", "ras"]
 

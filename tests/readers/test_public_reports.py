@@ -24,3 +24,9 @@ def test_verdict(case):
     assert RankSet.parse(report["ranks_seen"]) == RankSet.parse(truth.get("ranks_seen", report["ranks_seen"]))
     assert truth.get("frame", "") in " ".join(frame["function"] for row in report["classes"] for frame in row["frames"])
     assert truth.get("mention", "") in json.dumps([verdict, report["problems"]]).lower()
+
+
+def test_stacks_that_differ_within_a_library_are_told_apart():
+    [case] = [case for case in CASES if "mpi-skipped" in case.name]
+    evidence = stacktree.analyze(stacktree.load(case / "input")).verdict.evidence
+    assert "The stacks part at swarm.py:3801 on rank 1 and swarm.py:3786 on ranks 0,2-3." in evidence

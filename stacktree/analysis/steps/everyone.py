@@ -115,8 +115,20 @@ def odd_one_out(case: Case) -> Finding | None:
         confidence="low",
         summary=sentence(f"{case.describe(odd)}, while {case.describe(rest)}"),
         suspects=members_of(odd),
-        evidence=["No rank is seen to wait for a peer, but the others may do so in a call that has no frame."],
+        evidence=[
+            "No rank is seen to wait for a peer, but the others may do so in a call that has no frame.",
+            *_parting(case, odd[0], sides(rest)[0]),
+        ],
     )
+
+
+def _parting(case: Case, odd: Group, rest: list[Group]) -> list[str]:
+    """Stacks that differ only within a library are shown at the same line of the user's."""
+    forks = (depth for depth, (one, other) in enumerate(zip(odd.place, rest[0].place, strict=False)) if one != other)
+    if case.site(odd) != case.site(rest[0]) or (depth := next(forks, None)) is None:
+        return []
+    here, there = (case.reader.locate(group.thread.frames[depth]).place() for group in (odd, rest[0]))
+    return [f"The stacks part at {here} on {subject(odd.who)} and {there} on {subject(who_in(rest))}."]
 
 
 def nothing_stands_out(case: Case) -> Finding:
