@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe, wait
@@ -18,6 +18,8 @@ from typing import Any
 
 import stacktree
 from stacktree.model.errors import StacktreeError, UsageError
+
+Status = Callable[[str], None]  # shows what is being done now
 
 START_SECONDS = 120.0  # importing torch from a cold network file system
 _HOME = str(Path(stacktree.__file__).parents[1])
@@ -97,7 +99,7 @@ class Child:
         return f"{how} ({last_words[:200]})" if last_words else how
 
 
-def finishing(children: Sequence[Child], timeout: float) -> Iterator[Child]:
+def finishing(children: Sequence[Child], timeout: float, status: Status | None = None) -> Iterator[Child]:
     """Each child as it returns or dies, until those that are left have all been silent for `timeout`."""
     left = list(children)
     while left:
@@ -109,6 +111,8 @@ def finishing(children: Sequence[Child], timeout: float) -> Iterator[Child]:
             if child.receive():
                 left.remove(child)
                 yield child
+            elif status:
+                status(child.doing)
 
 
 def serve() -> None:

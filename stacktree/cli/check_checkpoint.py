@@ -2,7 +2,7 @@
 
 import click
 
-from stacktree.cli.check_options import format_option, give, timeout_option
+from stacktree.cli.check_options import format_option, give, status, timeout_option
 
 
 @click.command("checkpoint")
@@ -17,4 +17,4 @@ def command(path: str, timeout: float, format: str) -> int:
     """
     from stacktree.checks.checkpoint import check
 
-    return give(check(path, timeout), format)
+    return give(check(path, timeout, status), format)

@@ -13,7 +13,7 @@ from stacktree.checks import require_torch
 from stacktree.checks.collectives import launch
 from stacktree.checks.collectives.plan import MIN_SIZE, Options, new_folder_name
 from stacktree.cli import console
-from stacktree.cli.check_options import EXIT_FAILED, format_option, give, timeout_option
+from stacktree.cli.check_options import EXIT_FAILED, format_option, give, status, timeout_option
 from stacktree.model.errors import UsageError
 from stacktree.watch import enable
 
@@ -51,7 +51,7 @@ def command(nproc: int | None, max_size: int, timeout: float, format: str, outpu
     if place is None:
         from stacktree.checks.collectives import alone
 
-        return give(alone.check(nproc, options, console.warn), format)
+        return give(alone.check(nproc, options, console.warn, status), format)
     if nproc is not None:
         raise UsageError(f"A launcher has started {place.world_size} ranks already.", "Leave out --nproc.")
     _be_a_rank(place, options, format)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from stacktree.cli.values import Duration
+from stacktree.render.safe import clip
 
 if TYPE_CHECKING:
     from stacktree.checks.result import Result
@@ -22,9 +23,16 @@ timeout_option = click.option(
 )
 
 
+def status(doing: str) -> None:
+    """One line that a terminal redraws; empty to erase it."""
+    if sys.stderr.isatty():
+        print(f"\r{clip(doing, 70)}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 def give(result: Result, format: str) -> int:
     """Returns the exit code."""
     from stacktree.checks.output import show
 
+    status("")
     show(result, format, sys.stdout)
     return 0 if result.passed else EXIT_FAILED

@@ -113,12 +113,12 @@ P2P, PLUGIN, IB = alone.FEATURES_OFF
 def test_the_smallest_cure(monkeypatch, passes, cure, runs):
     tried = []
 
-    def run(ranks, options, settings):
+    def run(ranks, status, options, settings):
         tried.append(settings)
         return Result(check="", scope="", problems=[] if passes(settings, len(tried)) else [Problem("error", "")])
 
     monkeypatch.setattr(alone, "_run", run)
-    result = alone.check(2, plan.Options(), lambda words: None)
+    result = alone.check(2, plan.Options(), print, print)
     assert (result.passed, list(result.details.get("cure", [])), len(tried)) == (False, cure, runs)
 
 

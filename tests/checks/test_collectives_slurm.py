@@ -33,23 +33,7 @@ def result_in(folder):
 @contextmanager
 def slowed(lab, node):
     require("tc")
-    lab.output(
-        "tc",
-        "qdisc",
-        "add",
-        "dev",
-        "eth0",
-        "root",
-        "tbf",
-        "rate",
-        "4mbit",
-        "burst",
-        "4kb",
-        "latency",
-        "1s",
-        user="root",
-        host=node,
-    )
+    lab.output("sh", "-c", "tc qdisc add dev eth0 root tbf rate 2mbit burst 2kb latency 1s", user="root", host=node)
     try:
         yield
     finally:
@@ -58,7 +42,7 @@ def slowed(lab, node):
 
 def test_a_slow_node_is_named(lab, folder):
     with slowed(lab, "node2"):
-        job = submit(lab, folder, "--max-size 32K", {})
+        job = submit(lab, folder, "--max-size 8K", {})
         lab.wait_for_log(job, "exit ")
     [problem] = result_in(folder)["problems"]
     assert (problem["kind"], problem["ranks"], problem["hosts"]) == ("slow", "1", "node2")

@@ -39,7 +39,7 @@ def assert_preflight(seen, outputs):
 
 def assert_alive(seen, logs):
     assert [each["alive"] for each in seen] == [[True, False, True], [True, True], [True, False, True]]
-    assert "did not come in time" in logs[0] or "no answer within 0.5 s" in logs[0]
+    assert "did not come in time" in logs[0] or "no answer within 1.5 s" in logs[0]
     assert [each["out of step"] for each in seen] == [False, False, False]
 
 

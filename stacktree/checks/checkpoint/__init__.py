@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from stacktree.checks.child import Child, finishing
+from stacktree.checks.child import Child, Status, finishing
 from stacktree.checks.result import Problem, Result
 from stacktree.checks.stacks import add_verdict
 from stacktree.fanout import Target
 
 
-def check(path: str, timeout: float) -> Result:
+def check(path: str, timeout: float, status: Status) -> Result:
     """Only the child touches the path, which may be on the file system that hangs."""
     with Child(f"{__name__}.survey.survey", path) as reader:
-        finished = list(finishing([reader], timeout))
+        finished = list(finishing([reader], timeout, status))
         if isinstance(reader.value, Result):
             return reader.value
         result = Result(check="checkpoint", scope=path, details={"path": path})

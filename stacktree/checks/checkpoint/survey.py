@@ -22,7 +22,7 @@ ROWS = 8  # the most that the table shows
 _SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".pth.tar")
 _TITLES = {"torch": "torch", "torch-legacy": "legacy torch", "safetensors": "safetensors", "distributed": "distributed"}
 _USUAL_MODULES = ("torch", "collections", "_codecs", "numpy", "pathlib")
-_USUAL_BUILTINS = ("set", "frozenset", "complex", "bytearray", "slice", "dict", "list", "int", "long", "float")
+_USUAL_BUILTINS = ("set", "frozenset", "complex", "bytearray", "slice", "dict", "list", "int", "float", "getattr")
 
 
 def survey(progress: Callable[[str], None], name: str) -> Result:

@@ -75,7 +75,7 @@ def _verify(storage: Storage, users: list[View], member: Member | None) -> None:
 
 
 def read_zip(file: Window, contents: Contents) -> list[Tensor]:
-    if not ends_as_zip(file):
+    if not (ends_as_zip(file) or zipfile.is_zipfile(file)):  # which allows a comment or other bytes after the end
         raise _unfinished_zip(file, contents)
     archive = zipfile.ZipFile(file)
     members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
@@ -94,7 +94,7 @@ def read_zip(file: Window, contents: Contents) -> list[Tensor]:
 
 def ends_as_zip(file: Window) -> bool:
     """A zip's directory is written last."""
-    return _ZIP_END in file.at(max(file.size - _ZIP_END_SIZE, 0), len(_ZIP_END)) or zipfile.is_zipfile(file)
+    return file.at(file.size - _ZIP_END_SIZE, len(_ZIP_END)) == _ZIP_END
 
 
 def _member(file: Window, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Member:

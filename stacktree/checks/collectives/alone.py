@@ -6,13 +6,14 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from stacktree.checks import stacks
-from stacktree.checks.child import Child, finishing
+from stacktree.checks.child import Child, Status, finishing
 from stacktree.checks.collectives import launch, summary
 from stacktree.checks.collectives.evidence import Evidence
 from stacktree.checks.collectives.plan import Options
@@ -25,28 +26,30 @@ _INCURABLE = ("no-gpu", "shared-gpu")
 _RANK = "stacktree.checks.collectives.rank"
 
 
-def check(ranks: int | None, options: Options, tell: Callable[[str], None]) -> Result:
+def check(ranks: int | None, options: Options, tell: Callable[[str], None], status: Status) -> Result:
     """By default a rank for each GPU."""
     if ranks is None:
         with Child(f"{_RANK}.count_gpus") as counter:
             list(finishing([counter], options.timeout))
             if counter.value is None:
-                return _unfinished([counter], options)
+                return _unfinished([counter], replace(options, folder=""))
         ranks = counter.value or _CPU_RANKS
-    result = _run(ranks, options, {})
+    run = partial(_run, ranks, status)
+    result = run(options, {})
     if not result.passed and result.problems[0].kind not in _INCURABLE:
         tell(result.problems[0].message)
-        _Retries(ranks, options, tell).find_cure(result)
+        _Retries(run, options, tell).find_cure(result)
     summary.save(result)
     return result
 
 
-def _run(ranks: int, options: Options, settings: Mapping[str, str]) -> Result:
+def _run(ranks: int, status: Status, options: Options, settings: Mapping[str, str]) -> Result:
     with ExitStack() as stack:
+        stack.callback(status, "")
         store = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="stacktree-")), "store")
         children = [stack.enter_context(_start(rank, ranks, options, settings, store)) for rank in range(ranks)]
         # The ranks keep their own deadlines. This one is for when none of them can.
-        for child in finishing(children, 2 * options.timeout + stacks.SECONDS):
+        for child in finishing(children, 2 * options.timeout + stacks.SECONDS, status):
             if isinstance(child.value, Result):
                 return child.value
             if child.death:
@@ -80,8 +83,10 @@ def _unfinished(children: Sequence[Child], options: Options) -> Result:
 
 
 class _Retries:
-    def __init__(self, ranks: int, options: Options, tell: Callable[[str], None]) -> None:
-        self._ranks, self._options, self._tell = ranks, options, tell
+    def __init__(
+        self, run: Callable[[Options, Mapping[str, str]], Result], options: Options, tell: Callable[[str], None]
+    ) -> None:
+        self._run, self._options, self._tell = run, options, tell
         self._tried: list[dict[str, object]] = []
 
     def find_cure(self, result: Result) -> None:
@@ -105,7 +110,7 @@ class _Retries:
         self._tell(f"Trying again {f'with {_spelled(names)}' if names else 'unchanged'}.")
         settings = {name: FEATURES_OFF[name] for name in names}
         folder = os.path.join(self._options.folder, f"retry{len(self._tried) + 1}")
-        passed = _run(self._ranks, replace(self._options, folder=folder, attach=False), settings).passed
+        passed = self._run(replace(self._options, folder=folder, attach=False), settings).passed
         self._tried.append({"settings": settings, "passed": passed})
         return passed
 

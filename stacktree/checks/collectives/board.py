@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -76,6 +78,18 @@ class Board:
                 return True
             time.sleep(pause)
         return bool(self._store.check([name]))
+
+    def overhear(self, name: str, kind: type[T], patience: float) -> T | None:
+        """`read`, for a rank whose step is stuck. An attach must find that step, not this rank waiting for others."""
+
+        def listen() -> None:
+            with suppress(RuntimeError):
+                poll(lambda: self._store.check([name]), patience)
+
+        listener = threading.Thread(target=listen, daemon=True)
+        listener.start()
+        listener.join(patience + STORE_SECONDS)
+        return self.read(name, kind)
 
     def leave(self) -> None:
         """Rank 0 may be the store's server, so it goes last."""

@@ -30,8 +30,9 @@ class Buffers(NamedTuple):
 class Communicator:
     """A process group that torch does not list, so that a script's own groups are untouched, even if this one hangs."""
 
-    def __init__(self, store: dist.Store, members: Sequence[int], rank: int, device: torch.device) -> None:
-        self._store, self._device = store, device
+    def __init__(self, store: dist.Store, name: str, members: Sequence[int], rank: int, device: torch.device) -> None:
+        self._store, self._device = dist.PrefixStore(name, store), device
+        self._name, self._members = name, list(members)
         self._size, self._rank = len(members), members.index(rank)
         self._backend: Any = None
         self._group: dist.ProcessGroup | None = None
@@ -60,17 +61,20 @@ class Communicator:
     def _connect(self) -> None:
         self._store = self._store.clone()  # a client that waits for a key blocks all its other users
         self._store.set_timeout(_NEVER)
-        kinds = dist.ProcessGroup.BackendType
-        if self._device.type == "cuda":
-            options = dist.ProcessGroupNCCL.Options()
-            options._timeout = _NEVER
-            kind, self._backend = kinds.NCCL, dist.ProcessGroupNCCL(self._store, self._rank, self._size, options)
-        else:
-            kind, self._backend = kinds.GLOO, dist.ProcessGroupGloo(self._store, self._rank, self._size, _NEVER)
+        kind, self._backend = self._connect_backend()
         group = dist.ProcessGroup(self._store, self._rank, self._size)
         group._set_default_backend(kind)
         group._register_backend(torch.device(self._device.type), kind, self._backend)
+        group._set_group_name(self._name)  # or the Flight Recorder would take all our groups for one
         self._group = group
+
+    def _connect_backend(self) -> tuple[Any, Any]:
+        kinds = dist.ProcessGroup.BackendType
+        if self._device.type != "cuda":
+            return kinds.GLOO, dist.ProcessGroupGloo(self._store, self._rank, self._size, _NEVER)
+        options = dist.ProcessGroupNCCL.Options()
+        options._timeout, options.group_name, options.global_ranks_in_group = _NEVER, self._name, self._members
+        return kinds.NCCL, dist.ProcessGroupNCCL(self._store, self._rank, self._size, options)
 
     def _buffers(self, case: Case) -> Buffers:
         dtype, rank, ranks = getattr(torch, case.dtype), self._rank, self._size

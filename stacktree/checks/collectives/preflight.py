@@ -15,7 +15,13 @@ from stacktree.checks.collectives import launch
 from stacktree.checks.collectives.plan import DEFAULT_MAX_SIZE, MIN_SIZE, Options
 from stacktree.checks.collectives.rank import take_part
 from stacktree.checks.output import show
+from stacktree.checks.result import Result
 from stacktree.model.errors import StacktreeError, UsageError
+
+_TOO_EARLY = (
+    "Call preflight after init_process_group: torch takes a process's first NCCL group for its main one, "
+    "in the ranks that it logs and for Flight Recorder dumps."
+)
 
 
 class CheckFailed(StacktreeError):
@@ -27,20 +33,26 @@ class CheckFailed(StacktreeError):
 def preflight(
     *, max_size: int = DEFAULT_MAX_SIZE, timeout: float = 60.0, output: str | os.PathLike[str] | None = None
 ) -> dict[str, Any]:
-    """Call it on every rank, before or after `init_process_group`. One rank prints the result on stderr.
+    """Call it on every rank, best after `init_process_group`. One rank prints the result on stderr.
 
     Returns what `stacktree check collectives --format json` prints, or raises CheckFailed on every rank.
     """
     if max_size < MIN_SIZE or not 0 < timeout < math.inf:
         raise UsageError("A limit is out of range.", f"Give max_size from {MIN_SIZE} bytes and a timeout above zero.")
     options = Options(int(max_size), timeout, os.fspath(output or ""))
-    result = take_part(_place(), options, lambda result, _: show(result, "text", sys.stderr))
+    result = take_part(_place(), options, _tell)
     if not result.passed:
         error = CheckFailed(result.problems[0].message)
         error.result = result.document()
         raise error
     torch.cuda.empty_cache()  # does nothing if CUDA was never used
     return result.document()
+
+
+def _tell(result: Result, for_all: bool) -> None:
+    if result.details["backend"] == "nccl" and not groups.is_ready():
+        result.notes.append(_TOO_EARLY)
+    show(result, "text", sys.stderr)
 
 
 def _place() -> launch.Place:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -28,6 +29,7 @@ from stacktree.fanout import Target
 from stacktree.watch import enable
 
 _SECOND_CHANCES = 3  # for a pair that seems slow: a busy moment must not cost a host its place
+_round_numbers = count()  # alike on all ranks, also over several checks in one process
 
 
 class _Ended(Exception):
@@ -47,7 +49,6 @@ class Rounds:
         self._rank, self._device = place.rank, device
         self._settings = machine.settings()
         self._attached = not options.attach
-        self._groups = 0
         self.board = Board(store, place.rank, place.world_size)
         self.evidence = Evidence(place.world_size)
 
@@ -93,9 +94,10 @@ class Rounds:
             self._attached = True
             self._progress("reading the stacks")
             enable()  # only now, since the process may be a training script that did not ask for it
-            if self.reports:  # on a thread, so that this rank is seen waiting like the others
+            if self.reports:  # on a thread, so that this rank is seen like the others
                 threading.Thread(target=self._attach, daemon=True).start()
-            found = self.board.read("stacks", Result, stacks.SECONDS)
+            stuck = minutes.trials.get(self._rank, Trial()).overdue
+            found = (self.board.overhear if stuck else self.board.read)("stacks", Result, stacks.SECONDS)
             self.evidence.notes += found.notes if found else ["The stacks could not be read in time."]
             if found:
                 self.evidence.verdict, self.evidence.folder = found.verdict, found.folder
@@ -148,10 +150,8 @@ class Rounds:
 
         self._insist("the survey of the hosts", self._step("the survey of the hosts", describe))
 
-    def _communicator(self, members: Pair | range) -> Communicator:
-        assert self._device is not None
-        store = dist.PrefixStore(f"group{self._groups}/{members[0]}", self._store)
-        return Communicator(store, members, self._rank, self._device)
+    def _communicator(self, number: int, members: Pair | range) -> Communicator:
+        return Communicator(self._store, f"stacktree-{number}-{members[0]}", members, self._rank, self._device)
 
     def _close(self, communicator: Communicator, broken: bool) -> None:
         with suppress(Overdue, RuntimeError):
@@ -173,10 +173,10 @@ class Rounds:
         return pairs.slow(self.evidence.links, self.evidence.hosts, self.evidence.backend == "nccl")
 
     def _try_round(self, matches: list[Pair]) -> None:
-        self._groups += 1
+        number = next(_round_numbers)
         case = Case("all_reduce", "float32", min(self.evidence.max_size, plan.PAIR_SIZE))
         mine = next((pair for pair in matches if self._rank in pair), None)
-        communicator = self._communicator(mine) if mine else None
+        communicator = self._communicator(number, mine) if mine else None
         minutes = self._step("the pairwise round", partial(communicator.measure, case) if communicator else Trial)
         self._attach_if_stuck(minutes)
         if not minutes.absent:
@@ -201,8 +201,7 @@ class Rounds:
         self.evidence.links[pair] = link
 
     def _try_all(self) -> None:
-        self._groups += 1
-        communicator = self._communicator(range(self._place.world_size))
+        communicator = self._communicator(next(_round_numbers), range(self._place.world_size))
         members = self.evidence.members.values()
         dtypes = [dtype for dtype in plan.DTYPES if all(dtype in member.dtypes for member in members)]
         try:

@@ -46,9 +46,12 @@ def try_device(progress: Callable[[str], None], index: int) -> Device:
 
 
 def _try_memory(device: torch.device) -> str:
-    written = torch.randint(256, [_ALLOCATION], dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    changed = sum(int((data.to(device).cpu() != data).count_nonzero()) for data in (written, ~written))
-    return f"changed {changed:,} of the bytes that were written to it" if changed else ""
+    """Each bit is tried as 0 and as 1."""
+    block = torch.randint(256, [MB + 1], dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    for written in (each.repeat(_ALLOCATION // MB) for each in (block, ~block)):
+        if not torch.equal(read := written.to(device).cpu(), written):
+            return f"changed {int((read != written).count_nonzero()):,} of the bytes that were written to it"
+    return ""
 
 
 def _try_product(device: torch.device, dtype: torch.dtype) -> str:

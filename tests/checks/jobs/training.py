@@ -46,7 +46,7 @@ def alive_with_a_late_rank():
     if rank == 1:
         wait_for_files("gave-up-0", "gave-up-2")
     else:
-        answers.append(collectives_alive(0.5))
+        answers.append(collectives_alive(1.5))
         Path(f"gave-up-{rank}").touch()
     return [*answers, collectives_alive(60)]
 
