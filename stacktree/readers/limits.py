@@ -15,7 +15,7 @@ MAX_RATIO = 500
 RATIO_FROM = 32 << 20
 
 KEPT_SAMPLES = 3  # the last ones: a job that hangs now was moving earlier
-KEPT_UNNAMED = 4_096  # dumps that nothing ties to a process; the last ones
+KEPT_UNNAMED = 1_024  # dumps that nothing ties to a process; the last ones
 
 
 class Refusal(StacktreeError):

@@ -12,7 +12,7 @@ from stacktree import StacktreeError, UsageError, readers
 from stacktree.model import snapshot_file
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.readers import detection, limits
-from tests.readers.samples import RECORDED, WAITING, gist, job, prefixed, processes, py_spy, ranks
+from tests.readers.samples import RECORDED, WAITING, gist, job, prefixed, processes, py_spy, ranks, traceback
 
 LOG = job(lambda rank, dump: prefixed(f"{rank}: ", dump))
 
@@ -139,3 +139,9 @@ def test_memory_does_not_grow_with_the_log(tmp_path):
             tracemalloc.stop()
 
     assert peak(100) + 100_000 > peak(1000)
+
+
+def test_only_the_last_nameless_stacks_are_kept(read):
+    snapshot = read(traceback("ValueError: again") * (limits.KEPT_UNNAMED + 5))
+    assert (len(processes(snapshot)), len(snapshot.events)) == (limits.KEPT_UNNAMED, 6)
+    assert "only the last ones are used" in snapshot.notes[0]
