@@ -17,8 +17,10 @@ def against_clubak(folder: Path) -> Iterator[Row]:
         for rank in range(RANKS):
             whole.write(_dump(rank))
             part.write(_labelled(rank, _frames(rank)))
-    ours = _report(log, repeat=5)
-    peer = measure("sh", "-c", '"$0" -T < "$1"', BIN / "clubak", frames, repeat=3)
+    # In turns, so that a change in the machine's speed hits both.
+    clubak = ["sh", "-c", '"$0" -T < "$1"', BIN / "clubak", frames]
+    rounds = [(_report(log, repeat=3), measure(*clubak)) for _ in range(3)]
+    ours, peer = sorted(rounds, key=lambda pair: pair[1].seconds / pair[0].seconds)[1]
     ratio = peer.seconds / ours.seconds
     result = f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB; clubak -T {peer.seconds:.1f} s ({ratio:.1f}x)"
     yield Row(f"report on {RANKS:,} py-spy dumps", result, "10x, 200 MB", ratio >= 10 and ours.megabytes < 200)
@@ -50,7 +52,9 @@ def _write_log(log: Path, steps_per_dump: int, ranks: int = 256) -> None:
 
 
 def _report(log: Path, repeat: int = 1) -> Cost:
-    cost = measure(STACKTREE, "report", log, repeat=repeat)
+    # An installed copy has its bytecode, as clubak does; a checkout may not.
+    compiled = ["env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={log.parent / 'bytecode'}"]
+    cost = measure(*compiled, STACKTREE, "report", log, repeat=repeat)
     if f"Look at rank {CULPRIT} " not in cost.output:
         raise AssertionError(f"The report does not name the culprit:\n{cost.output}")
     return cost

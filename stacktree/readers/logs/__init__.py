@@ -1,1 +1,1 @@
-"""Text of any size, from bytes to dumps: text.py, walk.py, lines.py, stream.py and assembler.py, in that order."""
+"""Text of any size, from bytes to dumps: text, walk, paragraphs, lines, stream and assembler, in that order."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import cache
 
-from stacktree.readers import labels
 from stacktree.readers.harvest import Page
 from stacktree.readers.labels import Label, label_of_prefix
 from stacktree.readers.logs.lines import may_matter, read_line, read_run
+from stacktree.readers.logs.paragraphs import Paragraphs
 from stacktree.readers.logs.stream import Stream
 from stacktree.readers.tokens import Text
 
@@ -18,17 +17,11 @@ _NUMBERED = re.compile(r"^\[(\d{1,12})\] ", re.MULTILINE)
 _GLUED = re.compile(r"(?=\[rank\d{1,18}\]:)")
 
 
-@cache
-def _paragraph() -> re.Pattern[str]:
-    """A line, and a run of lines with the same prefixes that ranks tend to share: mostly a thread and its frames."""
-    shared = r"[ \t]+[^\s\d].*|Python v.*|$"
-    return re.compile(rf"({labels.PREFIXES})(.*)((?:\n\1(?:{shared})){{0,256}})\n", re.MULTILINE)
-
-
 class Log:
     def __init__(self, page: Page) -> None:
         self._page = page
         self._streams: dict[Label, Stream] = {}
+        self._paragraphs = Paragraphs()
         self._counters: bool | None = None
 
     def read(self, blocks: Iterable[str]) -> None:
@@ -50,11 +43,8 @@ class Log:
         if self._counters is None and len(numbers := _NUMBERED.findall(block) if "\n[" in block else []) > 1:
             self._counters = len(set(numbers)) == len(numbers)
         page, may_be_glued = self._page, "[rank" in block
-        for found in _paragraph().finditer(block):
-            prefix, line, run = found.groups()
-            page.prefix, page.offset = prefix, offset + found.start()
-            if run and prefix:
-                run = run.replace("\n" + prefix, "\n")
+        for start, prefix, line, run in self._paragraphs.split(block):
+            page.prefix, page.offset = prefix, offset + start
             if may_be_glued and ("[rank" in line or "[rank" in run):
                 self._read_glued(prefix, line + run)
             else:
