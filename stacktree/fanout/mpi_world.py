@@ -135,7 +135,7 @@ class World:
             remedy = "Press Ctrl-C if mpiexec waits for it, and use --hosts or --job, which get past it and name it."
             raise StacktreeError(cause, remedy) from None
         if error:
-            remedy = "Install `stacktree[mpi]` and an MPI library that matches the launcher, or use --hosts."
+            remedy = "Install mpi4py (the extra `mpi`) and an MPI library that matches the launcher, or use --hosts."
             raise StacktreeError(f"Cannot start MPI: {str(error).partition(chr(10))[0]}.", remedy)
 
     def _live(self) -> None:

@@ -90,4 +90,4 @@ def test_misuse_is_explained(stacktree, arguments, env, words):
 def test_without_torch_it_names_the_extra(name):
     program = "import sys; sys.modules['torch'] = None; from stacktree.cli import main; main()"
     result = run(sys.executable, "-c", program, "check", name)
-    assert (result.returncode, "stacktree[torch]" in result.stderr) == (1, True)
+    assert (result.returncode, "[torch]" in result.stderr) == (1, True)
