@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from stacktree.fanout.slurm_jobs import STEP_NAME
 from tests.support import BIN, ROOT, STACKTREE, wait_for
 from tests.watch import JOBS, PYTHON
 
@@ -32,8 +33,8 @@ def test_watch_waits_for_a_queued_job_and_ends_with_it_in_one_step(lab, folder, 
     watch = start_job(*lab.command(STACKTREE, "watch", "--job", job, "--stall=2", cwd=folder))
     watch.wait_for_output("Watching")
     lab.output("scontrol", "release", job)
-    wait_for(lambda: "stacktree" in lab.steps(job))
-    lab.wait_for_log(job, "step ", lab.log(job).count("step ") + 3)
+    wait_for(lambda: STEP_NAME in lab.steps(job), watch.output)
+    lab.wait_for_log(job, "step ", lab.log(job).count("step ") + 2)
     (folder / "stop").touch()
     assert watch.wait() == 0
     assert os.listdir(folder) == ["stop"]
