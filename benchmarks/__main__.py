@@ -6,12 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import cluster, scale, start_up
+from benchmarks import cluster, logs, scale, start_up
 
 BENCHMARKS = {
     "help": start_up.help_text,
     "ranks": scale.many_ranks,
     "differ": scale.all_differ,
+    "clubak": logs.against_clubak,
+    "gigabyte": logs.gigabyte,
     "py-spy": cluster.against_py_spy,
     "nodes": cluster.many_nodes,
 }
