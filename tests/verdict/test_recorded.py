@@ -3,9 +3,12 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 import stacktree
 from stacktree.model import snapshot_file
+from stacktree.model.ranks import RankSet
+from stacktree.model.recorded import Call, Communicator, Entry, Ledger
 from tests.verdict.cases import CASES, judge, recording, smallest_group, unmet
 
 
@@ -69,3 +72,11 @@ def test_recordings_hold_no_path_of_the_machine_that_made_them(name):
     threads = [thread for _, each in snapshot.processes() for sample in each.samples for thread in sample.view.threads]
     paths = {frame.file for thread in threads for frame in thread.frames if frame.file.startswith("/")}
     assert all(path.startswith(("/opt/env/", "/usr/lib/", "/home/user/job/")) for path in paths), paths
+
+
+def test_a_flight_recorder_does_not_settle_who_polls_for_whom():
+    entries = [Entry("0", 0, 2, (Call(2, "barrier"),)), *(Entry("0", rank, 1) for rank in (1, 2, 3))]
+    ledger = Ledger((Communicator("0", "flight-recorder"),), tuple(entries), recorded=RankSet.below(4))
+    verdict = stacktree.analyze(replace(stacktree.load(recording("file_poll")), ledger=ledger)).verdict
+    assert verdict.confidence == "low"
+    assert any("poll" in line for line in verdict.evidence)

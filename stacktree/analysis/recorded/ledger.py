@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.groups import size
 from stacktree.analysis.recorded.findings import (
     HEAD_COUNT,
     NO_SIDE,
@@ -18,6 +19,7 @@ from stacktree.analysis.recorded.findings import (
     timed_out,
 )
 from stacktree.analysis.recorded.stalls import Stall, entries_by_group, find_stalls, group_name, knots, unfinished
+from stacktree.analysis.steps.doubts import may_await_peers
 from stacktree.analysis.wording import listing, says, sentence, subject, them
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorded import Call, Entry
@@ -109,6 +111,9 @@ def _late(case: Case, stalls: list[Stall], ranks: RankSet, at_best: Confidence) 
     if any(group.state in _BLOCKING for group in groups):
         confidence = "low"
         evidence.append("The stacks show a wait there that Flight Recorder does not record.")
+    elif size(group for group in groups if may_await_peers(group)) > len(held[0].waiters):
+        confidence = "low"
+        evidence.append("They poll or wait for a lock, perhaps for something that a waiting rank was to do first.")
     elif not (still or timed_out(case) or case.sample_count > 1):
         evidence.append(_ONE_READING)
     finding = Finding(
