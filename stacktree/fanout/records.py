@@ -6,12 +6,14 @@ Most nodes of a job send the same tables and sources, so those are unpacked once
 from __future__ import annotations
 
 import binascii
+import sys
 import zlib
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
@@ -123,11 +125,12 @@ _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 class Reader:
     """Turns one agent's output, in pieces of any size, into records."""
 
-    __slots__ = ("_pieces", "_roster", "_rows", "_size")
+    __slots__ = ("_last", "_pieces", "_roster", "_rows", "_size")
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._size = 0
+        self._last: list[Sample] = []
         self._roster: Roster | None = None
         self._rows: msgspec.json.Decoder[list[Sample]] | None = None
 
@@ -158,12 +161,19 @@ class Reader:
     def _sampled(self, record: _Sampled) -> Sampled:
         if record.tables:
             self._rows = _row_decoder(bytes(record.tables))
-        self._roster = record.roster or self._roster
+        if record.roster:
+            self._roster = record.roster
+            for entry in record.roster.entries:
+                entry.label = sys.intern(entry.label)
         if self._rows is None or self._roster is None:
             raise ValueError("a sample came before its tables")
         samples = self._rows.decode(record.rows)
         if len(samples) != len(self._roster.entries):
             raise ValueError("a sample does not match its processes")
+        for before, sample in zip(self._last, samples, strict=False):
+            if sample.view is before.view and sample.values == before.values:  # a quarter of a hung job's memory
+                force_setattr(sample, "values", before.values)
+        self._last = samples
         return Sampled(record.time, self._roster, samples)
 
 
