@@ -16,17 +16,19 @@ from stacktree.analysis.causes import Helper, awaited, children_of, threads_of
 from stacktree.analysis.groups import Group
 from stacktree.analysis.motion import changed_locals
 from stacktree.model.stacks import Thread
-from stacktree.watch.idle_loop import in_idle_loop
+from stacktree.watch.loops import in_for_loop, in_idle_loop, in_one_call, in_retry_loop
 
 # A thread that keeps waking in one of these only checks on a child or another thread, which we then look at.
 _CHECKING = frozenset({"queue", "lock", "join", "subprocess", "file-lock"})
 _MAY_AWAIT_CHILD = frozenset({"join", "lock", "socket-io"})  # as for the future of a process pool
+_POOLS = ("concurrent/futures/thread.py", "multiprocessing/pool.py")
 
 Tie = Literal["awaited", "perhaps awaited", "unrelated"]
 
 
 def moved(case: Case) -> bool:
-    if any(group.motion == "moving" or changed_locals(group.glimpses, case.reader) for group in case.groups):
+    changing = (each for each in case.groups if each.motion == "moving" or changed_locals(each.glimpses, case.reader))
+    if not all(_retries(case, group) and _anyone_held(case) for group in changing):
         return True
     return any(_helper_moved(case, *found) for group in case.groups for found in _helpers(case, group))
 
@@ -36,13 +38,25 @@ def stalled(case: Case) -> bool:
     if moved(case):
         return False
     waiters = [group for group in case.groups if _waits(group)]
-    held = any(map(_provably_held, waiters))
+    held = _anyone_held(case)
     at_work = [group for group in case.groups if not _waits(group) and _may_be_at_work(case, group)]
     if at_work:
-        return held and all(group.thread.frames for group in at_work)
+        return held and all(group.thread.frames and not _iterates(case, group) for group in at_work)
     if held or not waiters or len(waiters) < len(case.groups):
         return True
     return verdict.find(case).status == "hung"  # all spin in a wait, as they also would in a loop around it
+
+
+def _iterates(case: Case, group: Group) -> bool:
+    """It wakes in a `for` loop, which has come further even if its counter is a global that we cannot see."""
+    return group.motion == "polling" and in_for_loop(group.thread, case.snapshot.sources)
+
+
+def _retries(case: Case, group: Group) -> bool:
+    """All that changes is the log of its attempts, or their number."""
+    one_place = len({case.reader.place(glimpse.thread) for glimpse in group.glimpses}) == 1
+    asleep = one_place and group.activity.block == "sleep" and not group.advanced
+    return asleep and in_retry_loop(group.thread, case.snapshot.sources)
 
 
 def _waits(group: Group) -> bool:
@@ -50,9 +64,15 @@ def _waits(group: Group) -> bool:
     return group.stance == "waiting" or (group.stance == "unsure" and bool(group.first.process.gpu_runtime))
 
 
-def _provably_held(waiter: Group) -> bool:
+def _anyone_held(case: Case) -> bool:
+    return any(_waits(group) and _provably_held(case, group) for group in case.groups)
+
+
+def _provably_held(case: Case, waiter: Group) -> bool:
     """A healthy GPU rank spends a good part of each step launching kernels, so it would have been seen elsewhere."""
-    return waiter.motion == "still" or waiter.shows_counter or bool(waiter.first.process.gpu_runtime)
+    if waiter.motion == "still" or waiter.shows_counter or waiter.first.process.gpu_runtime:
+        return True
+    return waiter.activity.role == "peers" and in_one_call(waiter.thread, case.snapshot.sources)
 
 
 def _may_be_at_work(case: Case, group: Group) -> bool:
@@ -60,7 +80,7 @@ def _may_be_at_work(case: Case, group: Group) -> bool:
         return False
     if group.motion == "busy" or (group.motion == "polling" and not _only_polls(case, group.activity, group.thread)):
         return True
-    return any(_helper_may_work(case, *found) for found in _helpers(case, group))
+    return any(_helper_may_work(case, group, *found) for found in _helpers(case, group))
 
 
 def _only_polls(case: Case, activity: Activity, thread: Thread) -> bool:
@@ -71,7 +91,7 @@ def _helpers(case: Case, group: Group) -> Iterator[tuple[Helper, Tie]]:
     """The threads and children that may be doing the group's work."""
     if group.stance == "waiting" or group.gil_holder:
         return
-    sleeps_in_a_loop = group.motion == "polling" and group.activity.block == "sleep"
+    sleeps_in_a_loop = group.motion in ("polling", "moving") and group.activity.block == "sleep"
     for member in group.members:
         plain = {(helper.pid, helper.glimpse.position) for helper in awaited(case, group, member)}
         for helper in children_of(case, member) + threads_of(case, group, member):
@@ -91,9 +111,19 @@ def _helper_moved(case: Case, helper: Helper, tie: Tie) -> bool:
     return helper.motion == "moving" and (labours or (counts and tie != "unrelated"))
 
 
-def _helper_may_work(case: Case, helper: Helper, tie: Tie) -> bool:
+def _helper_may_work(case: Case, group: Group, helper: Helper, tie: Tie) -> bool:
+    thread = helper.glimpse.thread
+    if not helper.pid and helper.motion in ("polling", "moving") and _has_a_task(group, helper, tie):
+        return helper.activity.block not in _CHECKING and not in_retry_loop(thread, case.snapshot.sources)
     if not helper.pid or tie == "unrelated":
         return helper.motion == "busy"
     if helper.motion == "polling":
-        return not _only_polls(case, helper.activity, helper.glimpse.thread)
+        return not _only_polls(case, helper.activity, thread)
     return helper.motion != "still"
+
+
+def _has_a_task(group: Group, thread: Helper, tie: Tie) -> bool:
+    """Unlike a heartbeat, it works for a pool, is being joined, or receives what the rank waits for."""
+    if any(frame.file.endswith(_POOLS) for frame in thread.glimpse.thread.frames):
+        return True
+    return tie == "awaited" and (group.activity.block == "join" or thread.activity.block == "socket-io")

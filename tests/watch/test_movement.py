@@ -8,12 +8,15 @@ from msgspec.structs import replace
 import stacktree
 from stacktree.analysis import load_rules
 from stacktree.analysis.case import Case
+from stacktree.model.snapshot import Node, Process, Snapshot
+from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.watch import movement
 from tests.support import ROOT, running
 from tests.watch import PYTHON
 
 PRELUDE = """
 import hashlib, os, queue, subprocess, sys, threading, time
+from multiprocessing.pool import ThreadPool
 def beat():
     while True:
         os.write(2, b"alive")
@@ -34,6 +37,8 @@ STALLED = {
     "sleeping for ever": "while True:\n    time.sleep(0.3)",
     "polling for a file": "while True:\n    if os.path.exists('never'):\n        break\n    time.sleep(0.3)",
     "asleep with a heartbeat in a child": "time.sleep(999) if os.fork() else beat()",
+    "retrying": "while True:\n  try:\n    os.stat('no')\n    break\n  except OSError:\n    time.sleep(0.3)",
+    "on a pool that polls": "def f():\n    while True:\n        time.sleep(0.3)\nThreadPool(1).apply(f)",
     "waiting for an idle child": "subprocess.run(['sleep', '999'])",
 }
 MOVING = {
@@ -45,6 +50,8 @@ MOVING = {
     "waiting for a slow child": f"subprocess.run({CHILD})",
     "polling a slow child": f"child = subprocess.Popen({CHILD})\nwhile child.poll() is None:\n    time.sleep(0.1)",
     "awaiting a process pool": "from concurrent import futures\nfutures.ProcessPoolExecutor(1).submit(count).result()",
+    "awaiting a thread pool": "def f(name):\n    time.sleep(0.1)\nThreadPool(1).map(f, 'x' * 9999)",
+    "logging its attempts, alone": "while not os.path.exists('no'):\n    print('no')\n    time.sleep(0.1)",
     "waiting for a slow thread": "background(count); threading.Event().wait()",
     "sleeping beside a slow thread": "background(count)\nwhile True:\n    time.sleep(0.1)",
 }
@@ -88,3 +95,44 @@ def test_one_process(snapshots, name):
 )
 def test_recorded_jobs(name, expected):
     assert stalled(stacktree.load(ROOT / "tests/verdict/recorded" / f"{name}.json.gz")) == expected
+
+
+SPINS, LOGS, WAKES = (
+    ("R", "", (1000, 0, 0)),
+    ("S", "hrtimer_nanosleep", (0, 2, 40)),
+    ("S", "hrtimer_nanosleep", (0, 2, 0)),
+)
+BARRIER = "comm.Barrier()  # here"
+
+
+def ranks_at(tmp_path, *programs):
+    """Each is a rank's script, in which it stays at the marked line, and what the kernel says of it."""
+    ranks, sources = [], {}
+    for rank, (script, (state, wchan, usage)) in enumerate(programs):
+        file = tmp_path / f"{abs(hash(script))}.py"
+        file.write_text(script)
+        [(line, text)] = [each for each in enumerate(script.splitlines(), 1) if "# here" in each[1]]
+        sources[str(file)] = {line: text.strip()}
+        view = View((Thread((Frame("<module>", str(file), line),), "MainThread", True, state, wchan),))
+        ranks.append(Process(rank, 100 + rank, (Sample(view, (), usage),) * 3, gpu_runtime=False))
+    return Snapshot(nodes=(Node("host", tuple(ranks), times=(0, 1, 2)),), sources=sources)
+
+
+@pytest.mark.parametrize(("script", "expected"), [(BARRIER, True), (f"for n in range(999):\n  {BARRIER}", False)])
+def test_all_spin_in_one_call_unless_a_loop_may_repeat_it(tmp_path, script, expected):
+    assert stalled(ranks_at(tmp_path, (script, SPINS), (script, SPINS))) == expected
+
+
+@pytest.mark.parametrize(
+    ("loop", "effort", "expected"),
+    [
+        ("while not ready():\n  tries += 1\n  log.info(tries)", LOGS, True),
+        ("while True:\n  if ready():\n    break\n  print('not yet')", LOGS, True),
+        ("while done < 100:\n  done += 1\n  print(done)", LOGS, False),
+        ("while more():\n  evaluate()\n  print('one more')", LOGS, False),
+        ("for batch in batches:\n  print(batch)", LOGS, False),
+        ("for batch in batches:", WAKES, False),
+    ],
+)
+def test_a_loop_that_keeps_a_peer_waiting(tmp_path, loop, effort, expected):
+    assert stalled(ranks_at(tmp_path, (BARRIER, SPINS), (f"{loop}\n  time.sleep(1)  # here", effort))) == expected
