@@ -85,7 +85,7 @@ class Timer:
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     def _members(self) -> list[proc.Stat]:
-        return family.descendants(self._spared, self._tag)
+        return family.descendants(self._spared | set(filter(_is_tracker, _children())), self._tag)
 
     def _examine(self, item: pytest.Item, limit: float) -> str:
         """The text that the test fails with."""
@@ -163,6 +163,11 @@ def _children() -> list[int]:
         return proc.Table().children[os.getpid()]
     lists = (proc.read(f"/proc/self/task/{tid}/children") for tid in proc.numbered("/proc/self/task"))
     return [int(pid) for text in lists for pid in text.split()]
+
+
+def _is_tracker(pid: int) -> bool:
+    """multiprocessing starts one for the whole run. It frees shared memory at the end, and its death is a warning."""
+    return any("multiprocessing.resource_tracker" in word for word in proc.command_line(pid))
 
 
 def _limit(value: object, origin: str) -> float | None:

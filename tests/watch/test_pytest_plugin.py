@@ -12,6 +12,7 @@ pytestmark = pytest.mark.live
 
 SUITE = """
 import os, subprocess, time
+from multiprocessing import resource_tracker
 import pytest
 
 @pytest.fixture(scope="session")
@@ -25,12 +26,15 @@ def test_exempt():
     assert "STACKTREE_TRACER" not in os.environ
 
 def test_itself_hangs(server):
+    resource_tracker.ensure_running()
     subprocess.run("sleep 600 & echo $! > orphan", shell=True)
     while True:
         time.sleep(600)
 
 @pytest.mark.stacktree_timeout("10m")
+@pytest.mark.filterwarnings("error:resource_tracker")
 def test_the_run_goes_on(server):
+    resource_tracker.ensure_running()
     assert server.poll() is None
     stat = f"/proc/{open('orphan').read().strip()}/stat"
     assert not os.path.exists(stat) or ") Z" in open(stat).read()
