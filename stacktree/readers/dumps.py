@@ -27,6 +27,11 @@ class Dump(msgspec.Struct, frozen=True, gc=False):
     main_thread: str = ""  # its id tells processes apart where no pid is given
     prefix: str = ""  # of its first line, which may hold the time
 
+    @property
+    def is_a_look(self) -> bool:
+        """A thread that raises or prints its own stack twice has run in between, so those are no samples."""
+        return self.tool != "traceback" and (self.tool != "python" or bool(self.main_thread))
+
 
 class RawThread(NamedTuple):
     start: ThreadStart

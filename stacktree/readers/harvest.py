@@ -61,9 +61,9 @@ class Page:
         identity = dump.pid or dump.main_thread or (None if named else object())
         table = self._named if named else self._unnamed
         series = table.setdefault((dump.label, dump.tool, identity), [])
-        series.append(dump)
-        # Two exceptions are not two looks at a moving process.
-        del series[: -1 if dump.tool == "traceback" else -KEPT_SAMPLES]
+        if not (series and dump in series and time_in(dump.prefix) is not None):  # or it is one line logged twice
+            series.append(dump)
+        del series[: -KEPT_SAMPLES if dump.is_a_look else -1]
         _check_count(len(self._named))
         if len(self._unnamed) > KEPT_UNNAMED:
             del self._unnamed[next(iter(self._unnamed))]

@@ -22,7 +22,8 @@ _PREFIXES = (
     r" {0,7}(?P<task>\d{1,7}):(?: |$)",  # srun --label
     r"\[rank(?P<rank>\d{1,18})\]: ?",
     r"\[[a-z_]{0,30}(?P<local>\d{1,5})(?:\|\d{1,8})?\]: ?",  # torchrun --tee
-    r"\[(?:\d{1,9},)?(?P<task_tag>\d{1,7})\]<std(?:err|out)>: ?",  # Horovod, Open MPI
+    r"\[(?:[\w.@-]{1,80},)?(?:mpirank:)?(?P<task_tag>\d{1,7})(?:,[a-z][\w-]{0,60})?\]<std(?:err|out)>: ?",  # Open MPI
+    r"\[pod/(?P<host_pod>[\w.-]{1,253})/[\w-]{1,63}\] ",  # kubectl logs --prefix
     r"\[(?P<task_or_counter>\d{1,12})\] ",  # MPICH
     r"\((?P<tp>[\w.:= -]{1,80} )?pid=(?P<pid>\d{1,9})(?:, ip=(?P<host_ip>[^()\s]{1,60}))?\) ?",  # Ray, vLLM
     rf"(?:\[{_ISO_TIME}\]|{_ISO_TIME}|\[{_CLOCK}\]|{_CLOCK}):?(?: std(?:err|out) [FP]| \d\d[OE]\+?)?(?: |$)",
@@ -54,8 +55,8 @@ class Origin(NamedTuple):
 
 
 def label_of_path(path: PurePath) -> Label:
-    if found := _RANK_IN_NAME.search(path.name):
-        return () if found[1] else (("name", found[2]),)
+    if mentions := _RANK_IN_NAME.findall(path.name):
+        return next(((("name", number),) for other_kind, number in mentions if not other_kind), ())
     if found := _RANK_FOLDER.fullmatch(path.parent.name):
         return (("name", found[1]),)
     if path.parent.parent.name.startswith("attempt_") and re.fullmatch(r"\d{1,5}", path.parent.name):
@@ -71,6 +72,7 @@ def label_of_prefix(prefix: str, counters: bool) -> Label:
     parts: list[Part] = []
     for found in _PREFIX.finditer(prefix):
         if found.lastgroup == "pid" or found.lastgroup == "host_ip":
+            parts = [part for part in parts if part[0] != "role"]  # that was its parent's, which relays its lines
             parts += [("host", found["host_ip"])] if found["host_ip"] else []
             parts += [("pid", found["pid"]), *label_of_title(found["tp"] or "")]
         elif found.lastgroup and not (counters and found.lastgroup == "task_or_counter"):

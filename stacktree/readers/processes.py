@@ -24,6 +24,11 @@ _LAUNCHER = re.compile(
     r"|torch/multiprocessing/spawn\.py:join$"
 )
 _WORKER = re.compile(r"worker\.py:_worker_loop$|multiprocessing/resource_tracker\.py:main$|compile_worker/__main__")
+_NUMBERS = re.compile(r"\d+")
+_COPIES = (
+    "Dumps that only repeat those of another file count once. If they were taken at different times, number the "
+    "files or their folders: rank3.1.txt, rank3.2.txt."
+)
 
 
 class Series(msgspec.Struct, gc=False):
@@ -64,7 +69,7 @@ class Roster:
 
     def nodes(self) -> tuple[Node, ...]:
         unranked = [each for _, each in self._claims.pop(None, [])]
-        chosen = {rank: _one_process([each for _, each in claims]) for rank, claims in self._claims.items()}
+        chosen = {rank: _one_process([each for _, each in some], self.notes) for rank, some in self._claims.items()}
         # Beside real dumps, a traceback of nobody in particular is the launcher's or a warning's.
         if chosen or any(each.last.tool != "traceback" for each in unranked):
             unranked = [each for each in unranked if each.last.tool != "traceback" or describe(each.label)]
@@ -152,7 +157,7 @@ def _are_several(claimants: list[Series]) -> bool:
     return any(len(some - {None}) > 1 for some in identities.values()) or any(len(some) > 1 for some in places)
 
 
-def _one_process(claimants: list[Series]) -> Series:
+def _one_process(claimants: list[Series], notes: set[str]) -> Series:
     """The dumps by the best tool. Those of two tools differ even where nothing has moved."""
     if len(claimants) == 1:
         return claimants[0]
@@ -163,8 +168,34 @@ def _one_process(claimants: list[Series]) -> Series:
 
     best = max(reversed(claimants), key=worth)
     same = [each for each in claimants if worth(each) == worth(best) and _identity(each) in (_identity(best), None)]
-    dumps = best.dumps if best.last.tool == "traceback" else [dump for each in same for dump in each.dumps]
-    return msgspec.structs.replace(best, dumps=dumps[-KEPT_SAMPLES:])
+    if not best.last.is_a_look:
+        return best
+    originals = _without_copies(same[-2 * KEPT_SAMPLES :])
+    if len(originals) < len(same[-2 * KEPT_SAMPLES :]):
+        notes.add(_COPIES)
+    return msgspec.structs.replace(best, dumps=[dump for each in originals for dump in each.dumps][-KEPT_SAMPLES:])
+
+
+def _without_copies(found: list[Series]) -> list[Series]:
+    kept: list[Series] = []
+    for each in found:
+        if not any(_is_copy(each, earlier) for earlier in kept):
+            kept = [*(earlier for earlier in kept if not _is_copy(earlier, each)), each]
+    return kept
+
+
+def _is_copy(copy: Series, original: Series) -> bool:
+    """A stuck rank gives the same dump again, so only clocks or names such as `rank3.1` and `rank3.2` show a wait."""
+    names = {each.page.origin.name for each in (copy, original)}
+    numbered = len(names) == 2 and len({_NUMBERS.sub("0", name) for name in names}) == 1
+
+    def repeats(one: Dump, other: Dump) -> bool:
+        times = time_in(one.prefix), time_in(other.prefix)
+        at_once = not numbered if times[0] is None or times[1] is None else abs(times[0] - times[1]) < 1
+        return at_once and one.sample == other.sample
+
+    within = all(any(repeats(dump, other) for other in original.dumps) for dump in copy.dumps)
+    return within and len(copy.dumps) <= len(original.dumps)
 
 
 def _named(unranked: list[Series]) -> list[tuple[Series, int | None, str]]:

@@ -29,6 +29,14 @@ PREFIXES = [
     "[{}]<stderr>:",
     "[1,{}]<stdout>:",
     "[{}] ",
+    "[prterun-gpu1-77@1,{}]<stderr>: ",
+    "[1,mpirank:{},algo-1]<stderr>:",
+    "[Rank {}] ",
+    "[rank: {}] ",
+    "rank{}: ",
+    "2026-01-05 10:00:00,123 - INFO - [rank {}/3] ",
+    "[pod/trainer-0/pytorch] [rank{}]: ",
+    "(EngineCore_DP0 pid=95) (Worker_TP{0} pid=10{0}) ",
     "0: [rank{}]: ",
     "gpu7: [rank{}]: ",
     "> [rank{}]: ",
@@ -53,6 +61,10 @@ TITLES = [
     "### Rank {} (pid 7)",
     "<details><summary>rank {}</summary>\n\n```text",
     "Here is what py-spy says about rank {}:",
+    "Rank {} is waiting in all_reduce:",
+    "=== host=n1 RANK={} LOCAL_RANK=0 WORLD_SIZE=3 ===",
+    "--- [node1] rank {} of 3 ---",
+    "me@gpu1:~$ py-spy dump --pid 7  # rank {}",
     "==> logs/rank{}.txt <==",
     "Process {} timed out with traceback:",
     "[2026-01-05 10:00:00 TP{0}] Pyspy dump for PID 10{0}:",
@@ -71,7 +83,9 @@ def test_titles(title, read):
     assert (ranks(snapshot), gist(snapshot), snapshot.notes) == ([0, 1, 2], RIGHT, ())
 
 
-@pytest.mark.parametrize("name", ["rank{}.txt", "hang-RANK_0{}.log", "rank.{}/stderr", "attempt_0/{}/stderr.log"])
+@pytest.mark.parametrize(
+    "name", ["rank{}.txt", "hang-RANK_0{}.log", "local_rank0_rank{}", "rank.{}/stderr", "attempt_0/{}/stderr.log"]
+)
 def test_file_names(name, read):
     assert gist(read({name.format(rank): py_spy(LOADING if rank == 1 else WAITING) for rank in range(3)})) == RIGHT
 
@@ -89,8 +103,9 @@ def test_interleaved_ranks_among_other_output(read):
     assert [len(functions(process)) for process in processes(snapshot)] == [3, 4, 3]
 
 
-def test_a_title_for_several_ranks(read):
-    snapshot = read(f"rank 0:\n{py_spy(LOADING)}\nranks 1-7:\n{py_spy(pid=101)}")
+@pytest.mark.parametrize("title", ["ranks 1-7", "Ranks 1, 2 and 3 to 7", "rank1~rank7"])
+def test_a_title_for_several_ranks(title, read):
+    snapshot = read(f"rank 0:\n{py_spy(LOADING)}\n{title}:\n{py_spy(pid=101)}")
     assert (len(ranks(snapshot)), gist(snapshot)[1]) == (8, "0")
 
 
@@ -158,6 +173,26 @@ def test_dumps_over_time_show_a_hang(read):
 
     found = verdict(read(at(0) + at(5)))
     assert (found.status, found.confidence, found.window) == ("hung", "high", "nothing moved in 2 samples over 5 min")
+
+
+LABELLED = job(lambda rank, dump: prefixed(f"[default{rank}]:", dump))
+PRINTED = prefixed("[rank0]: ", "Stack" + traceback("warned").removeprefix("Traceback"))
+
+
+@pytest.mark.parametrize(
+    ("content", "samples"),
+    [
+        ({"job.log": LABELLED, "copy.log": LABELLED}, 1),
+        ({"job.log": LABELLED * 2, "paste.log": LABELLED}, 2),
+        ({"ci.log": prefixed("2026-01-05T10:00:00Z ", LABELLED), "attempt_0/0/stderr.log": py_spy()}, 1),
+        (prefixed("2026-01-05T10:00:00Z ", LABELLED) * 2, 1),
+        (PRINTED * 2, 1),
+        ({"a.log": prefixed("Jan  5 10:00:00 ", LABELLED), "b.log": prefixed("Jan  5 10:01:00 ", LABELLED)}, 2),
+        ({"look1.log": LABELLED, "look2.log": LABELLED}, 2),
+    ],
+)
+def test_a_repeat_is_a_sample_only_if_time_has_passed(content, samples, read):
+    assert {len(process.samples) for process in processes(read(content))} == {samples}
 
 
 def test_only_the_last_samples_count(read):

@@ -15,6 +15,11 @@ from stacktree.readers.tokens import Text
 _MARGIN = 2000  # characters around a dump that may hold its title or its last lines
 _NUMBERED = re.compile(r"^\[(\d{1,12})\] ", re.MULTILINE)
 _GLUED = re.compile(r"(?=\[rank\d{1,18}\]:)")
+# A job's own label, such as `[Rank 3] `. It is a prefix once it is seen before a frame; until then it may be a title.
+_OWN_LABEL = r"(?:\[[Rr]ank[ :=]{0,2}(\d{1,18})(?:/\d+)?\]:?|(?<![^\s])[Rr]ank ?(\d{1,18}):)(?: |$)"
+_LABELLED_FRAME = re.compile(r'ank(?:[ :=]{1,2}\d+(?:/\d+)?\]:?|\d+\]| ?\d+:) {3,5}(?:File "|\S+ \(\S+\.py:\d+\))')
+# torch's own messages number ranks within a group.
+_LABELLED_LINE = re.compile(rf"^(?!.*(?:NCCL|atchdog|based barrier)).{{0,80}}?{_OWN_LABEL}", re.MULTILINE)
 
 
 class Log:
@@ -23,6 +28,7 @@ class Log:
         self._streams: dict[Label, Stream] = {}
         self._paragraphs = Paragraphs()
         self._counters: bool | None = None
+        self._own_labels = False
 
     def read(self, blocks: Iterable[str]) -> None:
         """Skips the blocks that are far from any sign of a dump or a message."""
@@ -42,6 +48,9 @@ class Log:
     def _read_block(self, block: str, offset: int) -> None:
         if self._counters is None and len(numbers := _NUMBERED.findall(block) if "\n[" in block else []) > 1:
             self._counters = len(set(numbers)) == len(numbers)
+        self._own_labels = self._own_labels or bool(_LABELLED_FRAME.search(block))
+        if self._own_labels:
+            block = _LABELLED_LINE.sub(_as_torch_prefix, block)
         page, may_be_glued = self._page, "[rank" in block
         for start, prefix, line, run in self._paragraphs.split(block):
             page.prefix, page.offset = prefix, offset + start
@@ -73,3 +82,10 @@ class Log:
                 self._page.offset += 1
                 rank, _, content = piece.partition(":")
                 self._read_paragraph(f"{outer}{rank}:", content.removeprefix(" "), "")
+
+
+def _as_torch_prefix(line: re.Match[str]) -> str:
+    """What stands before the label stays, since it may hold the time. Other kinds of rank are left as they are."""
+    before = re.split(r"\[?[Rr]ank", line[0], maxsplit=1)[0]
+    other = line[0].lower().count("rank") > 1 or before.lower().endswith(("local ", "node ", "group "))
+    return line[0] if other else f"{before}[rank{line[1] or line[2]}]: "
