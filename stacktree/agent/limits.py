@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 _PR_SET_PDEATHSIG = 1
 _MFD_CLOEXEC = 1
 _STALL_SECONDS = 0.25
+_SETPRIV = ("/usr/bin/setpriv", "--pdeathsig", "KILL", "--")
 
 
 def gather(work: Callable[[Item], Result], items: Iterable[Item], seconds: float, width: int = 1) -> dict[Item, Result]:
@@ -112,13 +113,23 @@ class Ending(NamedTuple):
         return f"{self.output.decode(errors='replace')}\n{self.complaint}"
 
 
-def run(command: Sequence[str], seconds: float) -> tuple[bytes, str]:
-    """A tool's output, or else its complaint."""
-    output, complaint, code = execute(command, seconds)
+@cache
+def _has_setpriv() -> bool:
+    return execute([*_SETPRIV, "/bin/true"], 1).code == 0
+
+
+def run(command: Sequence[str], seconds: float, harmless: bool = False) -> tuple[bytes, str]:
+    """A tool's output, or else its complaint.
+
+    Our own tie needs a fork, which costs as much as a dump. setpriv's does not, but it misses our end in its first
+    millisecond, so it serves only for a `harmless` tool: one that holds no rank.
+    """
+    quick = harmless and _has_setpriv()
+    output, complaint, code = execute([*_SETPRIV * quick, *command], seconds, tied=not quick)
     return (output, "") if code == 0 else (b"", complaint or f"exit code {code}")
 
 
-def execute(command: Sequence[str], seconds: float) -> Ending:
+def execute(command: Sequence[str], seconds: float, tied: bool = True) -> Ending:
     """A tool's own session keeps Ctrl-Z from stopping it while it holds a rank."""
     try:
         child = subprocess.Popen(
@@ -127,7 +138,7 @@ def execute(command: Sequence[str], seconds: float) -> Ending:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=tie(signal.SIGKILL),
+            preexec_fn=tie(signal.SIGKILL) if tied else None,
         )
     except OSError as error:
         return Ending(b"", str(error), 127)

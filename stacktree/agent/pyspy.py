@@ -45,7 +45,7 @@ class PySpy(NamedTuple):
     def dump(self, pid: int, pause: bool = False) -> Dump:
         # Without --full-filenames py-spy looks at source folders, which may be what hangs, while the rank is paused.
         command = [self.path, "dump", "--pid", str(pid), "--json", "--locals", "--full-filenames"]
-        output, error = limits.run(command if pause else [*command, "--nonblocking"], self.seconds)
+        output, error = limits.run(command if pause else [*command, "--nonblocking"], self.seconds, harmless=not pause)
         try:
             threads = json.loads(output.decode(errors="replace"))[::-1]
         except ValueError:
