@@ -28,9 +28,13 @@ class Bundle:
         exec(compile(modules[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Bundle())
 from stacktree.agent.main import main
-main(unpack(sys.argv[3]).decode())
+main(unpack(1).decode())
 """
-_UNPACK = "import binascii,sys,zlib; unpack=lambda x:zlib.decompress(binascii.a2b_base64(x)); exec(unpack(sys.argv[2]))"
+_UNPACK = (
+    "import binascii,sys,zlib; "
+    'unpack=lambda n:zlib.decompress(binascii.a2b_base64("".join(sys.argv[2:]).split(",")[n])); exec(unpack(0))'
+)
+_MAX_WORD = 4000  # csh takes no longer one. A multiple of 4, so that no word begins with `=`, which zsh expands
 
 # The node's own Python comes first, since a shared file system may be what hangs. Last come those of the user's jobs.
 # It is one line without `!`, since a login shell such as tcsh may have to pass it on.
@@ -49,7 +53,8 @@ _FIND_PYTHON = (
 
 def agent_arguments(orders: Mapping[str, object]) -> list[str]:
     """What follows `python -c`. The orders are packed too, so that no shell can see the user's text."""
-    return [_UNPACK, stacktree.agent.MARK, _packed_modules(), _packed(json.dumps(orders))]
+    modules = _packed_modules(deep=bool(orders.get("deep")))
+    return [_UNPACK, stacktree.agent.MARK, *modules, ",", *_packed(json.dumps(orders))]
 
 
 def with_python(python: str, agent: Sequence[str]) -> list[str]:
@@ -65,15 +70,16 @@ def through_any_shell(agent: Sequence[str]) -> list[str]:
     return ["/bin/sh", "-c", f": ; exec {shlex.join(with_any_python(agent))}"]
 
 
-def _packed(text: str) -> str:
-    return base64.b64encode(zlib.compress(text.encode())).decode()
+def _packed(text: str) -> list[str]:
+    packed = base64.b64encode(zlib.compress(text.encode())).decode()
+    return [packed[start : start + _MAX_WORD] for start in range(0, len(packed), _MAX_WORD)]
 
 
 @cache
-def _packed_modules() -> str:
+def _packed_modules(deep: bool) -> list[str]:
     modules = {"stacktree": ""}
     folder = Path(stacktree.agent.__file__).parent
-    for path in sorted(folder.rglob("*.py")):
+    for path in sorted(folder.glob("**/*.py" if deep else "*.py")):
         name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
         modules[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return _packed(f"modules = {modules!r}{_LOADER}")

@@ -4,6 +4,7 @@ import ast
 import glob
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,10 +12,12 @@ from pathlib import Path
 import pytest
 
 import stacktree.agent
+from stacktree.agent import proc
 from stacktree.agent.sources import statement
 from stacktree.fanout import bundle
 from stacktree.fanout.records import End, Reader, Sampled
 from tests.collect.ranks import look, parked, python
+from tests.support import wait_for
 
 MODULES = sorted(Path(stacktree.agent.__file__).parent.rglob("*.py"))
 MAX_ARGUMENT = 128 << 10
@@ -37,7 +40,24 @@ def answer(job, interpreter=sys.executable, **orders):
 
 
 def test_it_fits_in_one_argument_with_room_to_grow():
-    assert sum(map(len, bundle.through_any_shell(bundle.agent_arguments({})))) < MAX_ARGUMENT * 0.75
+    plain, deep = (bundle.agent_arguments(orders) for orders in ({}, {"deep": {"chosen": []}}))
+    assert len("".join(plain)) < len("".join(deep)) * 0.8
+    assert sum(map(len, bundle.through_any_shell(deep))) < MAX_ARGUMENT * 0.75
+
+
+def test_no_word_is_too_long_for_csh():
+    agent = bundle.agent_arguments({"deep": {"chosen": [hash((pid,)) for pid in range(4000)]}})
+    assert max(map(len, bundle.with_any_python(agent))) < 4096
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("harmless", [False, True])
+def test_a_tool_ends_with_the_agent(start_job, harmless):
+    tool = "['sleep', '3600']"
+    job = start_job(sys.executable, "-c", f"from stacktree.agent import limits; limits.run({tool}, 3600, {harmless})")
+    wait_for(lambda: any(proc.command_line(pid) == ("sleep", "3600") for pid in job.pids()))
+    os.kill(job.pid, signal.SIGKILL)
+    wait_for(lambda: not job.pids())
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: path.stem)
