@@ -60,5 +60,5 @@ def _noted(snapshot: Snapshot, note: str) -> Snapshot:
 def _announcement(depth: Depth, chosen: deep.Chosen) -> str:
     ranks = sum(map(len, chosen.values()))
     if depth.cuda_gdb:
-        return f"Pausing {count(ranks, 'rank')} for cuda-gdb, for up to a minute. Killing it meanwhile can kill them."
+        return f"Pausing {count(ranks, 'rank')} for cuda-gdb, perhaps for minutes. Killing it meanwhile can kill them."
     return f"Pausing {count(ranks, 'rank')} briefly for native stacks."

@@ -58,6 +58,15 @@ def test_a_failed_attach_is_a_problem(start_ranks, attach, tmp_path, script, rea
     assert kernels_saved(tmp_path) == [None]
 
 
+def test_an_attach_that_fails_after_the_first_stop_is_a_problem(start_ranks, attach, tmp_path):
+    """The devices are listed all the same, and no kernels."""
+    (pid,) = start_ranks("item")
+    (tmp_path / "late-error").write_text("Unexpected CUDA attach state")
+    report = attach([pid], "--cuda-gdb", env=with_kernels(tmp_path, {pid: []})).json()
+    assert "Unexpected CUDA attach state" in report["problems"][0]["reason"]
+    assert kernels_saved(tmp_path) == [None]
+
+
 def test_the_rank_without_an_nccl_kernel_is_named(start_ranks, attach, tmp_path):
     pids = start_ranks("item", "item", "item")
     env = with_kernels(tmp_path, {pids[0]: ["gemm<float, 2>", ALL_REDUCE], pids[1]: [], pids[2]: [ALL_REDUCE]})

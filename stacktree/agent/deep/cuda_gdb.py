@@ -20,7 +20,7 @@ from stacktree.agent.deep.host import why_not_pause
 from stacktree.agent.deep.mi import Debugger, DebuggerError
 from stacktree.agent.programs import Program
 
-SECONDS = 45.0  # with the detach, under the 60 s after which NCCL gives up a silent peer
+MIN_SECONDS = 45.0
 DETACH_SECONDS = 10.0
 MAX_KERNELS = 32
 _SHIELDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGPIPE}
@@ -28,7 +28,7 @@ _SHIELDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signa
 Device = dict[str, Any]  # `kernels` and `device` of model/depth.py, or `problem`
 
 
-def look(path: str, programs: list[Program], seconds: float = SECONDS) -> dict[int, Device]:
+def look(path: str, programs: list[Program], seconds: float) -> dict[int, Device]:
     """All at once: a rank's kernels are compared with its peers'."""
     found = {each.pid: _failure(reason) for each in programs if (reason := _obstacle(each))}
     guards = {each.pid: _start_guard(path, each, seconds) for each in programs if each.pid not in found}
@@ -95,7 +95,11 @@ def _attach(debugger: Debugger, pid: int) -> None:
 
 
 def _inspect(debugger: Debugger) -> Device:
-    if not _table(debugger, "devices"):
+    devices = _table(debugger, "devices")
+    # The driver's part of the attach can fail after the first stop. It is over by the first answer.
+    if failed := next((event for event in debugger.events if event.kind == "^error"), None):
+        raise DebuggerError(failed.complaint)
+    if not devices:
         raise DebuggerError("it attached to the process, but reached no GPU")
     running = [row for row in _table(debugger, "kernels") if not row.get("status", "").startswith("Terminated")]
     # One that waits for a peer says most, then one that is on the device right now.

@@ -30,6 +30,10 @@ class Record(NamedTuple):
     kind: str  # `^done`, `*stopped`, `=thread-created`
     fields: dict[str, Any]
 
+    @property
+    def complaint(self) -> str:
+        return str(self.fields.get("msg", "an error")).strip().partition("\n")[0]
+
 
 def parse(line: str) -> Record | None:
     """None for a prompt or console text."""
@@ -100,7 +104,7 @@ class Debugger:
             ended = self.process.poll() is not None
             if found := next(filter(wanted, self._read()), None):
                 if found.kind == "^error":
-                    raise DebuggerError(found.fields.get("msg", "an error").strip().partition("\n")[0])
+                    raise DebuggerError(found.complaint)
                 return found
             if ended:
                 raise DebuggerError(f"it ended with code {self.process.returncode}{self._last_words}")
@@ -117,7 +121,7 @@ class Debugger:
             if line[:1].isalpha() or line[:1] == "/":  # not MI: the loader's or a wrapper's complaint
                 self._last_words = f": {line}"
         records = list(filter(None, map(parse, lines)))
-        self.events += [record for record in records if record.kind[0] != "^"]
+        self.events += [record for record in records if record.kind != "^done"]
         return records
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from stacktree.agent.pyspy import PySpy
 from stacktree.agent.roster import Member
 
 _WIDTH = 4  # a debugger can take 600 MB
+_LETTING_GO_SECONDS = cuda_gdb.DETACH_SECONDS + 10
 
 
 class Orders(NamedTuple):
@@ -59,9 +60,10 @@ def _look(orders: Orders, programs: list[Program], spy: PySpy, deadline: float) 
     missing = [
         f"There is no {name} on the node's PATH." for name, given, path in wanted if given is not None and not path
     ]
-    reserve = cuda_gdb.SECONDS + cuda_gdb.DETACH_SECONDS + 5 if cuda else 2
+    reserve = cuda_gdb.MIN_SECONDS + _LETTING_GO_SECONDS if cuda else 2
     hosts = _host_stacks(Tools(spy, gdb, orders.times), programs, deadline - reserve - time.monotonic())
-    devices = cuda_gdb.look(cuda, programs) if cuda else {}
+    # All the time that is left: to cut an attach short is what can kill a rank.
+    devices = cuda_gdb.look(cuda, programs, deadline - _LETTING_GO_SECONDS - time.monotonic()) if cuda else {}
     for program in programs:
         samples, problems = hosts.get(program.pid, ([], ["No time was left for native frames; raise --timeout."]))
         device = devices.get(program.pid, {})

@@ -41,6 +41,8 @@ for line in sys.stdin:
         (folder / "attached").touch()
         while (folder / "hold").exists():
             time.sleep(0.01)
+        if (folder / "late-error").exists():
+            print(f'1^error,msg="{(folder / "late-error").read_text()}"', flush=True)
         reply = table("Devices", [DEVICE])
     elif command == "-cuda-info-kernels":
         reply = table("Kernels", [KERNEL % each for each in enumerate(kernels)])
