@@ -96,7 +96,8 @@ class Child:
         how = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"{how} ({last_words[:200]})" if last_words else how
+        # SIGKILL comes from outside, so the log's last line is about something else.
+        return f"{how} ({last_words[:200]})" if last_words and code != -signal.SIGKILL else how
 
 
 def finishing(children: Sequence[Child], timeout: float, status: Status | None = None) -> Iterator[Child]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from stacktree.model.ranks import RankSet
 _SECONDS_PER_CASE = 0.1
 # The deadlines are ours. At its own, NCCL's watchdog would end the process, and the stacks with it.
 _NEVER = timedelta(days=7)
+_ERROR_HANDLING = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
 
 
 class Buffers(NamedTuple):
@@ -74,7 +77,8 @@ class Communicator:
             return kinds.GLOO, dist.ProcessGroupGloo(self._store, self._rank, self._size, _NEVER)
         options = dist.ProcessGroupNCCL.Options()
         options._timeout, options.group_name, options.global_ranks_in_group = _NEVER, self._name, self._members
-        return kinds.NCCL, dist.ProcessGroupNCCL(self._store, self._rank, self._size, options)
+        with _errors_left_to_us():
+            return kinds.NCCL, dist.ProcessGroupNCCL(self._store, self._rank, self._size, options)
 
     def _buffers(self, case: Case) -> Buffers:
         dtype, rank, ranks = getattr(torch, case.dtype), self._rank, self._size
@@ -135,6 +139,18 @@ class Communicator:
         parts = wrong.view(self._size, -1).any(1).tolist() if case.operation == "all_gather" else []
         sources = RankSet(rank for rank, is_wrong in enumerate(parts) if is_wrong)
         return Wrong(int(wrong.count_nonzero()), int((~output.isfinite()).count_nonzero()), example, str(sources))
+
+
+@contextmanager
+def _errors_left_to_us() -> Iterator[None]:
+    """On a network error the watchdog would end the process, and the report with it. A group reads this when made."""
+    before = os.environ.get(_ERROR_HANDLING)
+    os.environ[_ERROR_HANDLING] = "0"
+    try:
+        yield
+    finally:
+        del os.environ[_ERROR_HANDLING]
+        os.environ.update({} if before is None else {_ERROR_HANDLING: before})
 
 
 def _timing(size: int, seconds: list[float]) -> Timing:

@@ -8,10 +8,12 @@ import time
 from pathlib import Path
 
 RANK = int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or -1)
+OLD_NAMES = {"all_gather_single": "all_gather_into_tensor", "reduce_scatter_single": "reduce_scatter_tensor"}
 
 
 def before(name, action):
     """Run `action(tensors...)` before each call of a collective."""
+    name = name if hasattr(dist, name) else OLD_NAMES[name]
     real = getattr(dist, name)
 
     def call(*arguments, **options):

@@ -25,6 +25,7 @@ def install(states):
         return tensor + 1 if state == "wrong" and tensor.is_floating_point() else tensor.clone()
 
     def nccl(store, rank, size, options):
+        assert os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") == "0", "a network error would end the process"
         with open(os.environ["NCCL_DEBUG_FILE"], "a") as log:
             print(os.environ["NCCL_DEBUG"], file=log)
         return dist.ProcessGroupGloo(store, rank, size, options._timeout)
