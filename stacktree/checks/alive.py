@@ -51,7 +51,7 @@ def collectives_alive(timeout: float = 30.0, *, group: dist.ProcessGroup | None 
 def _roll_call(group: dist.ProcessGroup, deadline: float) -> str:
     """Through the store, because an all-reduce that we gave up on would pair with a late rank's next collective."""
     store = groups.own_corner(groups.store_of(group), "alive")
-    number = _rounds.get(group, 0)
+    number = due = _rounds.get(group, 0)
     while store.check([f"{number}/outcome"]):  # the others held this round without us
         number += 1
     _rounds[group] = number + 1
@@ -66,7 +66,9 @@ def _roll_call(group: dist.ProcessGroup, deadline: float) -> str:
     outcome = store.get(f"{number}/outcome").decode()
     for name in ("ranks", "count", "outcome") if last and outcome == "all here" else ():
         store.delete_key(f"{number - 1}/{name}")
-    return "" if outcome == "all here" else outcome
+    if outcome == "all here":
+        return ""
+    return outcome if number == due else "this rank came after the others had given up"
 
 
 def _all_reduce(group: dist.ProcessGroup, device: torch.device, deadline: float) -> str:

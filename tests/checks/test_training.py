@@ -38,8 +38,9 @@ def assert_preflight(seen, outputs):
 
 
 def assert_alive(seen, logs):
-    assert [each["alive"] for each in seen] == [[True, False, True], [True, True], [True, False, True]]
+    assert [each["alive"] for each in seen] == [[True, False, True]] * 3
     assert "did not come in time" in logs[0] or "no answer within 1.5 s" in logs[0]
+    assert "came after the others had given up" in logs[1] or "no answer within 1.5 s" in logs[1]
     assert [each["out of step"] for each in seen] == [False, False, False]
 
 

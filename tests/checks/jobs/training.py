@@ -45,9 +45,9 @@ def alive_with_a_late_rank():
     answers = [collectives_alive(60)]
     if rank == 1:
         wait_for_files("gave-up-0", "gave-up-2")
-    else:
-        answers.append(collectives_alive(1.5))
-        Path(f"gave-up-{rank}").touch()
+    answers.append(collectives_alive(1.5))
+    Path(f"gave-up-{rank}").touch()
+    wait_for_files("gave-up-1")
     return [*answers, collectives_alive(60)]
 
 
