@@ -84,6 +84,28 @@ def test_an_error_that_was_caught_yields_to_clear_stacks(read):
     assert "Rank 0 ran out of GPU memory" in told(snapshot)
 
 
+@pytest.mark.parametrize("error", [CUDA, "ConnectionError: the metrics server is down"])
+def test_an_error_that_its_rank_outlived_is_not_the_cause(error, read):
+    assert gist(read(raised(0, error) + timeout(0) + timeout(2) + signalled(1, 6))) == ("straggler", "1", "medium")
+    assert gist(read(raised(0, error) + job(lambda rank, dump: prefixed(f"[rank{rank}]: ", dump))))[1] == "1"
+
+
+def test_a_rank_that_skips_a_batch_is_a_hint(read):
+    assert gist(read(raised(1, CUDA) + timeout(0) + timeout(1))) == ("out-of-memory", "1", "low")
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "error", "confidence"),
+    [
+        ("distributed/distributed_c10d.py", "all_gather_object", CUDA, "high"),
+        ("autograd/graph.py", "_engine_run_backward", "RuntimeError: no /data/nccl_run/x", "medium"),
+    ],
+)
+def test_the_traceback_of_an_error_is_no_wait(file, function, error, confidence, read):
+    leaf = f'  File "/env/site-packages/torch/{file}", line 8, in {function}\n    return run()\n'
+    assert gist(read(prefixed("[rank1]: ", traceback(leaf + error)) + timeout(0)))[1:] == ("1", confidence)
+
+
 def test_the_kernels_victim_is_found_by_its_pid(read):
     summary = "  rank      : 6 (local_rank: 2)\n  exitcode  : -9 (pid: 4321)\n"
     snapshot = read({"dmesg.txt": KERNEL.format(4321, "pt_main_thread"), "job.log": summary + timeout(0)})
@@ -101,6 +123,14 @@ def test_slurm_names_the_task(read):
     text = "slurmstepd: error: Detected 1 oom_kill event in StepId=9.0.\nsrun: error: gpu2: task 3: Out Of Memory\n"
     found = verdict(read(text))
     assert (found.kind, str(found.suspects), found.hosts) == ("out-of-memory", "3", "gpu2")
+
+
+@pytest.mark.parametrize(
+    ("rest", "suspects"), [(timeout(1), ""), ("  rank      : 11 (local_rank: 3)\n  exitcode  : -9 (pid: 7)\n", "11")]
+)
+def test_a_task_that_holds_a_launcher_is_no_rank(rest, suspects, read):
+    found = verdict(read(f"srun: error: gpu2: task 1: Out Of Memory\n{rest}"))
+    assert (found.kind, str(found.suspects), found.hosts) == ("out-of-memory", suspects, "gpu2")
 
 
 def test_a_crash(read):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from stacktree.analysis.case import Case, Finding
 from stacktree.analysis.groups import who_in
-from stacktree.analysis.recorded.findings import blame, events_of, number, ranks_of, timed_out, writers
+from stacktree.analysis.recorded.findings import blame, events_of, number, outlived, ranks_of, timed_out, writers
 from stacktree.analysis.wording import says, sentence, subject
 from stacktree.model.recorded import Event
 
@@ -16,8 +16,8 @@ _FROM_OUTSIDE = re.compile(
     r"KeyboardInterrupt|SystemExit|SignalException|ChildFailedError|Process(?:Raised|Exited)Exception|CalledProcessError"
 )
 _FROM_A_PEER = re.compile(
-    r"Dist\w*Error|Connection (?:closed|reset|refused)|Broken pipe|\bgloo/|NCCL|nccl|Timed out|[Ss]ocket [Tt]imeout"
-    r"|monitoredBarrier|mismatch between collectives"
+    r"Dist\w*Error|Connection (?:closed|reset|refused)|Broken pipe|\bgloo/|NCCL|\bnccl[A-Z]|Timed out"
+    r"|[Ss]ocket [Tt]imeout|monitoredBarrier|mismatch between collectives"
 )
 
 
@@ -38,14 +38,14 @@ def killed(case: Case) -> Finding | None:
 
 def raised(case: Case) -> Finding | None:
     last = {event.rank: event for event in events_of(case, "exception") if event.rank is not None}
-    waiting = who_in(case.having("waiting")).ranks
-    # A rank that now waits for its peers has caught its exception.
-    own = [event for event in _own(case, last.values()) if event.rank not in waiting]
+    caught = outlived(case, last.values())
+    own = [event for event in _own(case, last.values()) if event not in caught]
     if not own:
         return None
     ranks = ranks_of(own)
     victims = ranks_of([*last.values(), *events_of(case, "watchdog")]) - ranks_of(_own(case, last.values()))
     victims -= ranks_of(events_of(case, "out-of-memory"))
+    waiting = who_in(case.having("waiting")).ranks - ranks
     ended = ranks_of(events_of(case, "exit")) & ranks
     evidence = [sentence(f"{subject(victims)} only lost a peer, timed out or got a signal")] * bool(victims)
     if ended:

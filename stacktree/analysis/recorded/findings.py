@@ -28,6 +28,34 @@ def timed_out(case: Case) -> bool:
     return any(event.kind == "watchdog" or event.fact("timed_out") for event in case.snapshot.events)
 
 
+def outlived(case: Case, errors: Iterable[Event]) -> set[Event]:
+    """The errors whose rank went on to wait for its peers, as its stack or a timeout of its own shows."""
+    timeouts = {event.rank: event for event in events_of(case, "watchdog") if event.fact("timeout_ms")}
+    waits = {rank: group for group in case.having("waiting") for rank in group.who.ranks}
+    raised = {(event.rank, event.fact("at")) for event in events_of(case, "exception")}
+
+    def seen_waiting(error: Event, group: Group | None) -> bool:
+        """The error's own traceback only looks like a wait. But what a collective raises comes from a peer."""
+        if not group or group.thread.state or not group.thread.frames:
+            return group is not None
+        leaf = group.thread.frames[-1]
+        from_a_peer = error.kind == "exception" and group.state not in ("backward", "device")
+        return from_a_peer or (error.rank, f"{leaf.function}:{leaf.line}") not in raised
+
+    return {
+        error
+        for error in errors
+        if error.rank is not None
+        and (seen_waiting(error, waits.get(error.rank)) or _comes_before(error, timeouts.get(error.rank)))
+    }
+
+
+def _comes_before(one: Event, other: Event | None) -> bool:
+    if other and other.file != one.file:
+        return one.time is not None and one.time < (other.time or 0)
+    return other is not None and one.offset < other.offset
+
+
 def number(event: Event, fact: str) -> int | None:
     text = event.fact(fact)
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 22 else None

@@ -7,9 +7,10 @@ import re
 from msgspec.structs import replace
 
 from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.recorded.findings import blame, events_of, number, ranks_of, writers
+from stacktree.analysis.recorded.findings import blame, events_of, number, outlived, ranks_of, writers
 from stacktree.analysis.wording import says, sentence
 from stacktree.model.recorded import Event
+from stacktree.model.report import Confidence
 
 _UNCAUGHT = re.compile(r"[\w.]*Error: ")
 _PYTHON = re.compile(r"python|pt_|ray::|VLLM|sglang|torch")
@@ -21,29 +22,40 @@ def out_of_memory(case: Case) -> Finding | None:
     events = [event for event in _events(case) if _of_this_job(event)]
     if not events:
         return None
+    survived = outlived(case, [event for event in events if event.kind == "out-of-memory"])
     known = [event for event in events if event.rank is not None]
-    firsts = _firsts(known or events)
+    fatal, placed = [event for event in known if event not in survived], [event for event in events if event.host]
+    firsts = _firsts(fatal or known or placed or events)
     first, ranks = firsts[0], ranks_of(firsts)
-    later = ranks_of(known) - ranks
+    later = ranks_of(fatal or known) - ranks
     evidence = [f"{first.file}: {first.text[:200]}"]
     if later:
         evidence.insert(0, sentence(f"{says(later, 'ran', 'ran')} out of memory later"))
     if len(ranks) > 1:
         evidence.insert(0, "The input does not tell which of them was first.")
-    survivable = first.kind == "out-of-memory" and not _UNCAUGHT.match(first.text)
-    if survivable:
-        evidence.insert(0, "The error was logged and not raised, so the job may have got over it.")
+    sure: Confidence = "high" if len(ranks) == 1 and 2 * len(later) < _world(case) else "medium"
+    confidence, doubt = _doubt(first, first in survived) or (sure, "")
     where = f" on {first.host}" if first.host and len(ranks) < 2 else ""
     finding = Finding(
         kind="out-of-memory",
         status=case.hung_if(bool(case.having("waiting"))),
-        confidence="high" if len(ranks) == 1 and not survivable and 2 * len(later) < _world(case) else "medium",
+        confidence=confidence,
         summary=sentence(f"{writers(firsts)}{where} {_fate(first, bool(later))}"),
         hosts=[event.host for event in firsts if event.host],
-        evidence=evidence,
+        evidence=[*[doubt] * bool(doubt), *evidence],
         advice=[_ON_HOST if first.kind == "oom-kill" or first.fact("memory") == "CPU" else _ON_GPU],
     )
     return blame(case, ranks, finding)
+
+
+def _doubt(event: Event, survived: bool) -> tuple[Confidence, str] | None:
+    if survived:
+        return "low", "It later waited for its peers: it got over the error, or skipped a step that they did not."
+    if event.kind == "out-of-memory" and not _UNCAUGHT.match(event.text):
+        return "medium", "The error was logged and not raised, so the job may have got over it."
+    if event.fact("task") and event.rank is not None:
+        return "medium", "Slurm names a task, which is a rank only if each task is one process."
+    return None
 
 
 def remarks(case: Case, finding: Finding) -> list[str]:
@@ -57,7 +69,7 @@ def remarks(case: Case, finding: Finding) -> list[str]:
 
 def _events(case: Case) -> list[Event]:
     """The kernel knows only pids. Stacks and the launcher's summary tell whose they are."""
-    events = events_of(case, "out-of-memory", "oom-kill")
+    events = _without_launchers(case, events_of(case, "out-of-memory", "oom-kill"))
     if not any(event.pid and event.rank is None for event in events):
         return events
     owners = [(event.pid, event.host, event.rank) for event in events_of(case, "exit")]
@@ -67,6 +79,14 @@ def _events(case: Case) -> list[Event]:
         for each in (process, *process.children)
     ]
     return [_with_rank(event, owners) if event.pid and event.rank is None else event for event in events]
+
+
+def _without_launchers(case: Case, events: list[Event]) -> list[Event]:
+    """Slurm names tasks. One is no rank if torchrun ran in it, or if the rank of that number lived on."""
+    tasks, exits = {event for event in events if event.fact("task")}, events_of(case, "exit")
+    killed = ranks_of(event for event in exits if number(event, "code") == -9)
+    rank, launchers = min(killed) if len(killed) == 1 else None, tasks if exits else outlived(case, tasks)
+    return [replace(event, rank=rank) if event in launchers else event for event in events]
 
 
 def _with_rank(event: Event, owners: list[tuple[int | None, str, int | None]]) -> Event:

@@ -122,7 +122,8 @@ class Stream:
         if not (in_traceback or self._tangled) or (self._wants_source and indent > self._indent):
             self._text(Text(error.text), indent)
             return
-        self._assembler.report(tokens.Message("exception", error.text[:400], (("type", error.exception),)))
+        leaf = [("at", f"{frame.function}:{frame.line}") for frame in self._frames[-1:]]
+        self._assembler.report(tokens.Message("exception", error.text[:400], (("type", error.exception), *leaf)))
         self._tangled = max(self._tangled - 1, 0)
         if self._head and self._headless:
             self._head = ThreadStart("python", raised=True)
