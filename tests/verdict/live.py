@@ -1,6 +1,6 @@
 """Start one of the jobs, let it hang, and attach to it.
 
-The job gets its own network and PID namespace, so nothing listens outside and nothing is left behind.
+The job gets its own network, PIDs and shared memory, so nothing listens outside and nothing is left behind.
 """
 
 import os
@@ -31,6 +31,8 @@ def _attach_inside(name, work):
     case = CASES[name]
     os.environ["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"))
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    # MPICH names its shared memory after pids, which repeat from one namespace to the next.
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True)
     job = _start(name, case, work)
     marks = [work / "ready" / str(rank) for rank in range(case["ranks"])]
     _until(job, work, lambda: all(mark.exists() and mark.read_text() for mark in marks))
