@@ -18,6 +18,7 @@ FrameKey = tuple[str, str, int]
 _INSTALL_PREFIX = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.]*t?)/")
 _WAIT = re.compile(r"(?<![\w.])(\w+)\.[Ww]ait\(")
 _POSTING = re.compile(r"\b[Ii](s?send|recv)\(")
+_CONSOLE_SCRIPT = re.compile(r"sys\.exit\([\w.]+\(\)\)")
 _POSTING_REACH = 40  # lines
 # A thread that sleeps in one of these is in no collective, whatever its frames say.
 _NEVER_COMMUNICATION = frozenset({"pipe", "file-io", "file-lock", "subprocess", "disk-wait"})
@@ -60,6 +61,7 @@ class Reader:
         self.key = cache(frame_key)
         self.activity = cache(self._activity)
         self.locations = cache(self._locations)
+        self.site = cache(self._site)
         self._match = cache(self._find_match)
         self._is_library = cache(rules.is_library)
         self._kernel_state = cache(rules.kernel_state)
@@ -68,10 +70,14 @@ class Reader:
         """Equal for threads at the same line through the same calls."""
         return tuple(map(self.key, thread.frames[: self.activity(thread).depth]))
 
-    def site(self, thread: Thread) -> int | None:
+    def _site(self, thread: Thread) -> int | None:
         """The index of the frame to show: the innermost of the user's own, else the deepest that matters."""
         depth = self.activity(thread).depth
-        own = (index for index in reversed(range(depth)) if not self.locate(thread.frames[index]).library)
+        stack = self.locations(thread)[:depth]
+        program = _installed_program(stack)
+        own = (
+            at for at in reversed(range(depth)) if not stack[at].library or (program and _package(stack[at]) == program)
+        )
         compiled = (index for index in reversed(range(depth)) if thread.frames[index].line)  # a C program's own
         return next(own, next(compiled, depth - 1 if depth else None))
 
@@ -119,7 +125,8 @@ class Reader:
             if under_user_code:
                 continue  # a hook or a dataset has been called back: the library is not what holds us
             if role == "block":
-                block = state  # Queue.get says more than the Condition.wait below it
+                # Queue.get says more than the Condition.wait below it, but a process Barrier runs a thread's code.
+                block = block if (block, state) == ("process-lock", "lock") else state
             elif role == "idle":
                 if block or depth == len(thread.frames) or kernel == "sleep":
                     return Activity(state, len(thread.frames))
@@ -137,8 +144,23 @@ def frame_key(frame: Frame) -> FrameKey:
     return bare_name(frame), frame.file.rpartition("/")[2], frame.line
 
 
+def _installed_program(stack: tuple[Location, ...]) -> str | None:
+    """The package that a console script or `python -m` runs, which is the user's program as much as a script is."""
+    if not all(each.library or _launches(each) for each in stack):
+        return None
+    return next(filter(None, map(_package, stack)), None)
+
+
+def _launches(location: Location) -> bool:
+    return location.function == "<module>" and bool(_CONSOLE_SCRIPT.fullmatch(location.source))
+
+
+def _package(location: Location) -> str:
+    return location.path.partition("/")[0] if "-packages/" in location.file and location.kind == "python" else ""
+
+
 def _block(from_frames: str, from_kernel: str) -> str:
-    vague = from_frames in ("", "file-io")  # a file can be a pipe or a socket
+    vague = from_frames in ("", "file-io", "socket-io")  # a file can be a pipe, and a `connect` a database's
     if from_kernel == "disk-wait" or (from_kernel and vague and STATES[from_kernel].role == "block"):
         return from_kernel
     return from_frames

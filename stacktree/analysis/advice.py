@@ -15,7 +15,8 @@ from stacktree.model.snapshot import Job
 _BY_KIND: dict[Kind, str] = {
     "mismatch": "Make every rank run the same collectives in the same order: look for a branch or a loop count that "
     "depends on the rank or its data.",
-    "deadlock": "Order the sends and receives so that each has its partner, or post them with batch_isend_irecv.",
+    "deadlock": "Order the sends and receives so that each has its partner, or post them together "
+    "(batch_isend_irecv, Sendrecv).",
     "dead-rank": "Read the end of that rank's log, and the host's kernel log (dmesg) for an out-of-memory kill.",
     "exiting": "Read that rank's log for an exception. It may not be printed until shutdown ends.",
     "rendezvous": "Check that every rank starts, with the same MASTER_ADDR, MASTER_PORT and WORLD_SIZE.",
@@ -24,6 +25,7 @@ _BY_KIND: dict[Kind, str] = {
     "all-waiting": "To tell a mismatch from a fault of the network or a GPU, add the ranks' Flight Recorder dumps: "
     "stacktree report SNAPSHOT DUMPS.",
 }
+_WITHOUT_TORCH = "Check that every rank passes the same communicator, root and count. --native shows MPI's own frames."
 
 
 def next_steps(case: Case, finding: Finding, bad_hosts: str) -> tuple[str, ...]:
@@ -36,11 +38,17 @@ def next_steps(case: Case, finding: Finding, bad_hosts: str) -> tuple[str, ...]:
         steps = _with_deeper_flags(case, finding, steps)
     # A rank that is late for the rendezvous has started well enough.
     if not finding.advice and finding.kind in _BY_KIND and not (finding.kind == "rendezvous" and finding.suspects):
-        steps.append(_BY_KIND[finding.kind])
+        steps.append(_WITHOUT_TORCH if finding.kind == "all-waiting" and _in_mpi(case) else _BY_KIND[finding.kind])
     if bad_hosts:
         flag = f" with --exclude={shlex.quote(bad_hosts)}" if job.slurm_id else f" without {bad_hosts}"
         steps.append(f"To rule out the hardware, run the job again{flag}")
     return tuple(steps)
+
+
+def _in_mpi(case: Case) -> bool:
+    """torch.distributed's calls have frames in its library. A call that the user's own line ends in is mpi4py's."""
+    threads = (group.thread for group in case.groups if group.state == "collective" and group.thread.frames)
+    return any(not case.reader.locate(thread.frames[-1]).library for thread in threads)
 
 
 def _with_deeper_flags(case: Case, finding: Finding, steps: list[str]) -> list[str]:

@@ -94,7 +94,7 @@ class Case:
         if activity.role == "peers" and activity.operation and activity.state not in ("async-wait", "store"):
             phrase = f"in {activity.operation}"
         elif activity.role == "task" and activity.block:
-            phrase = f"{phrase} ({STATES[activity.block].phrase})"
+            phrase = f"{STATES[activity.block].phrase} while {phrase}"
         return phrase + self.at(group)
 
     def describe(self, groups: Iterable[Group]) -> str:

@@ -14,8 +14,11 @@ from stacktree.analysis.threads import main_index
 from stacktree.model.snapshot import Process
 from stacktree.model.stacks import Thread
 
-_WAITS_FOR_CHILD = frozenset({"data-loading", "compile", "checkpoint", "subprocess", "pipe", "queue", "poll"})
-_WAITS_FOR_THREAD = frozenset({"lock", "queue", "join", "native-wait"})
+_WAITS_FOR_CHILD = frozenset(
+    {"data-loading", "compile", "checkpoint", "subprocess", "pipe", "queue", "poll", "process-lock"}
+)
+_WAITS_FOR_THREAD = frozenset({"lock", "process-lock", "queue", "join", "native-wait"})
+_WAKES_TO_WORK = frozenset({"sleep", "socket-io"})
 
 
 class Helper(NamedTuple):
@@ -33,9 +36,15 @@ class Helper(NamedTuple):
         return self.activity.state == "idle" or (self.pid is None and not self.glimpse.thread.frames)
 
     @property
+    def waits_for_peers(self) -> bool:
+        return self.activity.waits and self.activity.state != "backward" and self.motion != "moving"
+
+    @property
     def works(self) -> bool:
         """It does more than a heartbeat does. A child that is waited for is no heartbeat, so any change counts."""
-        if self.pid is not None and self.motion in ("moving", "polling") and self.activity.block == "sleep":
+        if self.waits_for_peers:  # however fast it spins
+            return False
+        if self.pid is not None and self.motion in ("moving", "polling") and self.activity.block in _WAKES_TO_WORK:
             return True
         return self.bulk_io or self.motion == "busy" or (self.motion == "moving" and not self.activity.block)
 
@@ -75,9 +84,23 @@ def awaited(case: Case, group: Group, member: Member) -> list[Helper]:
     if group.gil_holder:
         return [helper for helper in threads if helper.glimpse.thread.holds_gil]
     found = children_of(case, member) if states & _WAITS_FOR_CHILD else []
+    if not found and states & {"join", "lock"}:  # as for the future of a process pool
+        found = [each for each in children_of(case, member) if _runs(each.glimpse.thread, "_process_worker")]
     if states & _WAITS_FOR_THREAD:
         found += [each for each in threads if case.reader.place(each.glimpse.thread) not in case.ordinary_threads]
-    return sorted((helper for helper in found if not helper.idle), key=lambda helper: helper.works)
+    telling = (helper for helper in found if not helper.idle)
+    # A shell that waits for its command says less than the command.
+    return sorted(telling, key=lambda helper: (helper.activity.block == "subprocess", helper.works))
+
+
+def waits_through_thread(case: Case, group: Group) -> bool:
+    """It waits for a thread of its own that waits for peers, or spins as one does that waits for the device."""
+    on_gpu = bool(group.first.process.gpu_runtime) and group.may_use_gpu
+    return any(
+        each.waits_for_peers or (on_gpu and each.motion == "busy")
+        for each in awaited(case, group, group.first)
+        if each.pid is None
+    )
 
 
 def _follow(process: Process, last: int, position: int) -> Iterator[Glimpse]:
@@ -97,8 +120,12 @@ def _helper(case: Case, name: str, pid: int | None, glimpses: list[Glimpse]) -> 
     return Helper(name, pid, last, activity, motion_of(glimpses, case.reader, case.interval), bulk_io)
 
 
+def _runs(thread: Thread, function: str) -> bool:
+    return any(frame.function == function for frame in thread.frames)
+
+
 def _child_name(child: Process, thread: Thread) -> str:
-    if any(frame.function == "_worker_loop" for frame in thread.frames):
+    if _runs(thread, "_worker_loop"):
         return f"worker pid {child.pid}"
     return f"child pid {child.pid} ({child.label})" if child.label else f"child pid {child.pid}"
 

@@ -118,7 +118,8 @@ def _details(case: Case, group: Group, member: Member) -> Iterator[Detail]:
     if group.activity.block == "disk-wait" and group.thread.wchan:
         yield Detail(f"in the kernel's {group.thread.wchan}, where no signal can reach it")
     elif not helpers and group.activity.role == "task" and group.activity.block:
-        yield Detail(f"{STATES[group.activity.block].phrase} in", case.reader.locations(group.thread)[-1])
+        leaf, phrase = case.reader.locations(group.thread)[-1], STATES[group.activity.block].phrase
+        yield Detail(phrase) if leaf == case.site(group) else Detail(f"{phrase} in", leaf)
     if group.glimpses and not group.thread.main and any(thread.main for thread in group.view.threads):
         yield Detail(f"on thread {group.thread.name}" if group.thread.name else "on an unnamed thread")
 
@@ -138,3 +139,5 @@ def _absent(case: Case, finding: Finding) -> Iterator[Classified]:
             yield Classified(
                 RankClass(members=Members(ranks), state=state, label=label, suspect=ranks <= finding.absent), []
             )
+    if case.groups and (unseen := finding.absent & roll.not_asked):  # named by a log or a recorder
+        yield Classified(RankClass(members=Members(unseen), state="unreadable", label="no stack", suspect=True), [])

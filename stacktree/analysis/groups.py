@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from stacktree.analysis.activity import Activity, FrameKey, Reader
-from stacktree.analysis.motion import Glimpse, Motion, changed_locals, motion_of, thresholds
+from stacktree.analysis.motion import Glimpse, Motion, changed_locals, motion_of, thresholds, without_slips
 from stacktree.analysis.threads import ThreadChooser
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.snapshot import Node, Process
@@ -66,7 +66,7 @@ class Group:
         chosen = ((sample, number, chooser.choose(sample.view)) for number, sample in enumerate(samples))
         seen = [Glimpse(sample, number, position) for sample, number, position in chosen if position is not None]
         # One failed dump is not movement.
-        self.glimpses = [glimpse for glimpse in seen if glimpse.thread.frames] or seen
+        self.glimpses = without_slips([glimpse for glimpse in seen if glimpse.thread.frames], reader) or seen
         self.thread = self.glimpses[-1].thread if self.glimpses else Thread(())
         self.place = reader.place(self.thread)
         self.motion: Motion = motion_of(self.glimpses, reader, interval)
@@ -142,6 +142,20 @@ class Group:
         return self.motion in ("polling", "moving") and 2 * asleep > len(self.glimpses) and not self.advanced
 
     @property
+    def wakes_steadily(self) -> bool:
+        return len(self.glimpses) > 1 and all(each.effort(self._interval).woke for each in self.glimpses[1:])
+
+    @property
+    def runs_backward_on_gpu(self) -> bool:
+        """Then it may wait for any earlier operation, or for none: the main thread sleeps through all of it."""
+        return self.state == "backward" and bool(self.first.process.gpu_runtime)
+
+    @property
+    def keeps_communicating(self) -> bool:
+        states = (self._reader.activity(glimpse.thread) for glimpse in self.glimpses)
+        return self.advanced and any(each.role == "peers" and each.state != "backward" for each in states)
+
+    @property
     def shows_counter(self) -> bool:
         return any(name in self._reader.rules.counters for _, name in self.thread.variables)
 
@@ -166,13 +180,21 @@ class Group:
             return Activity("running", activity.depth)
         if activity.role == "unknown" and self.motion in ("moving", "busy"):
             return Activity("running", activity.depth)
-        return activity
+        return self._unless_disproved(activity)
+
+    def _unless_disproved(self, activity: Activity) -> Activity:
+        """A statement can hold several calls: in `queue.get().to(device)`, a thread that spins is past the first."""
+        if activity.block in ("", "sleep", "disk-wait") or len(self.glimpses) < 2 or self.motion != "busy":
+            return activity
+        if any(glimpse.thread.state != "R" for glimpse in self.glimpses):
+            return activity
+        return Activity(activity.state if activity.role == "task" else "running", activity.depth)
 
     def _find_gil_holder(self) -> Thread | None:
         """A thread that wants the GIL wakes every 5 ms to ask, while the holder stays on one line."""
         if self.motion not in ("polling", "busy") or not any("futex" in each.thread.wchan for each in self.glimpses):
             return None
-        if not all(glimpse.effort(self._interval).woke for glimpse in self.glimpses[1:]):
+        if not self.wakes_steadily:
             return None
         holders = [
             next((each for each in glimpse.sample.view.threads if each.holds_gil and each is not glimpse.thread), None)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect
 from itertools import pairwise
 from math import ceil
 from typing import Literal, NamedTuple
 
 from stacktree.analysis.activity import Reader
-from stacktree.model.stacks import Sample, Thread, Value
+from stacktree.model.stacks import Frame, Sample, Thread, Value
 
 # moving: its stack or locals change, or it reads or writes. busy: uses CPU at one line.
 # polling: wakes up and sleeps again at one line. still: does not run at all. unknown: one sample.
@@ -17,6 +18,7 @@ Motion = Literal["moving", "busy", "polling", "still", "unknown"]
 _BUSY_SHARE = 0.03  # of a core: low, because a spinning rank on a crowded node gets little
 _BUSY_MS = 20  # two clock ticks
 _BULK_BYTES = 1 << 16  # more than a heartbeat writes
+_COUNTS_ATTEMPTS = re.compile(r"(^|_)(attempts?|retry|retries|tries|polls|timeouts|waited|elapsed)(_|$)")
 
 
 class Effort(NamedTuple):
@@ -68,6 +70,24 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
     return "polling" if changed or any(each.woke for each in spent) else "still"
 
 
+def without_slips(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:
+    """Leave out the one look at a waiting thread that was cut short or met a page fault. Large jobs have some."""
+    if len(glimpses) < 3:
+        return glimpses
+    first, second, third = (glimpse.thread for glimpse in glimpses[:3])
+    usual = first if _look(first) in (_look(second), _look(third)) else second
+    odd = [glimpse for glimpse in glimpses if _look(glimpse.thread) != _look(usual)]
+    if len(odd) != 1 or not reader.activity(usual).waits or changed_locals(glimpses, reader):
+        return glimpses
+    frames = odd[0].thread.frames
+    slipped = frames in (usual.frames[: len(frames)], usual.frames[-len(frames) :])
+    return [glimpse for glimpse in glimpses if glimpse is not odd[0]] if slipped else glimpses
+
+
+def _look(thread: Thread) -> tuple[tuple[Frame, ...], bool]:
+    return thread.frames, thread.state == "D"
+
+
 def changed_locals(glimpses: list[Glimpse], reader: Reader) -> set[str]:
     """The names of the user's locals, and of anyone's counters, that changed value."""
     seen = [_telling_locals(glimpse, reader) for glimpse in glimpses]
@@ -75,9 +95,11 @@ def changed_locals(glimpses: list[Glimpse], reader: Reader) -> set[str]:
 
 
 def _telling_locals(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, str], Value]:
-    frames = glimpse.thread.frames
+    """A wait that times out and is tried again has not ended."""
+    frames, waits = glimpse.thread.frames, reader.activity(glimpse.thread).waits
     return {
         (depth, frames[depth].function, name): value
         for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items()
-        if name in reader.rules.counters or not reader.locate(frames[depth]).library
+        if name in reader.rules.counters
+        or not (reader.locate(frames[depth]).library or (waits and _COUNTS_ATTEMPTS.search(name)))
     }

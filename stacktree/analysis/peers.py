@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -21,12 +22,19 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.BitXor: operator.xor,
 }
 _WORLD_NAMES = ("comm", "world", "COMM_WORLD", "comm_world", "dist", "distributed")
+_ON_A_VARIABLE = re.compile(r"\bcomm\.")
 
 
 def peer_of(group: Group, member: Member, reader: Reader, world_size: int | None) -> int | None:
     """A global rank, or None: a wrong edge is worse than no edge."""
     peer = argument(group, member, reader, group.activity.peer, world_size, position=1)
     return peer if peer is not None and 0 <= peer < (world_size or peer + 1) else None
+
+
+def is_presumed(group: Group, reader: Reader) -> bool:
+    """The peer was read from a call on a variable such as `comm`, which may hold a part of the world."""
+    frame = group.thread.frames[group.activity.depth - 1]
+    return reader.key(frame)[0] != group.activity.operation and bool(_ON_A_VARIABLE.search(reader.statement(frame)))
 
 
 def argument(

@@ -24,7 +24,8 @@ else:
 
 _BUILT_IN = ("rules.toml", "native.toml")
 _SEE_DOCS = "docs/rules.md describes the format."
-_STRING = re.compile(r"""("|')(?:\\.|(?!\1).)*\1""")
+_STRING = re.compile(r"""(\b(?:[fF][rR]?|[rR][fF]))?("|')(?:\\.|(?!\2)[^\\])*\2""")
+_FIELD = re.compile(r"\{[^{}]*}")
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -82,7 +83,7 @@ class Rules:
         """`statement` counts only for the leaf: a caller's statement names a call that has a frame of its own."""
         name = bare_name(frame)
         qualified = name != frame.function
-        code = _STRING.sub('""', statement) if is_leaf else ""
+        code = _STRING.sub(_code_in, statement) if is_leaf else ""
         for rule, function, source in self._candidates(frame.file, is_leaf):
             if function and not (function.fullmatch(name) or (qualified and function.fullmatch(frame.function))):
                 continue
@@ -100,6 +101,11 @@ class Rules:
     def _find_candidates(self, file: str, is_leaf: bool) -> list[_Compiled]:
         rules = (each for each in self._rules if is_leaf or not (each.rule.leaf or each.source))
         return [each for each in rules if _covers(each.rule, file)]
+
+
+def _code_in(string: re.Match[str]) -> str:
+    """Text is no call, but the fields of an f-string are: `f"loss {loss.item()}"`."""
+    return f'"{"".join(_FIELD.findall(string[0])) if string[1] else ""}"'
 
 
 def bare_name(frame: Frame) -> str:

@@ -13,8 +13,6 @@ from stacktree.analysis.wording import listing
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Wait
 
-_CHAINS_TRIED = 24
-
 
 class Edge(NamedTuple):
     member: Member
@@ -75,10 +73,6 @@ class WaitGraph:
             if rank in self.edges
         ]
         return listing(links, 4, "; ")
-
-    def longest_chain(self) -> list[int]:
-        heads = self.edges.keys() - {edge.peer for edge in self.edges.values()}
-        return max((self.chain(head) for head in sorted(heads)[:_CHAINS_TRIED]), key=len, default=[])
 
     def waits(self, cycle: Iterable[int] = ()) -> list[Wait]:
         """The edges to draw: those of cycles first, and ranks that wait alike for one peer as one."""

@@ -74,6 +74,35 @@ def test_recordings_hold_no_path_of_the_machine_that_made_them(name):
     assert all(path.startswith(("/opt/env/", "/usr/lib/", "/home/user/job/")) for path in paths), paths
 
 
+def test_a_rank_that_may_have_run_ahead_is_not_surely_guilty_while_others_are_unseen():
+    snapshot = stacktree.load(recording("ahead_own_writer"))
+    (node,) = snapshot.nodes
+    node = replace(node, started=RankSet(), processes=tuple(each for each in node.processes if each.rank != 1))
+    verdict = stacktree.analyze(replace(snapshot, job=replace(snapshot.job, whole=False), nodes=(node,))).verdict
+    assert (str(verdict.suspects), verdict.confidence) == ("0", "medium")
+
+
+def test_equal_lines_are_told_apart_by_their_callers():
+    assert any("called from train.py:" in line for line in report_on("call_sites").verdict.evidence)
+
+
+def test_only_a_torch_job_is_sent_for_flight_recorder_dumps():
+    advice = {name: report_on(name).verdict.next_steps[-1] for name in ("same_line_group", "healthy_mpi")}
+    assert ["Flight Recorder" in text for text in advice.values()] == [True, False]
+
+
+def test_a_suspect_that_only_the_records_name_has_a_class():
+    snapshot = stacktree.load(recording("sleep_straggler"))
+    (node,) = snapshot.nodes
+    node = replace(node, started=RankSet(), processes=tuple(each for each in node.processes if each.rank != 2))
+    entries = [Entry("0", 2, 1), *(Entry("0", rank, 2, (Call(2, "all_reduce"),)) for rank in (0, 1, 3))]
+    ledger = Ledger((Communicator("0", "flight-recorder"),), tuple(entries), recorded=RankSet.below(4))
+    first = stacktree.analyze(
+        replace(snapshot, job=replace(snapshot.job, whole=False), nodes=(node,), ledger=ledger)
+    ).classes[0]
+    assert (str(first.members), first.label, first.suspect) == ("2", "no stack", True)
+
+
 def test_a_flight_recorder_does_not_settle_who_polls_for_whom():
     entries = [Entry("0", 0, 2, (Call(2, "barrier"),)), *(Entry("0", rank, 1) for rank in (1, 2, 3))]
     ledger = Ledger((Communicator("0", "flight-recorder"),), tuple(entries), recorded=RankSet.below(4))

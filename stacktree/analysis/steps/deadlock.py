@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import members_of, who, who_in
+from stacktree.analysis.groups import Group, members_of, who, who_in
+from stacktree.analysis.peers import is_presumed
 from stacktree.analysis.waitgraph import WaitGraph
 from stacktree.analysis.wording import are, count, says, sentence, subject
 from stacktree.model.ranks import Members, RankSet
@@ -16,21 +19,33 @@ def cycle(case: Case) -> Finding | None:
     if not cycles:
         return None
     ranks = [rank for each in cycles for rank in each]
+    groups = {graph.edges[rank].group for rank in ranks}
+    presumed = any(is_presumed(group, case.reader) for group in groups)
+    if presumed and any(group.activity.block and group.motion == "still" for group in case.having("elsewhere")):
+        return None  # a rank that is blocked explains the waits without that presumption
     ring = " -> ".join(map(str, [*cycles[0], cycles[0][0]])) if len(cycles[0]) < 9 else count(len(cycles[0]), "rank")
     shape = f"in a cycle ({ring})" if len(cycles) == 1 else f"in {len(cycles):,} cycles (the first: {ring})"
     behind = who_in(case.having("waiting")).ranks - RankSet(ranks)
-    deferred = any(graph.edges[rank].group.activity.deferred for rank in ranks)
-    doubt = ["They wait for requests posted earlier, so a matching request may be under way as well."] * deferred
+    doubt = list(_doubts(groups, presumed and (case.partial or len(cycles[0]) == 1)))
     rest = f"; {says(behind, 'waits', 'wait')} behind them" if behind else ""
     return Finding(
         kind="deadlock",
         status=case.hung_if(True),
-        confidence="high" if case.sample_count > 1 and not deferred else "medium",
+        confidence="high" if case.sample_count > 1 and not doubt else "medium",
         summary=sentence(f"{says(RankSet(ranks), 'waits for itself', 'wait for each other')} {shape}{rest}"),
         suspects=[graph.edges[rank].member for rank in ranks],
-        evidence=[sentence(graph.tell(cycles[0])), *doubt],
+        evidence=["The waits form a cycle, so none of them can end.", *doubt],
         waits=graph.waits(ranks),
     )
+
+
+def _doubts(groups: set[Group], numbering_is_unsure: bool) -> Iterator[str]:
+    if any(group.activity.deferred for group in groups):
+        yield "They wait for requests posted earlier, so a matching request may be under way as well."
+    if numbering_is_unsure:
+        yield "This takes the communicator for the whole world; a smaller one numbers its ranks otherwise."
+    if all(group.state == "recv" and group.motion == "busy" and not group.thread.variables for group in groups):
+        yield "They spin and show no locals, so a loop that only passes messages would look the same."
 
 
 def chain_into_collective(case: Case) -> Finding | None:
@@ -41,7 +56,7 @@ def chain_into_collective(case: Case) -> Finding | None:
         return None
     in_collective = [group for group in case.groups if group.state in ("collective", "backward")]
     roots = [(group, member) for group in in_collective for member in group.members if member.process.rank in ends]
-    if len(roots) != len(ends):
+    if len(roots) != len(ends) or any(group.runs_backward_on_gpu for group, _ in roots):
         return None
     last_links = {rank: edge.member for rank, edge in graph.edges.items() if edge.peer in ends}
     passed, stuck = who(member for _, member in roots), Members(RankSet(last_links))
@@ -53,11 +68,11 @@ def chain_into_collective(case: Case) -> Finding | None:
         status=case.hung_if(True),
         confidence="medium",
         summary=sentence(
-            f"{says(stuck, 'waits', 'wait')} for a message of {subject(passed)}, but {are(passed)} {doing}"
+            f"{says(stuck, 'waits', 'wait')} for a message from {subject(passed)}, but {are(passed)} {doing}"
         ),
         suspects=suspects,
         evidence=[
-            sentence(graph.tell(graph.longest_chain())),
+            "A message is awaited from a rank that has gone on into a collective.",
             "The collective's group is unknown, but nobody else is left for it to wait for.",
         ],
         waits=[*graph.waits(last_links), Wait(passed, stuck, roots[0][0].activity.label, in_cycle=True)],

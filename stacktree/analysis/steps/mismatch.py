@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import Group, Member, members_of, sides, size, who
+from stacktree.analysis.groups import Group, Member, members_of, sides, size, who, who_in
 from stacktree.analysis.states import POINT_TO_POINT
 from stacktree.analysis.variables import Variable, shared_counters, split_by, spread
-from stacktree.analysis.wording import are, sentence
+from stacktree.analysis.wording import are, listing, sentence, subject
 from stacktree.model.stacks import Value
 
 _HEAD_COUNT = "The smaller side is named on a head count; the larger one may be the side that left a call out."
@@ -20,10 +20,11 @@ def different_calls(case: Case) -> Finding | None:
     # The stages of a pipeline differ in any case, so a vote among them means little.
     staged = any(group.state in POINT_TO_POINT for group in waiters) and len(places) > 2
     odd = [] if staged or 2 * size(places[0]) <= size(waiters) else [group for side in places[1:] for group in side]
-    ahead = any(group.activity.deferred for group in waiters)
+    ahead = any(group.activity.deferred or group.runs_backward_on_gpu for group in waiters)
     one_operation = len({group.activity.label for group in waiters}) == 1
     evidence = [
         "Every rank waits for peers, but " + ("from different call sites." if one_operation else "in different calls."),
+        *_callers(case, places),
         *_uneven_batches(places),
         *_counter_evidence(case, waiters),
         _HEAD_COUNT if odd else _NO_SIDE,
@@ -84,13 +85,23 @@ def _contrast(case: Case, places: list[list[Group]]) -> str:
     groups = [group for side in places for group in side]
     if len(sides(groups, case.doing)) > 1:
         return case.describe(groups)
+    return f"all are {case.doing(groups[0])}, but {_called_from(case, places)}"
+
+
+def _callers(case: Case, places: list[list[Group]]) -> list[str]:
+    """Where the table of classes would show one line for all."""
+    alike = len({case.doing(side[0]) for side in places}) == 1
+    return [sentence(f"it was {_called_from(case, places)}")] if alike else []
+
+
+def _called_from(case: Case, places: list[list[Group]]) -> str:
     keys = zip(*(side[0].place for side in places), strict=False)
     fork = next((depth for depth, each in enumerate(keys) if len(set(each)) > 1), 0)
     callers = [
-        f"{who(members_of(side)).brief()} from {case.reader.locate(side[0].thread.frames[fork]).place()}"
+        f"from {case.reader.locate(side[0].thread.frames[fork]).place()} on {subject(who_in(side))}"
         for side in places[:3]
     ]
-    return f"all are {case.doing(groups[0])}, but called on {' and on '.join(callers)}"
+    return f"called {listing(callers)}"
 
 
 def _uneven_batches(places: list[list[Group]]) -> list[str]:

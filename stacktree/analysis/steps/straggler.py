@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stacktree.analysis.case import Case, Finding, located
-from stacktree.analysis.causes import awaited
+from stacktree.analysis.causes import awaited, waits_through_thread
 from stacktree.analysis.groups import Group, members_of, sides, size, who_in
 from stacktree.analysis.states import STATES
 from stacktree.analysis.steps.doubts import doubts_about, may_await_peers
@@ -13,6 +13,7 @@ from stacktree.analysis.wording import are, says, sentence, them
 from stacktree.model.report import Kind, Status
 
 _FOLLOWED = 64  # suspects whose children and threads are looked at for signs of work
+_DATA_ARRIVES = ("socket-io", "queue", "pipe", "poll")
 
 
 def straggler(case: Case) -> Finding | None:
@@ -23,14 +24,21 @@ def straggler(case: Case) -> Finding | None:
         waiters = [group for group in unsure if group.first.process.gpu_runtime]
     if not waiters:
         return None
+    spinning = any(group.motion == "busy" for group in waiters)
     not_polling = [group for group in elsewhere if not may_await_peers(group)]
-    candidates = not_polling or elsewhere or unsure
+    on_their_own = [group for group in not_polling if not _may_wait_unseen(case, group, spinning)]
+    candidates = on_their_own or not_polling or elsewhere or unsure
     if not candidates or (not elsewhere and _likely_device_waits(unsure, waiters)):
         return None
     if elsewhere and not not_polling and size(elsewhere) > size(waiters):
         return _outnumbered(case, waiters, elsewhere)
     suspects = late_ones(case, candidates, waiters)
     return _accuse(case, suspects, waiters)
+
+
+def _may_wait_unseen(case: Case, group: Group, waiters_spin: bool) -> bool:
+    spins_like_them = waiters_spin and group.motion == "busy" and not group.keeps_gil
+    return spins_like_them or waits_through_thread(case, group)
 
 
 def _likely_device_waits(unsure: list[Group], waiters: list[Group]) -> bool:
@@ -51,6 +59,7 @@ def _outnumbered(case: Case, waiters: list[Group], majority: list[Group]) -> Fin
             else "Most ranks poll or wait for a lock, perhaps for something that a waiting rank was to do first. "
             "Either side may be at fault."
         ],
+        advice=[] if leaving else ["Find what the larger side waits for, and which rank was to provide it."],
     )
 
 
@@ -62,8 +71,6 @@ def _accuse(case: Case, suspects: list[Group], waiters: list[Group]) -> Finding:
     counted = {*suspects, *waiters}
     if unclear := [group for group in case.having("unsure") if group not in counted]:
         evidence.append(sentence(f"it is unclear whether these wait for a peer: {case.describe(unclear)}"))
-    if len(chain := graph.longest_chain()) > 1:
-        evidence.append(sentence(graph.tell(chain)))
     if status == "stalled":
         evidence.append(sentence(f"{are(culprits)} still at work: slow, or in a loop that will not end"))
     held = f"{says(who_in(waiters), 'waits', 'wait')} for {them(culprits)} in {case.operations(waiters)}"
@@ -74,7 +81,7 @@ def _accuse(case: Case, suspects: list[Group], waiters: list[Group]) -> Finding:
         summary=sentence(f"{_what(case, suspects)}; {held}"),
         suspects=members_of(suspects),
         evidence=evidence,
-        waits=graph.waits(),
+        waits=[] if graph.cycles() else graph.waits(),  # a cycle that gets here is not to be trusted
     )
 
 
@@ -98,7 +105,17 @@ def _at_work(case: Case, group: Group) -> bool:
     # A loader wakes to check on its workers, which is not work. Between sleeps, anything may happen.
     if group.motion in ("moving", "busy") or (group.motion == "polling" and group.activity.block == "sleep"):
         return True
+    if _is_fed(case, group):
+        return True
     return all(any(each.works for each in awaited(case, group, member)) for member in group.members[:_FOLLOWED])
+
+
+def _is_fed(case: Case, group: Group) -> bool:
+    """It wakes again and again where data arrives, as in a download, and what feeds it is not at a standstill."""
+    if group.activity.block not in _DATA_ARRIVES or group.state == "data-loading" or not group.wakes_steadily:
+        return False
+    feeders = awaited(case, group, group.first)
+    return not feeders or any(each.motion != "still" for each in feeders)
 
 
 def _what(case: Case, suspects: list[Group]) -> str:
