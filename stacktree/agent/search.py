@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -15,10 +14,8 @@ _MPI_DAEMON = re.compile(r"(hydra_)?pmi_proxy|orted|orterun|prted|prterun|mpirun
 
 
 def by_search(table: Table, pattern: str | None, seconds: float) -> dict[int, str]:
-    """The roots of the user's jobs, each with its Slurm step, if any. Root's jobs are everybody's."""
-    stats = [
-        stat for pid, stat in table.stats.items() if not stat.dead and (os.getuid() == 0 or selection.is_mine(pid))
-    ]
+    """The roots of the user's jobs, each with its Slurm step, if any."""
+    stats = [stat for pid, stat in table.stats.items() if not stat.dead and selection.is_mine(pid)]
     seen = gather(programs.glance, stats, seconds)
     known = {stat.pid: seen.get(stat) or programs.guess(stat) for stat in stats}
     agents = set(table.family(pid for pid, program in known.items() if program.agent))

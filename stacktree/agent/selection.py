@@ -37,8 +37,9 @@ def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> d
 
 
 def is_mine(pid: int) -> bool:
+    """Root's processes are everybody's."""
     try:
-        return os.stat(f"/proc/{pid}").st_uid == os.getuid()
+        return os.getuid() in (0, os.stat(f"/proc/{pid}").st_uid)
     except OSError:
         return False
 

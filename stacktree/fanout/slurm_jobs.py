@@ -97,6 +97,13 @@ def find_job(text: str | None, timeout: float) -> SlurmJob:
     return job
 
 
+def check_enterable(job: SlurmJob) -> None:
+    """Root may look at any job, but srun refuses it too."""
+    if (row := job.rows[0]).uid != str(os.getuid()):
+        remedy = f"Slurm lets only its owner in: add --via ssh, or run stacktree as {row.user}."
+        raise StacktreeError(f"Job {job.id} belongs to {row.user}.", remedy)
+
+
 def _rows(filters: list[str], timeout: float) -> list[Row]:
     lines = ask(["squeue", "--noheader", "--all", *filters, "--format=%i|%A|%T|%U|%u|%N|%j"], timeout)
     rows = [Row(*line.split("|", 6)) for line in lines if line.count("|") >= 6]
@@ -120,10 +127,8 @@ def _waiting(rows: list[Row], asked: str) -> list[Row]:
 def _only_running_job(timeout: float) -> str:
     rows = _rows(["--states=RUNNING", f"--user={os.getuid()}"], timeout)
     jobs = list({row.job: row for row in rows}.values())
-    # From inside an allocation, that one is hardly meant if there is just one other.
-    elsewhere = [row for row in jobs if row.raw_id != os.environ.get("SLURM_JOB_ID")]
-    if len(elsewhere) == 1 or len(jobs) == 1:
-        return (elsewhere or jobs)[0].job
+    if len(jobs) == 1:
+        return jobs[0].job
     if not jobs:
         raise StacktreeError(
             "You have no running Slurm job.", "Name processes on this host with --pid, or other hosts with --hosts."
@@ -142,7 +147,7 @@ def _check(asked: str, rows: list[Row]) -> None:
     row = rows[0]
     if row.state in _ENDED:
         raise StacktreeError(f"Job {asked} has ended ({row.state}).", "Only a running job has stacks to sample.")
-    if row.uid != str(os.getuid()):
+    if os.getuid() != 0 and row.uid != str(os.getuid()):
         remedy = f"Slurm lets only its owner in: run stacktree as {row.user}."
         raise StacktreeError(f"Job {asked} belongs to {row.user}.", remedy)
     if row.state != "RUNNING":

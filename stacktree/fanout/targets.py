@@ -69,11 +69,12 @@ def _check(target: Target) -> None:
 def _slurm(target: Target, timeout: float) -> Transport:
     from stacktree.fanout.remote import Shell, SlurmOverShell
     from stacktree.fanout.slurm import Slurm
-    from stacktree.fanout.slurm_jobs import find_job
+    from stacktree.fanout.slurm_jobs import check_enterable, find_job
 
     flags = {flag: value for flag, value in _flags(target).items() if flag != "--job"}
     if not flags:
-        return Slurm(find_job(target.job, timeout))
+        check_enterable(job := find_job(target.job, timeout))
+        return Slurm(job)
     shell = Shell(target.exec)
     if not shell.names_host:
         raise _no_place_for_host()

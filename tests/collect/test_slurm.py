@@ -6,7 +6,7 @@ import pytest
 
 from stacktree.fanout.slurm_jobs import STEP_NAME
 from tests.collect.ranks import PARKED, QUICK, RANK, announced, attach_in, found, hidden
-from tests.support import BIN, require, wait_for
+from tests.support import BIN, STACKTREE, require, wait_for
 
 pytestmark = [pytest.mark.live, pytest.mark.lab]
 
@@ -81,6 +81,13 @@ class TestFullJob:
     def test_a_foreign_job(self, lab, full):
         assert "belongs to alice" in error_of(lab, "--job", full[0], user="bob")
         assert "You have no running Slurm job" in error_of(lab, user="bob")
+        assert "add --via ssh" in error_of(lab, "--job", full[0], user="root")
+
+    def test_root_reaches_a_foreign_job_without_srun(self, lab, full):
+        job, truth = full
+        as_alice = "setpriv --reuid=alice --regid=alice --clear-groups ssh {host}"  # the lab gives root no key
+        result = lab.stacktree("check", "access", "--job", job, "--exec", as_alice, user="root")
+        assert (result.returncode, result.stdout) == (0, f"PASSED  job {job}, {len(truth)} ranks on 4 nodes\n")
 
     def test_a_pending_job_and_a_finished_one(self, lab, full):
         job = lab.submit("true", "--array=1-3")
@@ -132,9 +139,10 @@ def test_one_step_is_reported_and_the_other_named(lab):
 
 
 def test_a_call_from_inside_another_allocation(lab):
-    _, truth = start(lab, f"srun {TASK}", "-w", "node[1-3]", "-n3", ranks=3)
+    job, truth = start(lab, f"srun {TASK}", "-w", "node[1-3]", "-n3", ranks=3)
     inside = ["srun", "-w", "node4", "-c2", "--mem=3000", "--gres=gpu:1"]
-    assert found(attach_in(lab, *QUICK, through=inside)[0]) == truth
+    assert found(attach_in(lab, "--job", job, *QUICK, through=inside)[0]) == truth
+    assert "You have 2 running jobs" in lab.run(*inside, STACKTREE, "attach").stderr
 
 
 @pytest.mark.parametrize(
