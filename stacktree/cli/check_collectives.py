@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -58,6 +59,7 @@ def command(nproc: int | None, max_size: int, timeout: float, format: str, outpu
 
 
 def _be_a_rank(place: launch.Place, options: Options, format: str) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's way out would abort, with a thread inside torch
     enable()
     stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)  # gloo and NCCL print greetings

@@ -1,12 +1,14 @@
 """`check collectives` on real gloo jobs."""
 
 import json
+import os
+import signal
 import sys
 
 import pytest
 
 from stacktree.checks.collectives.alone import FEATURES_OFF
-from tests.support import BIN, STACKTREE, run
+from tests.support import BIN, STACKTREE, run, wait_for
 
 pytestmark = pytest.mark.live
 CHECK = ("check", "collectives", "--max-size", "1K", "-o", "out")
@@ -60,6 +62,15 @@ def test_corrupted_data_is_traced_to_its_sender(tmp_path, start_ranks, fault):
     assert [job.output().count("FAILED") for job in jobs] == [1, 0]
     assert blamed(saved(tmp_path)) == [("wrong-result", "1")]
     assert "value 131 is nan" in saved(tmp_path)["problems"][0]["message"]
+
+
+def test_ctrl_c_ends_a_rank_quietly(tmp_path, start_ranks, fault):
+    jobs = start_ranks([STACKTREE, *CHECK], 2, env=fault("pauses 1"))
+    wait_for((tmp_path / "paused").exists)
+    for job in jobs:
+        os.kill(job.pid, signal.SIGINT)
+    assert [job.wait() for job in jobs] == [-signal.SIGINT] * 2
+    assert not any("Traceback" in job.output() for job in jobs)
 
 
 def test_under_torchrun_a_stuck_rank_is_found_by_its_stacks(tmp_path, fault):
