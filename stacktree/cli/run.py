@@ -17,6 +17,7 @@ from stacktree.watch.child import Child, exit_code
 from stacktree.watch.run import supervise
 
 if TYPE_CHECKING:
+    from stacktree.analysis import Rules
     from stacktree.watch.coroner import Coroner
 
 
@@ -49,10 +50,7 @@ def command(
     """
     if not sys.platform.startswith("linux"):
         raise StacktreeError("`stacktree run` needs Linux.", "Run the command without it here.")
-    if rules:
-        from stacktree.analysis import load_rules
-
-        load_rules(rules)  # a mistake in them must not wait for the hang
+    known = _load(rules) if rules else None  # now: by the time of the hang, their file may be gone
     env = environment.inherited()
     env |= environment.for_hook(env, allow_attach, detect_anomaly) | (_trace(env) if trace else {})
     with environment.hook_folder() as folder:
@@ -61,8 +59,14 @@ def command(
         except (OSError, ValueError) as error:
             console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. Check its name and PATH.")
             return 127 if isinstance(error, FileNotFoundError) else 126
-        status = supervise(child, timeout, stall, lambda: _coroner(child, _name(words), output, rules, not no_source))
+        status = supervise(child, timeout, stall, lambda: _coroner(child, _name(words), output, known, not no_source))
     return exit_code(status)
+
+
+def _load(rules: tuple[Path, ...] = ()) -> Rules:
+    from stacktree.analysis import load_rules
+
+    return load_rules(rules)
 
 
 def _trace(env: dict[str, str]) -> dict[str, str]:
@@ -79,13 +83,12 @@ def _name(words: tuple[str, ...]) -> str:
     return " ".join(map(os.path.basename, (words[0], *scripts[:1])))
 
 
-def _coroner(child: Child, name: str, output: Path | None, rules: tuple[Path, ...], source: bool) -> Coroner:
+def _coroner(child: Child, name: str, output: Path | None, rules: Rules | None, source: bool) -> Coroner:
     from dataclasses import replace
 
-    from stacktree.analysis import load_rules
     from stacktree.investigate import Investigation
     from stacktree.watch.coroner import Coroner
     from stacktree.watch.evidence import LAST_LOOK
 
-    investigation = Investigation(console.warn, output, load_rules(rules))
+    investigation = Investigation(console.warn, output, rules or _load())
     return Coroner(child, name, investigation, replace(LAST_LOOK, source=source))

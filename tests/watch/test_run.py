@@ -185,3 +185,9 @@ def test_trace_keeps_the_users_own_settings(stacktree):
     sets, keeps = result.stderr.splitlines()
     assert "CUDA_LAUNCH_BLOCKING=1" in sets
     assert "NCCL_DEBUG=WARN" in keeps
+
+
+def test_rules_are_read_once(stacktree, tmp_path):
+    (tmp_path / "rules.toml").touch()
+    result = stacktree("run", "--rules", "rules.toml", "--timeout", "0.5", "sh", "-c", "rm rules.toml; sleep 600")
+    assert result.returncode == 124, result.stderr
