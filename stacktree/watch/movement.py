@@ -19,7 +19,7 @@ from stacktree.model.stacks import Thread
 from stacktree.watch.loops import in_for_loop, in_idle_loop, in_one_call, in_retry_loop
 
 # A thread that keeps waking in one of these only checks on a child or another thread, which we then look at.
-_CHECKING = frozenset({"queue", "lock", "join", "subprocess", "file-lock"})
+_CHECKING = frozenset({"queue", "lock", "process-lock", "join", "subprocess", "file-lock"})
 _MAY_AWAIT_CHILD = frozenset({"join", "lock", "socket-io"})  # as for the future of a process pool
 _POOLS = ("concurrent/futures/thread.py", "multiprocessing/pool.py")
 
