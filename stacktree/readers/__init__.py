@@ -15,8 +15,9 @@ def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None)
 
     with without_cycle_collection():
         reading = Reading(paths)
-        snapshot = reading.snapshot()
+        snapshot, warnings = reading.snapshot(), reading.warnings()
+        del reading  # before the collector walks it
     if warn:
-        for warning in reading.warnings():
+        for warning in warnings:
             warn(warning)
     return snapshot

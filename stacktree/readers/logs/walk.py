@@ -46,12 +46,13 @@ class Log:
             stream.close()
 
     def _read_block(self, block: str, offset: int) -> None:
-        if self._counters is None and len(numbers := _NUMBERED.findall(block) if "\n[" in block else []) > 1:
+        brackets = "[" in block  # one character is found ten times as fast as several
+        if self._counters is None and brackets and "\n[" in block and len(numbers := _NUMBERED.findall(block)) > 1:
             self._counters = len(set(numbers)) == len(numbers)
         self._own_labels = self._own_labels or bool(_LABELLED_FRAME.search(block))
         if self._own_labels:
             block = _LABELLED_LINE.sub(_as_torch_prefix, block)
-        page, may_be_glued = self._page, "[rank" in block
+        page, may_be_glued = self._page, (brackets or self._own_labels) and "[rank" in block
         for start, prefix, line, run in self._paragraphs.split(block):
             page.prefix, page.offset = prefix, offset + start
             if may_be_glued and ("[rank" in line or "[rank" in run):
