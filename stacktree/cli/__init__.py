@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -33,6 +34,8 @@ def stacktree() -> None:
 
 
 def main() -> None:
+    # Python sets a stream to None when the shell has closed it.
+    sys.stdout, sys.stderr = (stream or io.TextIOWrapper(io.BytesIO()) for stream in (sys.stdout, sys.stderr))
     try:
         code = stacktree.main(prog_name="stacktree", standalone_mode=False)
         sys.stdout.flush()

@@ -60,6 +60,11 @@ def test_a_closed_pipe_is_no_traceback():
     assert done.stderr == b""
 
 
+@pytest.mark.parametrize(("arguments", "code"), [(["report", HUNG, "--check"], 3), (["run", "sh", "-c", "exit 7"], 7)])
+def test_closed_output_keeps_the_exit_code(arguments, code):
+    assert run("sh", "-c", '"$@" >&-', "sh", STACKTREE, *arguments) == (code, "", "")
+
+
 def test_each_live_report_gets_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folders = {Investigation(pytest.fail).conclude(api.load(HUNG)).folder for _ in range(2)}
