@@ -52,6 +52,9 @@ def all_waiting(case: Case) -> Finding | None:
     evidence = ["Every rank that was seen is waiting, so stacks cannot tell which one is at fault."]
     if odd:
         evidence.append(sentence(f"{says(who_in(odd), 'waits', 'wait')} at another line than the rest: only a hint"))
+    elif odd := _asleep_among_spinners(groups):
+        asleep = says(who_in(odd), "sleeps", "sleep")
+        evidence.append(sentence(f"{asleep} where the rest spin, perhaps in another call of that line: only a hint"))
     if pairs := [rank for rank in graph.edges if graph.meets(rank)][:2]:
         evidence.append(sentence(f"a send has met its receive, so the transfer itself is slow: {graph.tell(pairs)}"))
     if any(group.motion == "polling" and not group.may_use_gpu for group in waiters):
@@ -67,6 +70,11 @@ def all_waiting(case: Case) -> Finding | None:
         evidence=evidence,
         waits=graph.waits(),
     )
+
+
+def _asleep_among_spinners(groups: list[Group]) -> list[Group]:
+    asleep, spinning = ([group for group in groups if group.motion == motion] for motion in ("still", "busy"))
+    return asleep if size(asleep) < size(spinning) and len(sides(groups)) == 1 else []
 
 
 def _provably_parked(group: Group) -> bool:
