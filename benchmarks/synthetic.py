@@ -82,4 +82,4 @@ def _looks(mine: range, ranks: int, all_differ: bool, noise: random.Random | Non
             yield Look([Thread(stack, True, "S", "rpc_wait_bit_killable", (0, 0, 0) if noise else (-1, -1, -1))])
         else:
             usage = (noise.randrange(500, 1000), noise.randrange(1, 2000), 0) if noise else (-1, -1, -1)
-            yield Look([Thread(stack, True, "R", "", usage)])
+            yield Look([Thread(stack, True, "R", "", usage)], native_ms=noise.randrange(500, 1000) if noise else -1)

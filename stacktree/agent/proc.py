@@ -92,6 +92,14 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
     return Stat(tid or pid, name, field[3], int(field[4]), int(field[9]), cpu_ms, threads, born, resident, exit_status)
 
 
+def cpu_ms(pid: int) -> int | None:
+    """Of all its threads, from the clock that clock_getcpuclockid(3) names. /proc/PID/stat could block."""
+    try:
+        return int(time.clock_gettime(~pid << 3 | 2) * 1000)
+    except OSError:
+        return None
+
+
 def status(pid: int, tid: int | None = None) -> dict[str, str]:
     return dict(_STATUS_FIELD.findall(read(f"/proc/{pid}/task/{tid or pid}/status")))
 

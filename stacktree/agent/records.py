@@ -66,12 +66,13 @@ class Tables:
         self._stacks: dict[Hashable, int] = {}
         self._views: dict[Hashable, int] = {}
 
-    def row(self, look: Look) -> tuple[int, list[variables.Value], list[int]]:
+    def row(self, look: Look) -> tuple[int, list[variables.Value], list[int], int]:
         chosen = [variables.choose(thread.stack.frames, self._string_locals) for thread in look.threads]
         threads = tuple(map(self._thread, look.threads, chosen))
         view = _index(self._views, (threads, look.condition, look.problem))
         usage = [number for thread in look.threads for number in thread.usage]
-        return view, [value for each in chosen for _, _, value in each], usage if max(usage, default=-1) >= 0 else []
+        values = [value for each in chosen for _, _, value in each]
+        return view, values, usage if max(usage, default=-1) >= 0 else [], look.native_ms
 
     def _thread(self, thread: Thread, chosen: Iterable[tuple[int, str, variables.Value]]) -> tuple[object, ...]:
         frames = tuple(_index(self._frames, frame[:3]) for frame in thread.stack.frames)

@@ -28,6 +28,7 @@ class Look(NamedTuple):
     threads: list[Thread]
     condition: str = "alive"
     problem: str = ""
+    native_ms: int = -1  # since the look before, in threads with no Python frames
 
     @property
     def idle(self) -> bool:
@@ -47,6 +48,7 @@ class Sampler:
         self._dump = Dump([])
         self._pulses: dict[int, Pulse] = {}  # from just before the dump
         self._baseline: dict[int, Activity] = {}
+        self._native: dict[frozenset[int], int] = {}  # CPU time so far, of all threads but these
 
     def look(self, may_signal: bool = True) -> Look:
         if not self._busy.acquire(blocking=False):
@@ -78,11 +80,20 @@ class Sampler:
         # Read before any pause, which would show as a state and a wake-up of its own.
         now = self._activities(before)
         baseline, self._baseline = self._baseline, now
+        native_ms = self._native_ms(now)
         if stale and self._doubtful(earlier, before, now):
             self._dump_again(before)
         if stale and may_signal and access.is_denial(self._dump.error):
             self._ask_hook(before)
-        return self._ended() or self._describe(before, now, baseline)
+        return self._ended() or self._describe(before, now, baseline)._replace(native_ms=native_ms)
+
+    def _native_ms(self, python: dict[int, Activity]) -> int:
+        """The process's time less that of its Python threads, since reading every thread's would be slow."""
+        if (whole := proc.cpu_ms(self._pid)) is None:
+            return -1
+        tids, total = frozenset(python), whole - sum(each.cpu_ms for each in python.values())
+        earlier, self._native = self._native.get(tids), {tids: total}
+        return -1 if earlier is None else max(total - earlier, 0)
 
     def _tids(self, pulses: dict[int, Pulse]) -> list[int | None]:
         """Our number for each thread of the dump."""

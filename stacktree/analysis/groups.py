@@ -146,6 +146,13 @@ class Group:
         return len(self.glimpses) > 1 and all(each.effort(self._interval).woke for each in self.glimpses[1:])
 
     @property
+    def transfers(self) -> bool:
+        """It sleeps while native threads work. With a GPU that says nothing: NCCL's threads spin in a hang too."""
+        (busy_ms,), *_ = thresholds(self._interval)
+        works = all(each.sample.native_ms >= busy_ms for each in self.glimpses[1:])
+        return self.motion == "still" and works and not self.may_use_gpu
+
+    @property
     def runs_backward_on_gpu(self) -> bool:
         """Then it may wait for any earlier operation, or for none: the main thread sleeps through all of it."""
         return self.state == "backward" and bool(self.first.process.gpu_runtime)
@@ -229,9 +236,9 @@ def _signature(process: Process, limits: tuple[tuple[int, ...], ...]) -> Hashabl
     """All that a `Group` looks at. This runs once per rank, so it compares shared views by identity."""
     parts: list[Hashable] = [process.gpu_runtime]
     usage: list[int] = []
-    before = None
+    before, busy_ms = None, limits[0][0]
     for sample in process.samples:
-        parts += id(sample.view), len(sample.usage)
+        parts += id(sample.view), len(sample.usage), sample.native_ms >= busy_ms
         usage += sample.usage
         if before is not None and sample.values != before.values:
             same_names = sample.view is before.view

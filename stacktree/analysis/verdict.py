@@ -9,7 +9,7 @@ from stacktree.analysis.advice import next_steps
 from stacktree.analysis.case import Case, Finding, Step, located
 from stacktree.analysis.groups import Member
 from stacktree.analysis.shared import in_common
-from stacktree.analysis.steps import absent, deadlock, everyone, gpu, kernels, mismatch, progress, straggler
+from stacktree.analysis.steps import absent, deadlock, everyone, gpu, kernels, mismatch, progress, straggler, transfers
 from stacktree.analysis.wording import brief_hosts, count, duration, fold_hosts, subject
 from stacktree.model.report import ProcessRef, Verdict
 
@@ -40,7 +40,7 @@ STEPS: tuple[Step, ...] = (
 
 def find(case: Case) -> Finding:
     found = next(filter(None, (step(case) for step in STEPS)), None)
-    return recorded.weigh(case, found or everyone.nothing_stands_out(case))
+    return recorded.weigh(case, transfers.temper(case, found or everyone.nothing_stands_out(case)))
 
 
 def word(case: Case, finding: Finding) -> Verdict:

@@ -69,6 +69,7 @@ class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
     view: View
     values: tuple[Value, ...] = ()  # of every thread's `variables`, end to end
     usage: tuple[int, ...] = ()  # every thread's `Usage`, end to end; -1 or absent where unknown
+    native_ms: int = -1  # CPU time of the threads that have no Python frames; -1 if unknown
 
     def locals_of(self, thread: int) -> dict[tuple[int, str], Value]:
         start = sum(len(earlier.variables) for earlier in self.view.threads[:thread])

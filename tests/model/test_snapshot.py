@@ -30,7 +30,7 @@ small = st.integers(0, 4)
 frames = st.builds(Frame, text, text, small, st.sampled_from(["python", "native", "device"]))
 threads = st.builds(Thread, tuples(frames), text, st.booleans(), st.sampled_from(["", "R", "S", "D"]))
 views = st.builds(View, tuples(threads, 2), st.sampled_from(["alive", "stopped", "zombie"]), text)
-samples = st.builds(Sample, views, tuples(small | st.booleans() | text), tuples(small))
+samples = st.builds(Sample, views, tuples(small | st.booleans() | text), tuples(small), small)
 children = st.builds(Process, pid=small, samples=tuples(samples, 1))
 processes = st.builds(Process, st.none() | small, small, tuples(samples, 2), text, children=tuples(children, 1))
 nodes = st.builds(
@@ -68,10 +68,19 @@ def test_any_snapshot_gets_a_report(snapshot):
     assert all(stacktree.render(report, format) is not None for format in FORMATS if format != "png")
 
 
+def holds(new, old):
+    """All of `old` is in `new`, which may have gained keys, or fields at the end of an array."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) >= len(old) and all(map(holds, new, old))
+    return new == old
+
+
 def test_format_1_opens_whole():
     snapshot = snapshot_file.load(VERSION_1)
     saved, again = json.loads(gzip.decompress(VERSION_1.read_bytes())), json.loads(snapshot_file.encode(snapshot))
-    assert (again["tables"], again["snapshot"]) == (saved["tables"], saved["snapshot"])
+    assert holds(again, saved)
     assert str(stacktree.analyze(snapshot).verdict.suspects) == "5"
 
 
