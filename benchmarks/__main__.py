@@ -1,11 +1,13 @@
 """python -m benchmarks [NAME...]: measure each row beside its peer. Exits with 1 if a goal is missed."""
 
+import compileall
 import os
 import platform
 import sys
 import tempfile
 from pathlib import Path
 
+import stacktree
 from benchmarks import cluster, logs, scale, start_up
 
 BENCHMARKS = {
@@ -23,6 +25,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
     print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
+    compileall.compile_dir(Path(stacktree.__file__).parent, quiet=1)  # as in an installed copy, and as the peers are
     missed = 0
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder:

@@ -52,9 +52,7 @@ def _write_log(log: Path, steps_per_dump: int, ranks: int = 256) -> None:
 
 
 def _report(log: Path, repeat: int = 1) -> Cost:
-    # An installed copy has its bytecode, as clubak does; a checkout may not.
-    compiled = ["env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={log.parent / 'bytecode'}"]
-    cost = measure(*compiled, STACKTREE, "report", log, repeat=repeat)
+    cost = measure(STACKTREE, "report", log, repeat=repeat)
     if f"Look at rank {CULPRIT} " not in cost.output:
         raise AssertionError(f"The report does not name the culprit:\n{cost.output}")
     return cost

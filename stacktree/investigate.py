@@ -93,7 +93,7 @@ class Investigation:
 
 def _new_folder(parent: Path, job: str) -> Path:
     """`stacktree-4242-20261225-0412`"""
-    words = re.findall(r"[\w.+]+", re.sub(r"^job (on |in a )?", "", job), re.ASCII)[:2]
+    words = re.findall(r"[\w.+]+", re.sub(r"^job (on |in a )?|\[.*", "", job), re.ASCII)[:2]
     stem = "-".join(("stacktree", *(word[:40] for word in words), time.strftime("%Y%m%d-%H%M")))
     for number in count(1):
         folder = parent / (stem if number == 1 else f"{stem}-{number}")

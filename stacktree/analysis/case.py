@@ -112,7 +112,7 @@ class Case:
 def located(members: Sequence[Member]) -> str:
     """`rank 1 on node2`"""
     people = who(members)
-    hosts = brief_hosts(member.host for member in members) if people.ranks else ""
+    hosts = brief_hosts(member.host for member in members) if not people.unranked else ""  # their names say where
     return f"{subject(people)} on {hosts}" if hosts else subject(people)
 
 

@@ -6,6 +6,7 @@ Most nodes of a job send the same tables and sources, so those are unpacked once
 from __future__ import annotations
 
 import binascii
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.model.tables import Tables
 
 MAX_RECORD_BYTES = 64 << 20
+_NO_PYTHON = re.compile(r"\?(\S*)\?(it has no Python .*)")  # from the shell, in place of the agent
 _UNCHANGED = msgspec.Raw()
 
 
@@ -147,9 +149,8 @@ class Reader:
 
     def _records(self, frame: bytes) -> list[Record]:
         _, opened, body = frame.rpartition(b"<")
-        if body.startswith(b"?"):  # from the shell, which found no Python
-            host, _, problem = body[1:].decode(errors="replace").partition("?")
-            return [Hello(host), End(problem)]
+        if body.startswith(b"?") and (found := _NO_PYTHON.fullmatch(body.decode(errors="replace"))):
+            return [Hello(found[1]), End(found[2])]
         if not opened or not body.lstrip().startswith(b"e"):  # not zlib's header, but a login banner or the like
             return []
         try:
