@@ -22,6 +22,8 @@ _CONSOLE_SCRIPT = re.compile(r"sys\.exit\([\w.]+\(\)\)")
 _POSTING_REACH = 40  # lines
 # A thread that sleeps in one of these is in no collective, whatever its frames say.
 _NEVER_COMMUNICATION = frozenset({"pipe", "file-io", "file-lock", "subprocess", "disk-wait"})
+# mpi4py's calls for objects. Not the reductions: the first of those keeps the GIL while it copies the communicator.
+_WAIT_WITHOUT_GIL = frozenset({"bcast", "gather", "scatter", "allgather", "alltoall", "send", "recv"})
 
 
 class Activity(msgspec.Struct, frozen=True):
@@ -69,6 +71,10 @@ class Reader:
     def place(self, thread: Thread) -> tuple[FrameKey, ...]:
         """Equal for threads at the same line through the same calls."""
         return tuple(map(self.key, thread.frames[: self.activity(thread).depth]))
+
+    def _computes_in_own_line(self, thread: Thread) -> bool:
+        """A call with no frame that holds the GIL may be at its arguments, or pickle them."""
+        return thread.holds_gil and thread.state == "R" and not self.locate(thread.frames[-1]).library
 
     def _site(self, thread: Thread) -> int | None:
         """The index of the frame to show: the innermost of the user's own, else the deepest that matters."""
@@ -132,6 +138,8 @@ class Reader:
                     return Activity(state, len(thread.frames))
             elif role == "unknown":
                 return Activity(state, len(thread.frames))
+            elif match.operation in _WAIT_WITHOUT_GIL and self._computes_in_own_line(thread):
+                break
             elif kernel not in _NEVER_COMMUNICATION or state == "rendezvous":
                 return _outermost_call(depth, match, matches)
         block = _block(block, kernel)

@@ -79,6 +79,8 @@ def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
         return [_on_host(job, member.host, ["ls", "-l", f"/proc/{pid}/fd"])]
     if group.stance == "out":
         return []
+    if group.view.problem and not group.thread.frames:  # py-spy has just failed on it
+        return [] if case.depths else [f"stacktree attach {job.again} --gdb"]
     child = next((helper.pid for helper in awaited(case, group, member) if helper.glimpse.thread.frames), None)
     if not child and any(each.kind == "native" for each in case.depths.stack(group, member)):
         return []

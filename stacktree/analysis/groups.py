@@ -146,6 +146,11 @@ class Group:
         return len(self.glimpses) > 1 and all(each.effort(self._interval).woke for each in self.glimpses[1:])
 
     @property
+    def streams(self) -> bool:
+        """It reads or writes in bulk all through the window."""
+        return len(self.glimpses) > 1 and all(each.effort(self._interval).bulk_io for each in self.glimpses[1:])
+
+    @property
     def transfers(self) -> bool:
         """It sleeps while native threads work. With a GPU that says nothing: NCCL's threads spin in a hang too."""
         (busy_ms,), *_ = thresholds(self._interval)

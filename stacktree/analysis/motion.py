@@ -60,7 +60,7 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
     changed = changed_locals(glimpses, reader)
     activity = reader.activity(glimpses[-1].thread)
     if activity.waits:  # the bytes of a wait are the library's own, such as a progress engine's
-        if changed:
+        if changed or any(_computed_there(each.thread, reader) for each in glimpses):
             return "moving"
     # A count of attempts around a sleep is not progress.
     elif any(each.did_io for each in spent) or changed & {*reader.rules.counters} or (changed and not activity.block):
@@ -68,6 +68,10 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
     if any(each.busy for each in spent) or all(glimpse.thread.state == "R" for glimpse in glimpses):
         return "busy"
     return "polling" if changed or any(each.woke for each in spent) else "still"
+
+
+def _computed_there(thread: Thread, reader: Reader) -> bool:
+    return thread.holds_gil and reader.activity(thread).state == "running"
 
 
 def without_slips(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:

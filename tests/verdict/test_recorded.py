@@ -109,3 +109,12 @@ def test_a_flight_recorder_does_not_settle_who_polls_for_whom():
     verdict = stacktree.analyze(replace(stacktree.load(recording("file_poll")), ledger=ledger)).verdict
     assert verdict.confidence == "low"
     assert any("poll" in line for line in verdict.evidence)
+
+
+def test_a_rank_that_py_spy_cannot_read_is_not_sent_back_to_py_spy():
+    first = report_on("mpi_left_early").verdict.next_steps[0]
+    assert first.endswith("--gdb")
+
+
+def test_spinning_waiters_with_no_locals_may_be_in_a_healthy_loop():
+    assert any("healthy loop" in line for line in report_on("healthy_mpi_big_objects").verdict.evidence)

@@ -1,9 +1,10 @@
 """The built-in rules for frameworks, and rule files."""
 
 import pytest
+from msgspec.structs import replace
 
 import stacktree
-from stacktree.model.stacks import View
+from stacktree.model.stacks import Sample, View
 from tests.verdict.build import job, stuck, thread
 
 
@@ -85,3 +86,21 @@ def test_a_bad_rule_file_is_refused_with_its_place(tmp_path, text, words):
         state_of("", rules=[path])
     assert str(path) in str(error.value)
     assert words in str(error.value)
+
+
+@pytest.mark.parametrize(("held", "status"), [((0, 0, 0), "hung"), ((1, 0, 0), "unknown"), ((1, 1, 1), "stalled")])
+def test_a_call_with_no_frame_is_no_wait_while_it_holds_the_gil(held, status):
+    def spinning(line, gil=False):
+        return View((thread(f"train.py:main:{line}", "", state="R", holds_gil=bool(gil)),))
+
+    snapshot = job([spinning(20), spinning(21), spinning(21)], sources={20: "comm.gather(x)", 21: "comm.bcast(y)"})
+    (node,) = snapshot.nodes
+    root = replace(node.processes[0], samples=tuple(Sample(spinning(20, gil)) for gil in held))
+    node = replace(node, processes=(root, *node.processes[1:]))
+    assert stacktree.analyze(replace(snapshot, nodes=(node,))).verdict.status == status
+
+
+@pytest.mark.parametrize(("call", "advice"), [("init_process_group", "MASTER_ADDR"), ("new_group", "every group")])
+def test_a_subgroup_that_does_not_form_is_not_put_down_to_the_address(call, advice):
+    view = View((thread(f"train.py:main:20 torch/distributed/distributed_c10d.py:{call}:1"),))
+    assert advice in stacktree.analyze(job([view] * 3)).verdict.next_steps[-1]

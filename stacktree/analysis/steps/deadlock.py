@@ -90,5 +90,5 @@ def nobody_sends(case: Case) -> Finding | None:
         confidence="medium",
         summary=f"Every rank is {doing}, and none {missing}.",
         suspects=members_of(case.groups),
-        evidence=[sentence(case.describe(case.groups))],
+        evidence=[sentence(f"{case.describe(case.groups)}, and no rank {missing}")],
     )

@@ -24,6 +24,7 @@ def doubts_about(case: Case, suspects: list[Group], waiters: list[Group]) -> lis
     return [
         *_they_may_wait_too(suspects, waiters),
         *_they_may_wait_by_other_means(case, suspects, waiters),
+        *_the_job_may_be_healthy(suspects, waiters),
         *_they_may_be_ahead(case, suspects, waiters),
         *_others_may_be_guilty(case, suspects, waiters),
         *_one_sample(case, suspects),
@@ -63,6 +64,14 @@ def _they_may_wait_by_other_means(case: Case, suspects: list[Group], waiters: li
 
 def _was_at(case: Case, group: Group, places: set[Place]) -> bool:
     return any(case.reader.place(glimpse.thread) in places for glimpse in group.glimpses)
+
+
+def _the_job_may_be_healthy(suspects: list[Group], waiters: list[Group]) -> Iterator[Doubt]:
+    if all(group.streams for group in suspects):
+        yield "medium", "Data keeps being read or written there, so the others may be waiting by design."
+    unseen_loop = all(group.motion == "busy" and not group.thread.variables for group in waiters)
+    if unseen_loop and all(group.motion in ("moving", "busy", "polling") for group in suspects):
+        yield "medium", "The waiting ranks spin and show no locals, so a healthy loop would look the same."
 
 
 def _they_may_be_ahead(case: Case, suspects: list[Group], waiters: list[Group]) -> Iterator[Doubt]:

@@ -9,6 +9,8 @@ from stacktree.analysis.states import POINT_TO_POINT
 from stacktree.analysis.waitgraph import WaitGraph
 from stacktree.analysis.wording import brief_hosts, says, sentence, subject
 
+_FORM_SUBGROUPS = ("new_group", "new_subgroups", "new_subgroups_by_enumeration", "split_group")
+
 
 def all_blocked(case: Case) -> Finding | None:
     groups = case.having("waiting", "unsure", "elsewhere")
@@ -93,6 +95,8 @@ def _rendezvous(case: Case, groups: list[Group]) -> Finding:
             hosts=empty,
             evidence=[f"No launcher or rank runs on {brief_hosts(empty)}, though the job has a place there."],
         )
+    if not unseen and all(group.activity.operation in _FORM_SUBGROUPS for group in groups):
+        return _subgroups(case, groups)
     return Finding(
         kind="rendezvous",
         status=case.hung_if(False),
@@ -103,6 +107,18 @@ def _rendezvous(case: Case, groups: list[Group]) -> Finding:
             if unseen
             else "No rank is seen to be missing, so they may not reach one another or may disagree on the world size."
         ],
+    )
+
+
+def _subgroups(case: Case, groups: list[Group]) -> Finding:
+    """The world has formed, so its address and size are right."""
+    return Finding(
+        kind="rendezvous",
+        status=case.hung_if(False),
+        confidence="low",
+        summary=sentence(f"{case.describe(groups)}, which has not completed"),
+        evidence=["Groups are told apart by the order of their creation, so ranks may be forming different ones."],
+        advice=["Make every rank create every group, in the same order, even the groups that it is not in."],
     )
 
 
