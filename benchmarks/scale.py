@@ -10,11 +10,12 @@ from benchmarks import synthetic
 from benchmarks.measure import Cost, Row, measure
 
 LARGE, LARGEST = 262_144, 1_048_576
+_SIMULATE = (sys.executable, "-m", "benchmarks.simulate")
 
 
 def many_ranks(folder: Path) -> Iterator[Row]:
-    peer = float(measure(sys.executable, "-m", "benchmarks.simulate", "prefix-tree", LARGE).output)
-    large, wire = _attach(folder, LARGE)
+    peer = float(measure(*_SIMULATE, "prefix-tree", LARGE).output)
+    (large, largest), wire = _attach(folder, (LARGE, LARGEST))
     yield Row(
         f"{LARGE:,} ranks",
         f"{large.seconds:.1f} s, {large.megabytes:.0f} MB, {wire / 1000:.1f} KB a node; prefix_tree {peer:.1f} s"
@@ -22,7 +23,6 @@ def many_ranks(folder: Path) -> Iterator[Row]:
         "2x faster, 600 MB, 8 KB",
         peer >= 2 * large.seconds and large.megabytes < 600 and wire <= 8000,
     )
-    largest, _ = _attach(folder, LARGEST)
     yield Row(
         f"{LARGEST:,} ranks",
         f"{largest.seconds:.1f} s ({largest.seconds / large.seconds:.1f}x), {largest.megabytes:.0f} MB",
@@ -32,7 +32,7 @@ def many_ranks(folder: Path) -> Iterator[Row]:
 
 
 def all_differ(folder: Path) -> Iterator[Row]:
-    few, many = (_attach(folder, ranks, all_differ=True)[0] for ranks in (1000, 10_000))
+    (few, many), _ = _attach(folder, (1000, 10_000), all_differ=True)
     lines = len((folder / "report" / "report.txt").read_text().splitlines())
     time, memory = many.seconds / few.seconds, many.megabytes / few.megabytes
     yield Row(
@@ -43,9 +43,14 @@ def all_differ(folder: Path) -> Iterator[Row]:
     )
 
 
-def _attach(folder: Path, ranks: int, all_differ: bool = False) -> tuple[Cost, int]:
-    """The cost, from the first answer to the last file, and the most bytes that a node sent."""
-    answers = folder / "answers"
-    wire = synthetic.write_answers(answers, ranks, all_differ)
-    cost = measure(sys.executable, "-m", "benchmarks.simulate", "attach", ranks, answers, folder / "report")
-    return cost._replace(seconds=float(cost.output)), wire
+def _attach(folder: Path, sizes: tuple[int, int], all_differ: bool = False) -> tuple[list[Cost], int]:
+    """Each size's median run, from the first answer to the last file, and the most bytes that a node sent."""
+    wire = max(synthetic.write_answers(folder / str(ranks), ranks, all_differ) for ranks in sizes)
+
+    def once(ranks: int) -> Cost:
+        cost = measure(*_SIMULATE, "attach", ranks, folder / str(ranks), folder / "report")
+        return cost._replace(seconds=float(cost.output))
+
+    # In turns, so that a change in the machine's speed hits both.
+    rounds = [[once(ranks) for ranks in sizes] for _ in range(3)]
+    return [sorted(runs)[1] for runs in zip(*rounds, strict=True)], wire
