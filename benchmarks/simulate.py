@@ -17,8 +17,8 @@ from benchmarks import synthetic
 from stacktree.fanout import Request
 from stacktree.fanout.assembly import assemble
 from stacktree.fanout.collector import Collector
-from stacktree.fanout.transport import Command, Transport
-from stacktree.investigate import Investigation
+from stacktree.fanout.transports.base import Command, Transport
+from stacktree.flow.investigate import Investigation
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from stacktree.agent import records
-from stacktree.agent.pyspy import Frame, Stack
-from stacktree.agent.sampler import Look, Thread
+from stacktree.agent import wire
+from stacktree.agent.sample.pyspy import Frame, Stack
+from stacktree.agent.sample.sampler import Look, Thread
 
 DEPTH, SAMPLES, PER_NODE = 40, 3, 8
 _SITE = "/opt/env/lib/python3.12/site-packages"
@@ -53,7 +53,7 @@ def write_answers(path: Path, ranks: int, all_differ: bool = False) -> int:
     with path.open("wb") as file:
         for turn in range(SAMPLES + 3):
             for node in nodes:
-                record = records.frame(_record(turn, node, ranks, all_differ, noise))
+                record = wire.frame(_record(turn, node, ranks, all_differ, noise))
                 sent[node] += file.write(b"%d: %s" % (node, record))
     return max(sent)
 
@@ -64,7 +64,7 @@ def _record(turn: int, node: int, ranks: int, all_differ: bool, noise: random.Ra
     if turn > SAMPLES:
         return {"type": "sources", "files": _SOURCES, "notes": []} if turn == SAMPLES + 1 else {"type": "end"}
     mine = range(node * PER_NODE, (node + 1) * PER_NODE)
-    tables = records.Tables(string_locals=False)
+    tables = wire.Tables(string_locals=False)
     rows = [tables.row(look) for look in _looks(mine, ranks, all_differ, noise if turn > 1 else None)]
     record = {"type": "sample", "time": round(5000 + node + turn + noise.random() / 50, 3), "rows": rows}
     if turn > 1:

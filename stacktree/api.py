@@ -54,7 +54,7 @@ def attach(
     request = Request(samples=samples, interval=interval, timeout=timeout, source=source)
     if depth := Depth(native, gdb, cuda_gdb, all_ranks, ras):
         from stacktree.analysis import load_rules
-        from stacktree.deeper import stages
+        from stacktree.flow.deeper import stages
 
         *_, snapshot = stages(target, request, depth, load_rules(), lambda message: None)
         return snapshot

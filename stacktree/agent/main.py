@@ -13,14 +13,16 @@ import time
 import zlib
 from typing import Any, NamedTuple
 
-from stacktree.agent import hooked, limits, pyspy, records, selection
-from stacktree.agent.gpus import GpuWatch
-from stacktree.agent.load import LoadWatch
-from stacktree.agent.programs import Program
-from stacktree.agent.roster import Roster, Scope
-from stacktree.agent.sampler import Look, Sampler
-from stacktree.agent.search import by_search
-from stacktree.agent.sources import Sources
+from stacktree.agent import limits, wire
+from stacktree.agent.discover import selection
+from stacktree.agent.discover.programs import Program
+from stacktree.agent.discover.roster import Roster, Scope
+from stacktree.agent.discover.search import by_search
+from stacktree.agent.sample import hooked, pyspy
+from stacktree.agent.sample.gpus import GpuWatch
+from stacktree.agent.sample.load import LoadWatch
+from stacktree.agent.sample.sampler import Look, Sampler
+from stacktree.agent.sample.sources import Sources
 
 
 class Orders(NamedTuple):
@@ -45,12 +47,12 @@ def main(orders_text: str) -> None:
     deadline = time.monotonic() + orders.seconds
     threading.Thread(target=_watchdog, args=(deadline,), daemon=True).start()
     try:
-        records.send("hello", host=_host(orders))
+        wire.send("hello", host=_host(orders))
         _serve(orders, deadline)
     except BrokenPipeError:
         pass
     except Exception as error:
-        records.send("end", problem=f"the agent failed: {error!r}"[:300])
+        wire.send("end", problem=f"the agent failed: {error!r}"[:300])
     finally:
         os._exit(0)  # without waiting for stuck threads
 
@@ -73,21 +75,21 @@ def _serve(orders: Orders, deadline: float) -> None:
     path = pyspy.receive() if orders.py_spy_on_stdin else pyspy.find(orders.py_spy, orders.patience)
     if path is None:
         problem = "py-spy did not arrive on standard input, or cannot be run there"
-        records.send("end", problem=problem, wants_py_spy_for=os.uname().machine)
+        wire.send("end", problem=problem, wants_py_spy_for=os.uname().machine)
         return
     session = Session(orders, pyspy.PySpy(path, orders.patience * 0.8))
     if orders.deep:
-        records.send("end", problem=session.look_deeper(orders.deep, deadline))
+        wire.send("end", problem=session.look_deeper(orders.deep, deadline))
         return
     gpus = GpuWatch((orders.samples - 1) * orders.interval, orders.patience) if orders.gpus else None
     {"watch": _watch, "profile": _profile}.get(orders.purpose, _sample)(session, orders, deadline)
     if orders.purpose == "post-mortem":
         session.send_flight_recorders()
     if gpus and (state := gpus.finish(session.pids)):
-        records.send("gpus", state=state)
+        wire.send("gpus", state=state)
     if orders.source:
         session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
-    records.send("end")
+    wire.send("end")
 
 
 def _sample(session: Session, orders: Orders, deadline: float) -> None:
@@ -112,7 +114,7 @@ def _profile(session: Session, orders: Orders, deadline: float) -> None:
     load, end = LoadWatch(), time.monotonic() + (orders.samples - 1) * orders.interval
     while (due := session.send_sample() + orders.interval * random.uniform(0.2, 1.8)) < end and session.has_work:
         time.sleep(max(due - time.monotonic(), 0))
-    records.send("load", load=load.finish())
+    wire.send("load", load=load.finish())
 
 
 def _scope(orders: Orders) -> Scope:
@@ -131,7 +133,7 @@ class Session:
         self._width = min(len(os.sched_getaffinity(0)) + 1, 8)
         self._roster = Roster(_scope(orders), self._main_stacks, orders.patience)
         self._samplers: dict[tuple[int, int, bool], Sampler] = {}
-        self._changes = records.Changes()
+        self._changes = wire.Changes()
         self._sources = Sources()
         self._storage_suspect = False
         self._some_rank_idles = False
@@ -160,10 +162,10 @@ class Session:
         self.has_work = any(look.condition != "gone" for look in looks.values())
         self._storage_suspect = any(looks[rank.pid].condition == "uninterruptible" for rank in ranks)
         self._some_rank_idles = any(looks[rank.pid].idle for rank in ranks)
-        tables = records.Tables(self._orders.string_locals)
+        tables = wire.Tables(self._orders.string_locals)
         rows = [tables.row(looks[each.pid]) for member in members for each in (member.rank.program, *member.children)]
-        changes = self._changes.of(roster=records.roster_fields(self._roster), tables=tables.fields())
-        records.send("sample", time=round(now, 3), rows=rows, **changes)
+        changes = self._changes.of(roster=wire.roster_fields(self._roster), tables=tables.fields())
+        wire.send("sample", time=round(now, 3), rows=rows, **changes)
         return now
 
     def _look(self, programs: list[Program]) -> dict[int, Look]:
@@ -183,7 +185,7 @@ class Session:
         seconds = self._orders.patience / 2
         found = limits.gather(lambda pid: hooked.flight_recorder(pid, seconds), self.pids, seconds, self._width)
         for pid, dumps in found.items():
-            records.send("recorders", pid=pid, dumps=[base64.b64encode(zlib.compress(each)).decode() for each in dumps])
+            wire.send("recorders", pid=pid, dumps=[base64.b64encode(zlib.compress(each)).decode() for each in dumps])
 
     def look_deeper(self, orders: dict[str, Any], deadline: float) -> str:
         from stacktree.agent.deep import serve
@@ -194,7 +196,7 @@ class Session:
     def send_sources(self, seconds: float) -> None:
         if self._storage_suspect:
             note = "Source files were not read on nodes with a rank in uninterruptible sleep: storage may hang there."
-            records.send("sources", files={}, notes=[note])
+            wire.send("sources", files={}, notes=[note])
         else:
             files, notes = self._sources.read(seconds)
-            records.send("sources", files=files, notes=notes)
+            wire.send("sources", files=files, notes=notes)

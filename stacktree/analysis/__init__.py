@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from stacktree.analysis import verdict
-from stacktree.analysis.case import Case
-from stacktree.analysis.classes import classify
-from stacktree.analysis.groups import size
-from stacktree.analysis.rollcall import problems
+from stacktree.analysis.explain.classes import classify
+from stacktree.analysis.explain.tree import build_tree, traces_of
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import size
+from stacktree.analysis.observe.rollcall import problems
 from stacktree.analysis.rules import Rules, load_rules
-from stacktree.analysis.tree import build_tree, traces_of
-from stacktree.analysis.wording import count
-from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Placement, Report
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.tree import TreeOptions
+from stacktree.util.bulk import without_cycle_collection
+from stacktree.util.words import count
 
 __all__ = ["Rules", "analyze", "load_rules"]
 

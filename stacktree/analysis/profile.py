@@ -8,17 +8,17 @@ from functools import cache
 from math import log, sqrt
 from typing import NamedTuple
 
-from stacktree.analysis.case import Case, located
-from stacktree.analysis.groups import Group, Member, who
-from stacktree.analysis.rollcall import problems
+from stacktree.analysis.observe.case import Case, located
+from stacktree.analysis.observe.cohorts import Group, Member, who
+from stacktree.analysis.observe.rollcall import problems
+from stacktree.analysis.observe.threads import ThreadChooser
 from stacktree.analysis.rules import Rules
-from stacktree.analysis.threads import ThreadChooser
 from stacktree.analysis.verdict import reference
-from stacktree.analysis.wording import fold_hosts, sentence
 from stacktree.model.profile import Balance, Excess, Profile, RankTime, Shares
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Sample, View
 from stacktree.model.tree import Location
+from stacktree.util.words import fold_hosts, sentence
 
 MIN_GAP = 0.08  # of the time; a smaller one is not worth a name
 _FALSE_ALARMS = 0.005  # bounds the chance that sampling alone names a rank of a balanced job

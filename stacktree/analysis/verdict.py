@@ -5,13 +5,13 @@ from __future__ import annotations
 from heapq import nsmallest
 
 from stacktree.analysis import recorded
-from stacktree.analysis.advice import next_steps
-from stacktree.analysis.case import Case, Finding, Step, located
-from stacktree.analysis.groups import Member
-from stacktree.analysis.shared import in_common
+from stacktree.analysis.explain.advice import next_steps
+from stacktree.analysis.explain.patterns import in_common
+from stacktree.analysis.observe.case import Case, Finding, Step, located
+from stacktree.analysis.observe.cohorts import Member
 from stacktree.analysis.steps import absent, deadlock, everyone, gpu, kernels, mismatch, progress, straggler, transfers
-from stacktree.analysis.wording import brief_hosts, count, duration, fold_hosts, subject
 from stacktree.model.report import ProcessRef, Verdict
+from stacktree.util.words import brief_hosts, count, duration, fold_hosts, subject
 
 MAX_PROCESSES = 32
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stacktree.analysis.case import Case
-from stacktree.analysis.groups import Group, Member
-from stacktree.analysis.peers import argument, peer_of
-from stacktree.analysis.wording import listing
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Group, Member
+from stacktree.analysis.observe.peers import argument, peer_of
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Wait
+from stacktree.util.words import listing
 
 
 class Edge(NamedTuple):

@@ -7,14 +7,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 
-from stacktree.agent.access import REFUSED
-from stacktree.analysis.wording import fold_hosts
+from stacktree.agent.sample.access import REFUSED
 from stacktree.checks.result import Problem, Result
 from stacktree.fanout import Request, Target, collect
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.render.words import count
+from stacktree.util.words import fold_hosts
 
 # Like a job, it is no descendant of the agent, which is what Yama asks about. It ends when we do.
 _PROBE = "import sys; print(flush=True); sys.stdin.read()"

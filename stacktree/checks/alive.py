@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.distributed as dist
 
-from stacktree.analysis.wording import subject
 from stacktree.checks import groups
 from stacktree.checks.deadline import Overdue, first_line, poll, within
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
+from stacktree.util.words import subject
 
 _ROLL_CALL_SHARE = 0.8  # of the timeout; the rest is left for the all-reduce
 _log = logging.getLogger("stacktree")

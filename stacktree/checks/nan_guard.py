@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple, get_args
 import torch
 import torch.distributed as dist
 
-from stacktree.analysis.wording import sentence, subject
 from stacktree.checks import groups
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
+from stacktree.util.words import sentence, subject
 
 Action = Literal["warn", "skip", "raise"]
 _log = logging.getLogger("stacktree")

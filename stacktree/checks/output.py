@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.text import Text
 
 from stacktree.checks.result import Result
-from stacktree.model.files import atomic_write
 from stacktree.render.safe import clip
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, length, span, wrap
 from stacktree.render.words import count
+from stacktree.util.files import atomic_write
 
 PROBLEMS = 6  # the most that the text shows
 WIDTH = 100

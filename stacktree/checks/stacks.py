@@ -17,7 +17,7 @@ SECONDS = 60.0  # more than an attach takes, retries of silent nodes included
 def add_verdict(result: Result, target: Target) -> None:
     """Attach, and save the report in the result's folder, or in a new one."""
     from stacktree.fanout import Request
-    from stacktree.investigate import Investigation
+    from stacktree.flow.investigate import Investigation
     from stacktree.render import render
 
     investigation = Investigation(result.notes.append, Path(result.folder) if result.folder else None)

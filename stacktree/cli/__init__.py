@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from stacktree.cli.group import LazyGroup
+from stacktree.cli.lazy_group import LazyGroup
 from stacktree.model.errors import StacktreeError, UsageError
 
 COMMANDS = {
@@ -23,7 +23,7 @@ COMMANDS = {
 }
 
 
-@click.group(cls=LazyGroup, prefix="stacktree.cli.", summaries=COMMANDS)
+@click.group(cls=LazyGroup, prefix="stacktree.cli.commands.", summaries=COMMANDS)
 @click.version_option(package_name="stacktree", message="stacktree %(version)s")
 def stacktree() -> None:
     """Find the rank that holds up a hung distributed Python job.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from stacktree.fanout.request import Depth, Request, Target
 
 if TYPE_CHECKING:
-    from stacktree.fanout.transport import Transport
+    from stacktree.fanout.transports.base import Transport
     from stacktree.model.snapshot import Snapshot
 
 __all__ = ["Depth", "Request", "Target", "collect"]

@@ -9,15 +9,15 @@ from itertools import islice
 
 import msgspec
 
-from stacktree.fanout.groups import Candidate, Tally, candidates
-from stacktree.fanout.records import End, Entry, GpuReadings, Group, Hello, Load, Lost, Record, Sampled, Statements
-from stacktree.fanout.transport import Transport
-from stacktree.model.bulk import without_cycle_collection
+from stacktree.fanout.job_selection import Candidate, Tally, candidates
+from stacktree.fanout.transports.base import Transport
+from stacktree.fanout.wire import End, Entry, GpuReadings, Group, Hello, Load, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import HostLoad, Job, Node, Process, Reach, Snapshot, merge_sources
 from stacktree.model.stacks import Sample
+from stacktree.util.bulk import without_cycle_collection
 
 _MAX_NOTES = 10
 

@@ -79,7 +79,9 @@ def _packed(text: str) -> list[str]:
 def _packed_modules(deep: bool) -> list[str]:
     modules = {"stacktree": ""}
     folder = Path(stacktree.agent.__file__).parent
-    for path in sorted(folder.glob("**/*.py" if deep else "*.py")):
+    for path in sorted(folder.rglob("*.py")):
+        if path.parent.name == "deep" and not deep:
+            continue
         name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
         modules[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return _packed(f"modules = {modules!r}{_LOADER}")

@@ -12,11 +12,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import islice
 
 from stacktree.fanout import bundle
-from stacktree.fanout.launch import Launch
-from stacktree.fanout.launches import Launches
-from stacktree.fanout.records import End, Hello, Lost, Record
+from stacktree.fanout.pool import Launches
+from stacktree.fanout.process import Launch
 from stacktree.fanout.request import Request
-from stacktree.fanout.transport import Transport
+from stacktree.fanout.transports.base import Transport
+from stacktree.fanout.wire import End, Hello, Lost, Record
 
 MAX_LAUNCHES = 64
 _QUIET_SECONDS = 1.5  # with no new node heard, before the rest are asked directly

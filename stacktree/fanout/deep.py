@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from stacktree.fanout.collector import MAX_LAUNCHES, Collector
-from stacktree.fanout.records import End, Lost, RasAnswer, Record, SeenDeeper
 from stacktree.fanout.request import Depth, Request
-from stacktree.fanout.transport import Command, Transport
+from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.wire import End, Lost, RasAnswer, Record, SeenDeeper
 from stacktree.model.depth import NOT_PYTHON, DeepLook
 from stacktree.model.report import Report
 from stacktree.model.snapshot import Job, Node, Process, Snapshot

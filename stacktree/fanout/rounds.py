@@ -13,9 +13,9 @@ import msgspec
 
 from stacktree.fanout.assembly import Assembly
 from stacktree.fanout.collector import Answer, Collector
-from stacktree.fanout.records import End, Hello, Lost, Record, Sampled, Statements
 from stacktree.fanout.request import Request
-from stacktree.fanout.transport import Command, Transport
+from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.wire import End, Hello, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Job, Snapshot, Sources, merge_sources
 

@@ -8,7 +8,7 @@ import sys
 from itertools import combinations
 
 from stacktree.fanout.request import Target
-from stacktree.fanout.transport import Transport
+from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError, UsageError
 
 _COMPATIBLE = [
@@ -26,11 +26,11 @@ def resolve(target: Target, timeout: float) -> Transport:
         raise StacktreeError("Attaching needs Linux.", "Attach on the cluster; `stacktree report` runs anywhere.")
     flags = _flags(target)
     if target.mpi:
-        from stacktree.fanout.mpi import Mpi
+        from stacktree.fanout.transports.mpi import Mpi
 
         return Mpi(target.match, timeout)
     if target.pids or flags.keys() == {"--match"}:
-        from stacktree.fanout.local import Local, LocalSearch
+        from stacktree.fanout.transports.local import Local, LocalSearch
 
         return Local(target.pids) if target.pids else LocalSearch(target.match, _joined(flags))
     return _slurm(target, timeout) if flags.keys() <= {"--via"} or "--job" in flags else _hosts(target)
@@ -67,9 +67,9 @@ def _check(target: Target) -> None:
 
 
 def _slurm(target: Target, timeout: float) -> Transport:
-    from stacktree.fanout.remote import Shell, SlurmOverShell
-    from stacktree.fanout.slurm import Slurm
-    from stacktree.fanout.slurm_jobs import check_enterable, find_job
+    from stacktree.fanout.transports.shell import Shell, SlurmOverShell
+    from stacktree.fanout.transports.slurm import Slurm
+    from stacktree.fanout.transports.slurm_jobs import check_enterable, find_job
 
     flags = {flag: value for flag, value in _flags(target).items() if flag != "--job"}
     if not flags:
@@ -83,7 +83,7 @@ def _slurm(target: Target, timeout: float) -> Transport:
 
 def _hosts(target: Target) -> Transport:
     from stacktree.fanout import hosts
-    from stacktree.fanout.remote import Hosts, Shell
+    from stacktree.fanout.transports.shell import Hosts, Shell
 
     shell, again = Shell(target.exec), _joined(_flags(target))
     if target.hosts is None and target.hostfile is None:

@@ -11,7 +11,7 @@ import msgspec
 from stacktree.model.depth import DeepLook
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
-from stacktree.model.recorded import Event, Ledger, merge_events, merge_ledgers
+from stacktree.model.recorders import Event, Ledger, merge_events, merge_ledgers
 from stacktree.model.stacks import Sample
 
 WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]

@@ -1,4 +1,4 @@
-"""`snapshot.json.gz`. docs/formats.md describes the layout; every released version must keep opening."""
+"""`snapshot.json.gz`. docs/architecture.md describes the layout; every released version must keep opening."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.errors import StacktreeError
-from stacktree.model.files import atomic_write
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Snapshot
 from stacktree.model.stacks import View
 from stacktree.model.tables import Tables
+from stacktree.util.bulk import without_cycle_collection
+from stacktree.util.files import atomic_write
 
 FORMAT = "stacktree-snapshot"
 FORMAT_VERSION = 1

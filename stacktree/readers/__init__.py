@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stacktree.model.bulk import without_cycle_collection
 from stacktree.model.snapshot import Snapshot
+from stacktree.util.bulk import without_cycle_collection
 
 
 def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None) -> Snapshot:
     """`-` is standard input. A file that cannot be read is a note in the snapshot, and is told to `warn`."""
-    from stacktree.readers.reading import Reading  # late: `watch` imports single formats
+    from stacktree.readers.assembly import Reading  # late: `watch` imports single formats
 
     with without_cycle_collection():
         reading = Reading(paths)

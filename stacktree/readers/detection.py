@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from stacktree.model import snapshot_file
 from stacktree.model.snapshot import Snapshot
-from stacktree.readers import files
+from stacktree.readers import inputs
 from stacktree.readers.documents import DOCUMENTS, Document
 from stacktree.readers.harvest import Page
 from stacktree.readers.limits import MAX_DOCUMENT, Refusal, checked_rank
@@ -29,9 +29,9 @@ class Contents(NamedTuple):
     saved: Snapshot | None = None
 
 
-def read_file(source: files.Input) -> Contents:
+def read_file(source: inputs.Input) -> Contents:
     """Raises `Refusal`, or another `StacktreeError` that names the file itself."""
-    contents, rest = Contents(Page(source.origin), []), files.chunks(source.path)
+    contents, rest = Contents(Page(source.origin), []), inputs.chunks(source.path)
     first = next(rest)
     chunks, head = chain([first], rest), first[:_HEAD]
     if document := _document(head):
@@ -83,7 +83,7 @@ def _as_utf8(data: bytes, encoding: str) -> bytes:
 def _until_the_cut(chunks: Iterable[bytes], page: Page) -> Iterator[bytes]:
     try:
         yield from chunks
-    except files.CutShort:
+    except inputs.CutShort:
         page.note("is cut short or damaged; what comes before that is used.")
 
 

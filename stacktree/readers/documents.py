@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stacktree.model.snapshot import Snapshot
-from stacktree.readers import flight_recorder, pyspy_json, ras
 from stacktree.readers.dumps import Dump
-from stacktree.readers.labels import Origin
+from stacktree.readers.formats import flight_recorder, pyspy_json, ras
+from stacktree.readers.identity.labels import Origin
 
 
 class Document(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from stacktree.model.stacks import Frame, Sample, Thread, Value, View
-from stacktree.readers.labels import Label
-from stacktree.readers.native import UNKNOWN
-from stacktree.readers.tokens import LEAF_FIRST, Syntax, ThreadStart
+from stacktree.readers.formats.native import UNKNOWN
+from stacktree.readers.formats.tokens import LEAF_FIRST, Syntax, ThreadStart
+from stacktree.readers.identity.labels import Label
 
 # From the most telling to the least. Only dumps of one tool can be compared over time.
 Tool = Literal[Syntax, "traceback", "flight-recorder"]
@@ -84,7 +84,7 @@ def _kept(frames: tuple[Frame, ...], syntax: Syntax) -> list[int]:
 
 def _choose(thread: Thread, known: dict[int, dict[str, str]]) -> list[tuple[int, str, Value]]:
     """The same few numbers that `attach` keeps, so that a report is as safe to share."""
-    from stacktree.agent import pyspy, variables
+    from stacktree.agent.sample import pyspy, variables
 
     frames = [
         pyspy.Frame(each.function, each.file, each.line, known.get(at, {})) for at, each in enumerate(thread.frames)

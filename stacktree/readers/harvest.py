@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import deque
 from typing import NamedTuple
 
-from stacktree.model.recorded import Event
+from stacktree.model.recorders import Event
 from stacktree.model.snapshot import Sources
 from stacktree.model.stacks import Frame
 from stacktree.readers.dumps import Dump
-from stacktree.readers.labels import Label, Origin, time_in
+from stacktree.readers.formats.tokens import Message
+from stacktree.readers.identity.labels import Label, Origin, time_in
 from stacktree.readers.limits import KEPT_SAMPLES, KEPT_UNNAMED, MAX_PROCESSES, Refusal
-from stacktree.readers.tokens import Message
 
 _FIRST_EVENTS, _LAST_EVENTS = 4, 2  # of one kind and one writer
 _MAX_STATEMENTS = 50_000

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from stacktree.agent import proc
-from stacktree.analysis.wording import duration
 from stacktree.fanout import Request
-from stacktree.investigate import Investigation, Outcome
+from stacktree.flow.investigate import Investigation, Outcome
 from stacktree.render.text import show
+from stacktree.util.words import duration
 from stacktree.watch import evidence, family
 from stacktree.watch.child import Child
 from stacktree.watch.evidence import Evidence

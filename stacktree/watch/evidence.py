@@ -15,15 +15,15 @@ import msgspec
 from stacktree.fanout import Request
 from stacktree.fanout.assembly import assemble
 from stacktree.fanout.collector import Answer, Collector
-from stacktree.fanout.records import MAX_RECORD_BYTES, Recorders
-from stacktree.fanout.transport import Transport
-from stacktree.investigate import Investigation, Outcome
+from stacktree.fanout.transports.base import Transport
+from stacktree.fanout.wire import MAX_RECORD_BYTES, Recorders
+from stacktree.flow.investigate import Investigation, Outcome
 from stacktree.model.errors import StacktreeError
-from stacktree.model.files import atomic_write
-from stacktree.model.recorded import Ledger, merge_ledgers
+from stacktree.model.recorders import Ledger, merge_ledgers
 from stacktree.model.snapshot import Snapshot
-from stacktree.readers import flight_recorder
+from stacktree.readers.formats import flight_recorder
 from stacktree.render import junit, markdown
+from stacktree.util.files import atomic_write
 
 LAST_LOOK = Request(timeout=30.0)  # patient, since CI machines are crowded and there is no second try
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stacktree.analysis import verdict
-from stacktree.analysis.activity import Activity
-from stacktree.analysis.case import Case
-from stacktree.analysis.causes import Helper, awaited, children_of, threads_of
-from stacktree.analysis.groups import Group
-from stacktree.analysis.motion import changed_locals
+from stacktree.analysis.observe.activity import Activity
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Group
+from stacktree.analysis.observe.helpers import Helper, awaited, children_of, threads_of
+from stacktree.analysis.observe.motion import changed_locals
 from stacktree.model.stacks import Thread
 from stacktree.watch.loops import in_for_loop, in_idle_loop, in_one_call, in_retry_loop
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 
 from stacktree.agent import proc
-from stacktree.analysis.wording import duration
-from stacktree.investigate import Investigation
-from stacktree.model.durations import seconds_in
+from stacktree.flow.investigate import Investigation
 from stacktree.render import render
+from stacktree.util.durations import seconds_in
+from stacktree.util.words import duration
 from stacktree.watch import environment, evidence, family
 from stacktree.watch.history import without_thread
 from stacktree.watch.hook import sitecustomize

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 
-from stacktree.agent import proc, threads
+from stacktree.agent import proc
+from stacktree.agent.sample import threads
 from stacktree.fanout import Request, Target
 from stacktree.fanout.assembly import assemble
 from stacktree.fanout.collector import Collector
-from stacktree.fanout.slurm_jobs import ask, find_job
 from stacktree.fanout.targets import resolve
-from stacktree.fanout.transport import Transport
+from stacktree.fanout.transports.base import Transport
+from stacktree.fanout.transports.slurm_jobs import ask, find_job
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
 from stacktree.watch import evidence, family

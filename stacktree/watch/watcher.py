@@ -11,10 +11,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from stacktree.analysis import Rules
-from stacktree.analysis.case import Case
+from stacktree.analysis.observe.case import Case
 from stacktree.fanout import Request
 from stacktree.fanout.rounds import rounds
-from stacktree.fanout.transport import Transport
+from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
 from stacktree.watch import evidence, movement

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from stacktree.agent.gpus import Row
+from stacktree.agent.sample.gpus import Row
 from stacktree.checks.gpu.driver import Listing
 from stacktree.checks.gpu.plan import Device, Inventory
 from stacktree.checks.gpu.summary import summarise

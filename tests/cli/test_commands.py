@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import stacktree as api
-from stacktree.investigate import FILES, Investigation
+from stacktree.flow.investigate import FILES, Investigation
 from tests.support import STACKTREE, run
 from tests.verdict.cases import recording
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stacktree.agent.access import Circumstances, explain
+from stacktree.agent.sample.access import Circumstances, explain
 from tests.collect.ranks import parked, python
 from tests.support import STACKTREE, require, run
 

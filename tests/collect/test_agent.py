@@ -13,9 +13,9 @@ import pytest
 
 import stacktree.agent
 from stacktree.agent import proc
-from stacktree.agent.sources import statement
+from stacktree.agent.sample.sources import statement
 from stacktree.fanout import bundle
-from stacktree.fanout.records import End, Reader, Sampled
+from stacktree.fanout.wire import End, Reader, Sampled
 from tests.collect.ranks import look, parked, python
 from tests.support import wait_for
 

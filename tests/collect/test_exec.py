@@ -10,7 +10,7 @@ import pytest
 
 import stacktree
 from stacktree.fanout import Request, Target, bundle, collect
-from stacktree.fanout.launches import MAX_CONNECTING
+from stacktree.fanout.pool import MAX_CONNECTING
 from tests.collect.ranks import JOBS, PARKED, announced, found, functions, look, parked, python, view_of
 from tests.support import BIN, require, run
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stacktree.fanout.slurm_jobs import STEP_NAME
+from stacktree.fanout.transports.slurm_jobs import STEP_NAME
 from tests.collect.ranks import PARKED, RANK, has_agent, parked, python
 from tests.support import STACKTREE, state_of, wait_for
 

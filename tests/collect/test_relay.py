@@ -3,11 +3,11 @@
 from collections import Counter, deque
 from functools import partial
 
-from stacktree.agent.records import frame
-from stacktree.fanout import relay
-from stacktree.fanout.launch import Output
-from stacktree.fanout.records import End, Hello, Statements
-from stacktree.fanout.transport import Command
+from stacktree.agent.wire import frame
+from stacktree.fanout.process import Output
+from stacktree.fanout.transports import mpi_relay
+from stacktree.fanout.transports.base import Command
+from stacktree.fanout.wire import End, Hello, Statements
 
 SIZE = 1024
 
@@ -21,24 +21,24 @@ class Agent:
 
     def read(self):
         records, self._records = self._records, []
-        return [relay._taken_apart(frame(record).rstrip(b">\n")) for record in records]
+        return [mpi_relay._taken_apart(frame(record).rstrip(b">\n")) for record in records]
 
 
 def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypatch):
-    monkeypatch.setattr(relay, "_Agent", Agent)
+    monkeypatch.setattr(mpi_relay, "_Agent", Agent)
     wire, relays, results, received = deque(), {}, [], Counter()
 
     def start(rank, order, deliver):
-        relays[rank] = relay.Relay(order, rank, partial(send, rank), deliver)
+        relays[rank] = mpi_relay.Relay(order, rank, partial(send, rank), deliver)
 
     def send(sender, receiver, message):
         wire.append((sender, receiver, message))
 
-    start(0, relay.Order(0, range(SIZE), [], b"", 600), results.append)
+    start(0, mpi_relay.Order(0, range(SIZE), [], b"", 600), results.append)
     while relays:
         while wire:
             sender, receiver, message = wire.popleft()
-            if isinstance(message, relay.Order):
+            if isinstance(message, mpi_relay.Order):
                 start(receiver, message, partial(send, receiver, sender))
             else:
                 received[receiver, sender] += len(message.shared)
@@ -47,7 +47,7 @@ def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypat
 
     assert [shared for (receiver, _), shared in received.items() if receiver == 0] == [1] * 10
     shared = {digest: text for batch in results for digest, text in batch.shared.items()}
-    lines = [relay.labelled_line(rank, fields, shared) for batch in results for rank, fields in batch.records]
+    lines = [mpi_relay.labelled_line(rank, fields, shared) for batch in results for rank, fields in batch.records]
     hosts = [f"n{rank}" for rank in range(SIZE)]
     answers = Counter((host, type(record)) for host, record in Output(Command([], hosts, True)).feed(b"".join(lines)))
     assert answers == {(host, kind): 1 for host in hosts for kind in (Hello, Statements, End)}

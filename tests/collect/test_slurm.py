@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from stacktree.fanout.slurm_jobs import STEP_NAME
+from stacktree.fanout.transports.slurm_jobs import STEP_NAME
 from tests.collect.ranks import PARKED, QUICK, RANK, announced, attach_in, found, hidden
 from tests.support import BIN, STACKTREE, require, wait_for
 

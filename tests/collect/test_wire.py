@@ -2,8 +2,8 @@
 
 import pytest
 
-from stacktree.agent.records import frame
-from stacktree.fanout.records import End, Hello, Reader
+from stacktree.agent.wire import frame
+from stacktree.fanout.wire import End, Hello, Reader
 
 
 @pytest.mark.parametrize("banner", [b"", b"Welcome <admin@site>\n", b'<?xml version="1.0"?>\n', b"==> <eek> <==\n"])

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from stacktree.agent import proc, programs
+from stacktree.agent import proc
 from stacktree.agent.deep import cuda_gdb
+from stacktree.agent.discover import programs
 from stacktree.model import snapshot_file
 from tests.deep.jobs import first_on_path, install_cuda_gdb, real_cuda_gdb, with_kernels
 from tests.support import STACKTREE, state_of, wait_for

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stacktree.fanout.slurm_jobs import STEP_NAME
+from stacktree.fanout.transports.slurm_jobs import STEP_NAME
 from stacktree.model import snapshot_file
 from tests.deep.jobs import STAND_INS, with_kernels
 from tests.support import BIN, STACKTREE, require, state_of, wait_for

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from stacktree.agent import proc, programs
+from stacktree.agent import proc
 from stacktree.agent.deep import gdb
+from stacktree.agent.discover import programs
 from stacktree.model import snapshot_file
 from tests.deep.jobs import STAND_INS
 from tests.support import require, run, state_of, wait_for

@@ -6,7 +6,8 @@ import uuid
 
 import pytest
 
-from stacktree.agent import gpus, records
+from stacktree.agent import wire
+from stacktree.agent.sample import gpus
 from stacktree.model import snapshot_file
 from tests.deep.jobs import STAND_INS
 
@@ -83,7 +84,7 @@ def test_a_full_node_costs_little_on_the_wire(nvidia_smi, monkeypatch):
     monkeypatch.setenv("PATH", nvidia_smi(gpus=rows, apps=apps)["PATH"])
     state = gpus.GpuWatch(2, 60).finish(pids)
     assert [gpu[6] for gpu in state["gpus"]] == [[pid] for pid in pids]
-    assert len(records.frame(state)) < 800
+    assert len(wire.frame(state)) < 800
 
 
 @pytest.mark.live

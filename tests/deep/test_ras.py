@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 import stacktree as api
 from stacktree.agent.deep import ras as client
+from stacktree.agent.discover.programs import Program
 from stacktree.agent.proc import stat
-from stacktree.agent.programs import Program
 from stacktree.model.errors import StacktreeError
-from stacktree.readers import ras
+from stacktree.readers.formats import ras
 from tests.deep.jobs import at_line, gpu_job, with_nodes
 from tests.support import free_port
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import stacktree
 from stacktree.model import snapshot_file
 from stacktree.model.errors import StacktreeError
-from stacktree.model.files import atomic_write
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job, Node, Process, Snapshot, merge
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.render import FORMATS
+from stacktree.util.files import atomic_write
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 VERSION_1 = Path(__file__).with_name("format-1.json.gz")

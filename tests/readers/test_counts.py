@@ -2,7 +2,7 @@
 
 import pytest
 
-from stacktree.model.recorded import Communicator, Entry, Ledger, LostPeer
+from stacktree.model.recorders import Communicator, Entry, Ledger, LostPeer
 from stacktree.model.snapshot import Snapshot
 from tests.readers.samples import gist, told
 

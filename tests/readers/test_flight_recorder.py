@@ -8,7 +8,8 @@ import pytest
 
 import stacktree
 from stacktree import StacktreeError
-from stacktree.readers import flight_recorder, plain_pickle
+from stacktree.readers.formats import flight_recorder
+from stacktree.util import plain_pickle
 from tests.readers.samples import LOADING, RECORDED, WAITING, gist, py_spy, told, verdict
 from tests.support import BIN, ROOT, free_port, require, wait_for
 

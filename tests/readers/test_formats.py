@@ -4,8 +4,8 @@ import pytest
 
 import stacktree
 from stacktree.model import snapshot_file
-from stacktree.readers import faulthandler
-from stacktree.readers.native import native_frame
+from stacktree.readers.formats import faulthandler
+from stacktree.readers.formats.native import native_frame
 from tests.readers.samples import RECORDED, functions, gist, prefixed, processes, ranks
 
 ONE = sorted((RECORDED / "one").iterdir())

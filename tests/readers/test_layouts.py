@@ -2,7 +2,6 @@
 
 import pytest
 
-from stacktree.readers import files
 from tests.readers.samples import (
     LOADING,
     RECORDED,
@@ -221,6 +220,6 @@ def test_a_stray_traceback_is_no_suspect(read):
 def test_the_ends_of_blocks_change_nothing(size, read, monkeypatch):
     text = job(lambda rank, dump: "a long and quiet stretch é\n" * 40 + f"rank {rank}:\n{dump}").replace("\n", "\r\n")
     whole = read(text)
-    monkeypatch.setattr(files, "CHUNK", size)
+    monkeypatch.setattr(inputs, "CHUNK", size)
     assert read(text) == whole
     assert ranks(whole) == [0, 1, 2]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 import stacktree
 from stacktree.model import snapshot_file
 from stacktree.model.ranks import RankSet
-from stacktree.model.recorded import Call, Communicator, Entry, Ledger
+from stacktree.model.recorders import Call, Communicator, Entry, Ledger
 from tests.verdict.cases import CASES, judge, recording, smallest_group, unmet
 
 

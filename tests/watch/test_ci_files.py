@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import stacktree
-from stacktree.cli.run import command
+from stacktree.cli.commands.run import command
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.render import junit, markdown

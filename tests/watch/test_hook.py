@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stacktree.agent import hooked
+from stacktree.agent.sample import hooked
 from stacktree.watch.environment import for_hook
 from stacktree.watch.hook import sitecustomize
 from tests.support import STACKTREE, run

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import stacktree
 from stacktree.analysis import load_rules
-from stacktree.analysis.case import Case
+from stacktree.analysis.observe.case import Case
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.watch import movement

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from stacktree.fanout.slurm_jobs import STEP_NAME
+from stacktree.fanout.transports.slurm_jobs import STEP_NAME
 from tests.support import BIN, ROOT, STACKTREE, wait_for
 from tests.watch import JOBS, PYTHON
 

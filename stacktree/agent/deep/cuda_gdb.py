@@ -18,7 +18,7 @@ from stacktree.agent.deep import frames
 from stacktree.agent.deep.frames import Frame
 from stacktree.agent.deep.host import why_not_pause
 from stacktree.agent.deep.mi import Debugger, DebuggerError
-from stacktree.agent.programs import Program
+from stacktree.agent.discover.programs import Program
 
 MIN_SECONDS = 45.0
 DETACH_SECONDS = 10.0

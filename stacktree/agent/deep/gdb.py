@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
-from stacktree.agent import limits, proc, threads
+from stacktree.agent import limits, proc
 from stacktree.agent.deep import cores, frames
 from stacktree.agent.deep.frames import Frame
 from stacktree.agent.deep.mi import Debugger, DebuggerError
-from stacktree.agent.programs import Program
+from stacktree.agent.discover.programs import Program
+from stacktree.agent.sample import threads
 
 MAX_THREADS = 256
 

@@ -6,12 +6,13 @@ import json
 import time
 from typing import Any, NamedTuple
 
-from stacktree.agent import access, limits, proc, threads
+from stacktree.agent import limits, proc
 from stacktree.agent.deep import frames, gdb
 from stacktree.agent.deep.frames import Frame
 from stacktree.agent.deep.mi import DebuggerError
-from stacktree.agent.programs import Program
-from stacktree.agent.pyspy import PySpy
+from stacktree.agent.discover.programs import Program
+from stacktree.agent.sample import access, threads
+from stacktree.agent.sample.pyspy import PySpy
 
 MAX_PAUSE_SECONDS = 10.0
 _GDB_SECONDS = 60.0

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from stacktree.agent import proc
-from stacktree.agent.programs import Program
+from stacktree.agent.discover.programs import Program
 
 DEFAULT_ADDRESS = "localhost:28028"
 MAX_BYTES = 64 << 20

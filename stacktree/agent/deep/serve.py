@@ -9,12 +9,12 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from stacktree.agent import limits, records
+from stacktree.agent import limits, wire
 from stacktree.agent.deep import cuda_gdb, ras
 from stacktree.agent.deep.host import HostStacks, Thread, Tools
-from stacktree.agent.programs import Program
-from stacktree.agent.pyspy import PySpy
-from stacktree.agent.roster import Member
+from stacktree.agent.discover.programs import Program
+from stacktree.agent.discover.roster import Member
+from stacktree.agent.sample.pyspy import PySpy
 
 _WIDTH = 4  # a debugger can take 600 MB
 _LETTING_GO_SECONDS = cuda_gdb.DETACH_SECONDS + 10
@@ -42,7 +42,7 @@ def serve(orders: Orders, members: list[Member], spy: PySpy, deadline: float) ->
         return ""
     try:
         for answer in ras.readings(programs, orders.ras_interval):
-            records.send("ras", text=answer)
+            wire.send("ras", text=answer)
     except ras.RasError as error:
         return str(error)
     return ""
@@ -68,7 +68,7 @@ def _look(orders: Orders, programs: list[Program], spy: PySpy, deadline: float) 
         samples, problems = hosts.get(program.pid, ([], ["No time was left for native frames; raise --timeout."]))
         device = devices.get(program.pid, {})
         problems = [*missing, *problems, *filter(None, [device.pop("problem", "")])]
-        records.send("deep", pid=program.pid, samples=samples, problems=list(dict.fromkeys(problems)), **device)
+        wire.send("deep", pid=program.pid, samples=samples, problems=list(dict.fromkeys(problems)), **device)
 
 
 def _host_stacks(

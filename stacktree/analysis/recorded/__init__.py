@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from stacktree.analysis.case import Case, Finding, Step
+from stacktree.analysis.observe.case import Case, Finding, Step
 from stacktree.analysis.recorded import barrier, counts, failures, ledger, memory, watchdog
 from stacktree.analysis.recorded.findings import timed_out
 from stacktree.model.report import Confidence, Wait

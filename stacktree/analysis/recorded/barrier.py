@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.observe.case import Case, Finding
 from stacktree.analysis.recorded.findings import blame, events_of, number, ranks_of, writers
-from stacktree.analysis.wording import sentence, subject
 from stacktree.model.ranks import MAX_RANK, RankSet
+from stacktree.util.words import sentence, subject
 
 
 def incomplete(case: Case) -> Finding | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.observe.case import Case, Finding
 from stacktree.analysis.recorded.findings import HEAD_COUNT, NO_SIDE, blame, contrast, minority, split
 from stacktree.analysis.recorded.stalls import entries_by_group, group_name
-from stacktree.analysis.wording import brief_hosts, count, listing, says, sentence, subject
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.recorded import Communicator, Entry
+from stacktree.model.recorders import Communicator, Entry
 from stacktree.model.report import Wait
+from stacktree.util.words import brief_hosts, count, listing, says, sentence, subject
 
 _ONE_READING = "Counts differ for a moment in a healthy job too, and these were not seen to stay."
 

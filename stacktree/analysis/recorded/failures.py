@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import who_in
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import who_in
 from stacktree.analysis.recorded.findings import blame, events_of, number, outlived, ranks_of, timed_out, writers
-from stacktree.analysis.wording import says, sentence, subject
-from stacktree.model.recorded import Event
+from stacktree.model.recorders import Event
+from stacktree.util.words import says, sentence, subject
 
 _SIGNALS = {-4: "SIGILL", -7: "SIGBUS", -8: "SIGFPE", -9: "SIGKILL", -11: "SIGSEGV"}  # SIGABRT is the watchdog's
 _FROM_OUTSIDE = re.compile(

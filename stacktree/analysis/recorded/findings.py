@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import Group
-from stacktree.analysis.wording import listing, subject
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import Group
 from stacktree.model.ranks import RankSet
-from stacktree.model.recorded import Event, EventKind
+from stacktree.model.recorders import Event, EventKind
+from stacktree.util.words import listing, subject
 
 Key = TypeVar("Key", bound=Hashable)
 HEAD_COUNT = "The smaller side is named on a head count; the larger one may be the side that is wrong."

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import size
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import size
 from stacktree.analysis.recorded.findings import (
     HEAD_COUNT,
     NO_SIDE,
@@ -20,10 +20,10 @@ from stacktree.analysis.recorded.findings import (
 )
 from stacktree.analysis.recorded.stalls import Stall, entries_by_group, find_stalls, group_name, knots, unfinished
 from stacktree.analysis.steps.doubts import may_await_peers
-from stacktree.analysis.wording import listing, says, sentence, subject, them
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.recorded import Call, Entry
+from stacktree.model.recorders import Call, Entry
 from stacktree.model.report import Confidence, Status, Wait
+from stacktree.util.words import listing, says, sentence, subject, them
 
 # The others may differ in size from rank to rank, or have inputs only on the root.
 _SAME_INPUT = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "all_gather_into_tensor")

@@ -6,11 +6,11 @@ import re
 
 from msgspec.structs import replace
 
-from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.observe.case import Case, Finding
 from stacktree.analysis.recorded.findings import blame, events_of, number, outlived, ranks_of, writers
-from stacktree.analysis.wording import says, sentence
-from stacktree.model.recorded import Event
+from stacktree.model.recorders import Event
 from stacktree.model.report import Confidence
+from stacktree.util.words import says, sentence
 
 _UNCAUGHT = re.compile(r"[\w.]*Error: ")
 _PYTHON = re.compile(r"python|pt_|ray::|VLLM|sglang|torch")

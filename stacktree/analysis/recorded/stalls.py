@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stacktree.model.ranks import RankSet
-from stacktree.model.recorded import Call, Communicator, Entry, Ledger
+from stacktree.model.recorders import Call, Communicator, Entry, Ledger
 
 
 @dataclass(eq=False)

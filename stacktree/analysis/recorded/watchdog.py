@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from stacktree.analysis.case import Case, Finding
+from stacktree.analysis.observe.case import Case, Finding
 from stacktree.analysis.recorded.findings import (
     HEAD_COUNT,
     NO_SIDE,
@@ -18,10 +18,10 @@ from stacktree.analysis.recorded.findings import (
     split,
     writers,
 )
-from stacktree.analysis.wording import duration, listing, says, sentence, subject
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.recorded import Event
+from stacktree.model.recorders import Event
 from stacktree.model.report import Wait
+from stacktree.util.words import duration, listing, says, sentence, subject
 
 _RECORD = (
     "Run with TORCH_NCCL_DUMP_ON_TIMEOUT=1 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000, and give the Flight Recorder dumps "

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding, located
-from stacktree.analysis.groups import Group, members_of, who_in
-from stacktree.analysis.wording import are, brief_hosts, says, sentence, subject, them
+from stacktree.analysis.observe.case import Case, Finding, located
+from stacktree.analysis.observe.cohorts import Group, members_of, who_in
 from stacktree.model.ranks import Members, RankSet
+from stacktree.util.words import are, brief_hosts, says, sentence, subject, them
 
 
 def dead(case: Case) -> Finding | None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import Group, members_of, who, who_in
-from stacktree.analysis.peers import is_presumed
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import Group, members_of, who, who_in
+from stacktree.analysis.observe.peers import is_presumed
 from stacktree.analysis.waitgraph import WaitGraph
-from stacktree.analysis.wording import are, count, says, sentence, subject
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Wait
+from stacktree.util.words import are, count, says, sentence, subject
 
 
 def cycle(case: Case) -> Finding | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from stacktree.analysis.case import Case
-from stacktree.analysis.causes import waits_through_thread
-from stacktree.analysis.groups import Group, Place, sides, size
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Group, Place, sides, size
+from stacktree.analysis.observe.helpers import waits_through_thread
 from stacktree.analysis.steps.run_ahead import AFTER_THE_STEP, is_ahead, waits_are_deferred
 from stacktree.model.report import Confidence
 

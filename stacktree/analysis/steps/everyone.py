@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.causes import awaited
-from stacktree.analysis.groups import Group, members_of, sides, size, who_in
-from stacktree.analysis.states import POINT_TO_POINT
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import Group, members_of, sides, size, who_in
+from stacktree.analysis.observe.helpers import awaited
+from stacktree.analysis.rules.states import POINT_TO_POINT
 from stacktree.analysis.waitgraph import WaitGraph
-from stacktree.analysis.wording import brief_hosts, says, sentence, subject
+from stacktree.util.words import brief_hosts, says, sentence, subject
 
 _FORM_SUBGROUPS = ("new_group", "new_subgroups", "new_subgroups_by_enumeration", "split_group")
 

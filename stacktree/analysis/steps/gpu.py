@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
-from stacktree.analysis.case import Case, Finding, located
-from stacktree.analysis.gpus import load
-from stacktree.analysis.groups import Group, Member, members_of, who
+from stacktree.analysis.observe.case import Case, Finding, located
+from stacktree.analysis.observe.cohorts import Group, Member, members_of, who
+from stacktree.analysis.observe.gpus import load
 from stacktree.analysis.steps.straggler import straggler
-from stacktree.analysis.wording import brief_hosts, listing, sentence, subject
 from stacktree.model.gpus import Gpu
 from stacktree.model.report import Confidence
+from stacktree.util.words import brief_hosts, listing, sentence, subject
 
 _IDLE_PERCENT, _BUSY_PERCENT = 5, 50  # a kernel that waits for a peer spins, and shows as 100
 _READ_THE_LOG = "Have the administrator read the kernel log of {hosts} for Xid errors (dmesg | grep Xid)."

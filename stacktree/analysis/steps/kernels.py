@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import Member, members_of, who
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import Member, members_of, who
 from stacktree.analysis.steps.gpu import Outliers, accuse
-from stacktree.analysis.wording import says, sentence, subject
+from stacktree.util.words import says, sentence, subject
 
 
 def no_nccl_kernel(case: Case) -> Finding | None:

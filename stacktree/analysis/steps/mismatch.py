@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import Group, Member, members_of, sides, size, who, who_in
-from stacktree.analysis.states import POINT_TO_POINT
-from stacktree.analysis.variables import Variable, shared_counters, split_by, spread
-from stacktree.analysis.wording import are, listing, sentence, subject
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import Group, Member, members_of, sides, size, who, who_in
+from stacktree.analysis.observe.variables import Variable, shared_counters, split_by, spread
+from stacktree.analysis.rules.states import POINT_TO_POINT
 from stacktree.model.stacks import Value
+from stacktree.util.words import are, listing, sentence, subject
 
 _HEAD_COUNT = "The smaller side is named on a head count; the larger one may be the side that left a call out."
 _NO_SIDE = "No side has a majority, so none is named."

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import Group, Place, size, who_in
-from stacktree.analysis.motion import changed_locals
-from stacktree.analysis.wording import listing, sentence, subject
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import Group, Place, size, who_in
+from stacktree.analysis.observe.motion import changed_locals
+from stacktree.util.words import listing, sentence, subject
 
 _FEW = 16  # one rank in so many that seems to leave a wait may have been caught in a signal handler or a finalizer
 

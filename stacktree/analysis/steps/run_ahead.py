@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stacktree.analysis.case import Case
-from stacktree.analysis.groups import Group
-from stacktree.analysis.variables import shared_counters, slots, value_at
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Group
+from stacktree.analysis.observe.variables import shared_counters, slots, value_at
 
 AFTER_THE_STEP = frozenset({"checkpoint", "logging"})
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from stacktree.analysis.case import Case, Finding, located
-from stacktree.analysis.causes import awaited, waits_through_thread
-from stacktree.analysis.groups import Group, members_of, sides, size, who_in
-from stacktree.analysis.states import STATES
+from stacktree.analysis.observe.case import Case, Finding, located
+from stacktree.analysis.observe.cohorts import Group, members_of, sides, size, who_in
+from stacktree.analysis.observe.helpers import awaited, waits_through_thread
+from stacktree.analysis.rules.states import STATES
 from stacktree.analysis.steps.doubts import doubts_about, may_await_peers
 from stacktree.analysis.steps.run_ahead import late_ones
 from stacktree.analysis.waitgraph import WaitGraph
-from stacktree.analysis.wording import are, says, sentence, them
 from stacktree.model.report import Kind, Status
+from stacktree.util.words import are, says, sentence, them
 
 _FOLLOWED = 64  # suspects whose children and threads are looked at for signs of work
 _DATA_ARRIVES = ("socket-io", "queue", "pipe", "poll")

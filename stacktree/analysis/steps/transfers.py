@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from stacktree.analysis.case import Case, Finding
-from stacktree.analysis.groups import who_in
-from stacktree.analysis.wording import sentence, subject
+from stacktree.analysis.observe.case import Case, Finding
+from stacktree.analysis.observe.cohorts import who_in
+from stacktree.util.words import sentence, subject
 
 
 def temper(case: Case, finding: Finding) -> Finding:

@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from stacktree.analysis.wording import listing
 from stacktree.checks import units
 from stacktree.checks.checkpoint import distributed, files, shards
 from stacktree.checks.checkpoint.contents import Contents, Tensor
 from stacktree.checks.result import Problem, Result
 from stacktree.model.errors import StacktreeError
 from stacktree.render.words import count
+from stacktree.util.words import listing
 
 ROWS = 8  # the most that the table shows
 _SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".pth.tar")

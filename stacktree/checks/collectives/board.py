@@ -72,7 +72,7 @@ class Board:
         return msgspec.json.decode(written, type=kind) if written else None
 
     def _await_post(self, name: str, patience: float) -> bool:
-        """Sleeps here, not in `poll`: rules.toml knows this frame and `_barrier` as waits for the other ranks."""
+        """Sleeps here, not in `poll`: python.toml knows this frame and `_barrier` as waits for the other ranks."""
         for pause in pauses(patience):
             if self._store.check([name]):
                 return True

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from stacktree.analysis.wording import brief_hosts, fold_hosts, sentence, subject
 from stacktree.checks.collectives.pairs import Link, Pair
 from stacktree.checks.collectives.plan import Case, Machine, Member, Timing, Wrong
 from stacktree.checks.result import Problem
 from stacktree.model.ranks import RankSet
+from stacktree.util.words import brief_hosts, fold_hosts, sentence, subject
 
 
 @dataclass

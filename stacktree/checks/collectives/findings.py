@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from stacktree.analysis.wording import brief_hosts, count, fold_hosts, sentence, subject
 from stacktree.checks import units
 from stacktree.checks.collectives import pairs
 from stacktree.checks.collectives.evidence import Evidence
@@ -13,6 +12,7 @@ from stacktree.checks.collectives.pairs import Culprit, Link, Pair
 from stacktree.checks.collectives.plan import Trial, Wrong
 from stacktree.checks.result import Problem
 from stacktree.model.ranks import RankSet
+from stacktree.util.words import brief_hosts, count, fold_hosts, sentence, subject
 
 
 def absence(evidence: Evidence, absent: RankSet, doing: str, expected_hosts: Sequence[str]) -> Problem:

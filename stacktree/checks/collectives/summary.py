@@ -9,16 +9,16 @@ from typing import Any
 
 import msgspec
 
-from stacktree.analysis.wording import brief_hosts, count, fold_hosts
 from stacktree.checks import output, units
 from stacktree.checks.collectives import findings, pairs
 from stacktree.checks.collectives.evidence import Evidence
 from stacktree.checks.collectives.plan import Case, Machine, bus_bandwidth
 from stacktree.checks.result import Problem, Result
 from stacktree.model.errors import StacktreeError
-from stacktree.model.files import atomic_write
 from stacktree.model.ranks import RankSet
 from stacktree.render.safe import plain
+from stacktree.util.files import atomic_write
+from stacktree.util.words import brief_hosts, count, fold_hosts
 
 _ADVICE = {
     "shared-gpu": "Start one rank for each GPU; in a script, call torch.cuda.set_device(local_rank) first.",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from stacktree.agent import limits, proc
-from stacktree.agent.gpus import GPUS_QUERY, USERS_QUERY, Row, parse
+from stacktree.agent.sample.gpus import GPUS_QUERY, USERS_QUERY, Row, parse
 from stacktree.checks.units import MB
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from stacktree.analysis.wording import count, listing, sentence
 from stacktree.checks import units
 from stacktree.checks.collectives.launch import this_host
 from stacktree.checks.gpu.driver import Listing, User
 from stacktree.checks.gpu.plan import Device, Inventory
 from stacktree.checks.result import Problem, Result
+from stacktree.util.words import count, listing, sentence
 
 NEARLY_FULL = 0.9
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

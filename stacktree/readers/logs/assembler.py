@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from stacktree.model.stacks import Frame
-from stacktree.readers import faulthandler
 from stacktree.readers.dumps import Dump, RawThread, sample_of, starts_the_program
+from stacktree.readers.formats import faulthandler
+from stacktree.readers.formats.tokens import DumpStart, Message, ThreadStart, Title
 from stacktree.readers.harvest import Page
-from stacktree.readers.labels import Label, label_of_title
+from stacktree.readers.identity.labels import Label, label_of_title
 from stacktree.readers.limits import check_threads
-from stacktree.readers.tokens import DumpStart, Message, ThreadStart, Title
 
 _TITLE_REACH = 4  # lines of text between a title and its dump
 _NO_TITLE = Title()

@@ -6,9 +6,9 @@ import re
 from functools import lru_cache
 from itertools import groupby
 
-from stacktree.readers import eu_stack, faulthandler, gdb, pyspy, pystack, pytest_timeout, tracebacks
+from stacktree.readers.formats import eu_stack, faulthandler, gdb, pyspy, pystack, pytest_timeout, tracebacks
+from stacktree.readers.formats.tokens import Frames, Mark, Raised, Text, Token
 from stacktree.readers.logs import messages, titles
-from stacktree.readers.tokens import Frames, Mark, Raised, Text, Token
 
 Line = tuple[int, tuple[Token, ...]]  # its indentation, and what it is
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from stacktree.model.recorded import EventKind
-from stacktree.readers.labels import Label, label_of_title
-from stacktree.readers.tokens import Message
+from stacktree.model.recorders import EventKind
+from stacktree.readers.formats.tokens import Message
+from stacktree.readers.identity.labels import Label, label_of_title
 
 MAX_TEXT = 400
 _SIZE = r"[\d.]{1,20} ?(?:[KMGT]i?B|bytes)"

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from stacktree.readers.labels import PREFIXES
+from stacktree.readers.identity.labels import PREFIXES
 
 _SHARED = r"[ \t]+[^\s\d].*|Python v.*|$"
 _REMEMBERED = 64

@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 
 from stacktree.model.stacks import Frame
-from stacktree.readers import tokens
+from stacktree.readers.formats import tokens
+from stacktree.readers.formats.pytest_timeout import FailureReport
+from stacktree.readers.formats.tokens import LEAF_FIRST, Text, ThreadStart
 from stacktree.readers.harvest import Page
-from stacktree.readers.labels import Label
+from stacktree.readers.identity.labels import Label
 from stacktree.readers.limits import check_depth
 from stacktree.readers.logs.assembler import Assembler
 from stacktree.readers.logs.lines import Line, read_line
-from stacktree.readers.pytest_timeout import FailureReport
-from stacktree.readers.tokens import LEAF_FIRST, Text, ThreadStart
 
 _MAX_GAP = 50  # lines of other output within a dump
 _WRAPPED = 2  # lines of arguments between a debugger's frame and its file

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from stacktree.model.ranks import RankSet
-from stacktree.readers.labels import label_of_title
-from stacktree.readers.tokens import DumpStart, Title, Token
+from stacktree.readers.formats.tokens import DumpStart, Title, Token
+from stacktree.readers.identity.labels import label_of_title
 
 _MOST_RANKS = 4096  # that one stack may stand for
 _THROUGH, _AND = r" ?(?:-|~|–|\.\.|to|through) ?(?:rank ?)?", r"(?:, ?|,? (?:and|&) )(?:rank ?)?"  # noqa: RUF001

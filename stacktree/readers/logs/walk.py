@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from stacktree.readers.formats.tokens import Text
 from stacktree.readers.harvest import Page
-from stacktree.readers.labels import Label, label_of_prefix
+from stacktree.readers.identity.labels import Label, label_of_prefix
 from stacktree.readers.logs.lines import may_matter, read_line, read_run
 from stacktree.readers.logs.paragraphs import Paragraphs
 from stacktree.readers.logs.stream import Stream
-from stacktree.readers.tokens import Text
 
 _MARGIN = 2000  # characters around a dump that may hold its title or its last lines
 _NUMBERED = re.compile(r"^\[(\d{1,12})\] ", re.MULTILINE)

@@ -1,6 +1,6 @@
 """The start-up hook. Every Python process under `stacktree run` imports it, whatever its version from 3.6.
 
-It answers through open files that are named after its pid and so announce it; agent/hooked.py is the other side.
+It answers through open files that are named after its pid and so announce it; agent/sample/hooked.py is the other side.
 """
 
 import atexit

@@ -1,0 +1,1 @@
+"""Finding the job's processes on this node, and their ranks."""

@@ -1,0 +1,53 @@
+"""Which processes of this node belong to the job."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from stacktree.agent import proc
+from stacktree.agent.discover import environment
+from stacktree.agent.limits import gather
+
+_STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.(\w+)")
+_STEP_CGROUP = re.compile(r"/job_(\d+)/step_(\w+)")
+
+
+def by_pid(table: proc.Table, pids: Sequence[int]) -> dict[int, str]:
+    """The roots of the selection, each with its Slurm step, which here is none."""
+    covered = set(table.family(child for pid in pids for child in table.children[pid]))
+    return {pid: "" for pid in pids if pid in table.stats and pid not in covered}
+
+
+def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> dict[int, str]:
+    """The roots of the selection, each with its step. Ranks that came in over ssh are in step `extern`."""
+    daemons = [pid for pid, stat in table.stats.items() if stat.name == "slurmstepd"]
+    roots, settled = {}, set(daemons)
+    for daemon in daemons:
+        title = _STEP_DAEMON.match(" ".join(proc.command_line(daemon)))
+        if title and title[2] != "extern":
+            settled.update(table.family([daemon]))
+            if title[1] in job_ids:
+                roots.update(dict.fromkeys(table.children[daemon], title[2]))
+    rest = [pid for pid in table.stats if pid not in settled and is_mine(pid)]
+    steps = gather(lambda pid: _step_of(pid, job_ids), rest, seconds)
+    strays = [pid for pid in rest if steps.get(pid)]
+    roots.update({pid: steps[pid] for pid in by_pid(table, strays)})
+    return roots
+
+
+def is_mine(pid: int) -> bool:
+    """Root's processes are everybody's."""
+    try:
+        return os.getuid() in (0, os.stat(f"/proc/{pid}").st_uid)
+    except OSError:
+        return False
+
+
+def _step_of(pid: int, job_ids: Sequence[str]) -> str:
+    cgroup = _STEP_CGROUP.search(proc.read(f"/proc/{pid}/cgroup"))
+    if cgroup and cgroup[2] != "extern":
+        return cgroup[2] if cgroup[1] in job_ids else ""
+    env = environment.initial(pid)
+    return env.get("SLURM_STEP_ID", "extern") if env.get("SLURM_JOB_ID") in job_ids else ""

@@ -1,0 +1,1 @@
+"""Reading a process's stacks, threads and source lines, and the node's GPUs."""

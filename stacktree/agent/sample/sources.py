@@ -1,0 +1,131 @@
+"""The statements that the sampled frames stand on. MPI calls and `work.wait()` show nowhere else."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import stat
+import tokenize
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from stacktree.agent import limits, proc
+from stacktree.agent.discover import announcement
+from stacktree.agent.sample import variables
+from stacktree.agent.sample.sampler import Look
+
+MAX_STATEMENT = 300
+_MAX_FILE_BYTES = 8 << 20
+_MAX_FILES, _MAX_LINES = 200, 200
+_CLOCK_SLACK = 2.0
+_DEFINITION = re.compile(r"(async +)?def \w+ *[(\[]")
+_WAIT = re.compile(r"(?<![\w.])(\w+)\.[Ww]ait\(")
+_POSTING_REACH = 40  # lines
+_LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._lines: dict[str, set[int]] = defaultdict(set)
+        self._readers: dict[str, proc.Stat] = {}  # a process that sees the file
+        self._read_before: set[tuple[str, int]] = set()
+
+    def note(self, process: proc.Stat, look: Look) -> None:
+        for thread in look.threads:
+            frames = thread.stack.frames
+            for frame in frames[-1:] + [each for each in frames if not variables.in_library(each.file)]:
+                fresh = (frame.file, frame.line) not in self._read_before
+                room = frame.file in self._lines or len(self._lines) < _MAX_FILES
+                if fresh and room and len(self._lines[frame.file]) < _MAX_LINES:
+                    self._lines[frame.file].add(frame.line)
+                    self._readers.setdefault(frame.file, process)
+
+    def read(self, seconds: float) -> tuple[dict[str, dict[int, str]], list[str]]:
+        """The statements by file and line that were not read before, and notes on what was left out."""
+        lines, readers, self._lines, self._readers = self._lines, self._readers, defaultdict(set), {}
+        self._read_before.update((file, line) for file in lines for line in lines[file])
+        found = limits.gather(lambda file: self._statements(file, lines[file], readers[file]), lines, seconds)
+        changed = sorted(file for file, statements in found.items() if statements is None)
+        notes = [f"{file} has changed since the job started, so its lines are not shown." for file in changed[:5]]
+        if len(found) < len(lines):
+            notes.append("Some source files did not answer in time, so their lines are not shown.")
+        return {file: statements for file in sorted(found) if (statements := found[file])}, notes
+
+    def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> dict[int, str] | None:
+        path = f"/proc/{process.pid}/root{file}" if file.startswith("/") else f"/proc/{process.pid}/cwd/{file}"
+        if file.startswith("/") and announcement.in_folder(process.pid):
+            path = file  # its root is hidden, but it shares our folders
+        try:
+            about = os.stat(path)
+        except (OSError, ValueError):
+            return {}
+        if not stat.S_ISREG(about.st_mode) or about.st_size > _MAX_FILE_BYTES or not _may_show(about, process):
+            return {}
+        if about.st_mtime > process.start_time() + _CLOCK_SLACK:
+            return None
+        lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
+        wanted = wanted | {posted for line in wanted for posted in _postings(lines, line)}
+        return {line: text for line in sorted(wanted) if (text := statement(lines, line))}
+
+
+def _postings(lines: list[str], line: int) -> Iterator[int]:
+    """For `request.wait()`, the lines of its function that set `request`: they name the peer."""
+    waited = _WAIT.search(lines[line - 1]) if 0 < line <= len(lines) else None
+    for earlier in range(line - 1, max(line - _POSTING_REACH, 0), -1) if waited else ():
+        text = lines[earlier - 1].lstrip()
+        if _DEFINITION.match(text):
+            return
+        if waited and re.match(rf"{waited[1]} *=", text):
+            yield earlier
+
+
+def _may_show(about: os.stat_result, process: proc.Stat) -> bool:
+    """A frame can name any file. Root must not copy out one that the rank's owner could not read."""
+    owner = proc.owner(process.pid)
+    return owner in (os.geteuid(), about.st_uid) or bool(about.st_mode & stat.S_IROTH)
+
+
+def _decode(data: bytes) -> list[str]:
+    try:
+        text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0], errors="replace")
+    except (SyntaxError, LookupError, UnicodeError):
+        text = data.decode(errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def statement(lines: list[str], line: int) -> str:
+    """The whole logical statement that covers a line, on one line and without comments."""
+    if not 0 < line <= len(lines):
+        return ""
+    first = next((index for index in range(line - 1, 0, -1) if _DEFINITION.match(lines[index].lstrip())), 0)
+    with suppress(tokenize.TokenError, SyntaxError, ValueError):
+        for tokens in _logical_lines(lines, first):
+            if tokens[-1].end[0] + first >= line:
+                return _joined(tokens)[:MAX_STATEMENT]
+    return lines[line - 1].partition("#")[0].strip()[:MAX_STATEMENT]
+
+
+def _logical_lines(lines: list[str], first: int) -> Iterator[list[tokenize.TokenInfo]]:
+    flush_left = (lines[index].lstrip() + "\n" for index in range(first, len(lines)))  # we begin at any depth
+    tokens: list[tokenize.TokenInfo] = []
+    for token in tokenize.generate_tokens(lambda: next(flush_left, "")):
+        if token.type == tokenize.NEWLINE and tokens:
+            yield tokens
+            tokens = []
+        elif token.type not in _LAYOUT:
+            tokens.append(token)
+
+
+def _joined(tokens: list[tokenize.TokenInfo]) -> str:
+    text = tokens[0].string
+    for before, token in zip(tokens, tokens[1:]):
+        if before.end[0] == token.start[0]:
+            text += token.line[before.end[1] : token.start[1]] if token.start[0] == token.end[0] else ""
+        elif token.string in ")]}":
+            text = text.removesuffix(",")
+        elif before.string not in "([{" and token.string != ".":
+            text += " "
+        text += token.string
+    return " ".join(text.split())

@@ -1,0 +1,88 @@
+"""The agent's answers. `fanout/wire.py` has their schema and reads them."""
+
+from __future__ import annotations
+
+import base64
+import json
+import sys
+import zlib
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from stacktree.agent.discover.claims import MAX_RANK
+from stacktree.agent.discover.programs import Program
+from stacktree.agent.discover.roster import Member, Roster
+from stacktree.agent.sample import variables
+from stacktree.agent.sample.sampler import Look, Thread
+
+
+def frame(record: dict[str, Any]) -> bytes:
+    """Launchers cut and label lines as they please, so line ends must mean nothing."""
+    data = json.dumps(record, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    return b"<" + base64.b64encode(zlib.compress(data)) + b">\n"
+
+
+def send(kind: str, **fields: object) -> None:
+    sys.stdout.buffer.write(frame({"type": kind, **fields}))
+    sys.stdout.buffer.flush()
+
+
+class Changes:
+    """Leaves out the fields that the record before had too."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, object] = {}
+
+    def of(self, **fields: object) -> dict[str, object]:
+        changed = {name: value for name, value in fields.items() if self._last.get(name) != value}
+        self._last = fields
+        return changed
+
+
+def roster_fields(roster: Roster) -> dict[str, object]:
+    groups = list(dict.fromkeys(member.group for member in roster.members))
+    return {
+        "groups": groups,
+        "started": [[rank for rank in sorted(roster.started[group]) if rank <= MAX_RANK] for group in groups],
+        "entries": [entry for member in roster.members for entry in _entries(member, groups.index(member.group))],
+    }
+
+
+def _entries(member: Member, group: int) -> list[tuple[object, ...]]:
+    def entry(program: Program, *role: object) -> tuple[object, ...]:
+        return program.pid, program.label, program.python or program.communicates, program.gpu_runtime, *role
+
+    program, claim = member.rank
+    numbers = (claim.rank, claim.local_rank) if claim and claim.rank <= MAX_RANK else (None, None)
+    return [entry(program, group, *numbers, len(member.children)), *map(entry, member.children)]
+
+
+class Tables:
+    """Frames, stacks and views, each written once, in the layout of `model/tables.py`."""
+
+    def __init__(self, string_locals: bool) -> None:
+        self._string_locals = string_locals
+        self._frames: dict[Hashable, int] = {}
+        self._stacks: dict[Hashable, int] = {}
+        self._views: dict[Hashable, int] = {}
+
+    def row(self, look: Look) -> tuple[int, list[variables.Value], list[int], int]:
+        chosen = [variables.choose(thread.stack.frames, self._string_locals) for thread in look.threads]
+        threads = tuple(map(self._thread, look.threads, chosen))
+        view = _index(self._views, (threads, look.condition, look.problem))
+        usage = [number for thread in look.threads for number in thread.usage]
+        values = [value for each in chosen for _, _, value in each]
+        return view, values, usage if max(usage, default=-1) >= 0 else [], look.native_ms
+
+    def _thread(self, thread: Thread, chosen: Iterable[tuple[int, str, variables.Value]]) -> tuple[object, ...]:
+        frames = tuple(_index(self._frames, frame[:3]) for frame in thread.stack.frames)
+        names = tuple((depth, name) for depth, name, _ in chosen)
+        stack = _index(self._stacks, frames)
+        return stack, thread.stack.name, thread.main, thread.state, thread.wchan, thread.stack.holds_gil, names
+
+    def fields(self) -> dict[str, object]:
+        return {"frames": list(self._frames), "stacks": list(self._stacks), "views": list(self._views)}
+
+
+def _index(table: dict[Hashable, int], value: Hashable) -> int:
+    return table.setdefault(value, len(table))

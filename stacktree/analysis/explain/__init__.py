@@ -1,0 +1,1 @@
+"""Putting the result into words, classes and a tree."""

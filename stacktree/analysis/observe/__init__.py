@@ -1,0 +1,1 @@
+"""What each rank is doing. Nothing here asks who is to blame."""

@@ -1,0 +1,180 @@
+"""Rule files: loading them, and finding the rule for a frame."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib import resources
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from stacktree.analysis.rules.states import OBSERVED, STATES
+from stacktree.model.errors import StacktreeError
+from stacktree.model.stacks import Frame
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_BUILT_IN = ("python.toml", "native.toml")
+_SEE_DOCS = "docs/rules.md describes the format."
+_STRING = re.compile(r"""(\b(?:[fF][rR]?|[rR][fF]))?("|')(?:\\.|(?!\2)[^\\])*\2""")
+_FIELD = re.compile(r"\{[^{}]*}")
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    state: str
+    function: str = ""
+    file: str | tuple[str, ...] = ()
+    source: str = ""
+    operation: str = ""
+    leaf: bool = False
+    peer: tuple[str, ...] = ()
+
+
+class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
+    libraries: list[str] = []
+    counters: list[str] = []
+    kernel: dict[str, str] = {}
+    rule: list[Rule] = []
+
+
+class Match(NamedTuple):
+    rule: Rule
+    operation: str
+
+
+class _Compiled(NamedTuple):
+    rule: Rule
+    function: re.Pattern[str] | None
+    source: re.Pattern[str] | None
+
+
+class Rules:
+    """What frames mean. Make one with `load_rules`."""
+
+    def __init__(self, files: list[_RuleFile]) -> None:
+        self.counters = tuple(dict.fromkeys(name for file in files for name in file.counters))
+        self._libraries = tuple(piece for file in files for piece in file.libraries)
+        self._kernel = [(state, re.compile(text)) for file in files for state, text in file.kernel.items()]
+        self._rules = [
+            _Compiled(rule, *(re.compile(text) if text else None for text in (rule.function, rule.source)))
+            for file in files
+            for rule in file.rule
+        ]
+        self._candidates = cache(self._find_candidates)
+
+    def matches(self, frame: Frame, statement: str, is_leaf: bool) -> list[Match]:
+        """The first rule that matches. Before a task's rule comes the one for the wait that its statement shows."""
+        found = self._all_matches(frame, statement, is_leaf)
+        if (first := next(found, None)) is None:
+            return []
+        if STATES[first.rule.state].role != "task":
+            return [first]
+        return [*islice((each for each in found if each.rule.source), 1), first]
+
+    def _all_matches(self, frame: Frame, statement: str, is_leaf: bool) -> Iterator[Match]:
+        """`statement` counts only for the leaf: a caller's statement names a call that has a frame of its own."""
+        name = bare_name(frame)
+        qualified = name != frame.function
+        code = _STRING.sub(_code_in, statement) if is_leaf else ""
+        for rule, function, source in self._candidates(frame.file, is_leaf):
+            if function and not (function.fullmatch(name) or (qualified and function.fullmatch(frame.function))):
+                continue
+            if not source:
+                yield Match(rule, rule.operation or name)
+            elif found := source.search(code):
+                yield Match(rule, rule.operation or next(filter(None, found.groups()), ""))
+
+    def is_library(self, file: str) -> bool:
+        return any(_has_piece(file, piece) for piece in self._libraries)
+
+    def kernel_state(self, wchan: str) -> str:
+        return next((state for state, pattern in self._kernel if pattern.search(wchan)), "")
+
+    def _find_candidates(self, file: str, is_leaf: bool) -> list[_Compiled]:
+        rules = (each for each in self._rules if is_leaf or not (each.rule.leaf or each.source))
+        return [each for each in rules if _covers(each.rule, file)]
+
+
+def _code_in(string: re.Match[str]) -> str:
+    """Text is no call, but the fields of an f-string are: `f"loss {loss.item()}"`."""
+    return f'"{"".join(_FIELD.findall(string[0])) if string[1] else ""}"'
+
+
+def bare_name(frame: Frame) -> str:
+    """Python 3.11 began to qualify names, so `Trainer.step` and `step` are one function."""
+    return frame.function.rpartition(".")[2] if frame.kind == "python" else frame.function
+
+
+def _covers(rule: Rule, file: str) -> bool:
+    pieces = (rule.file,) if isinstance(rule.file, str) else rule.file
+    # Dumps may shorten a path to its tail.
+    return not pieces or any(_has_piece(file, piece) or (file and piece.endswith(f"/{file}")) for piece in pieces)
+
+
+def _has_piece(file: str, piece: str) -> bool:
+    return f"/{piece.lstrip('/')}" in f"/{file}"
+
+
+def load_rules(paths: Iterable[Path | str] = ()) -> Rules:
+    """The built-in rules, with those of `paths` ahead of them."""
+    return Rules([*(_parse(_read(Path(path)), str(path)) for path in paths), *_built_in()])
+
+
+@cache
+def _built_in() -> list[_RuleFile]:
+    folder = resources.files(__name__)
+    return [_parse((folder / name).read_text(encoding="utf-8"), name) for name in _BUILT_IN]
+
+
+def _read(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except OSError as error:
+        raise StacktreeError(f"Cannot read the rule file {path}: {error.strerror}.", "Check the path.") from error
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise StacktreeError(f"{path}, line {line}: this is not UTF-8.", "Save the file as UTF-8.") from error
+
+
+def _parse(text: str, name: str) -> _RuleFile:
+    try:
+        file = msgspec.convert(tomllib.loads(text), _RuleFile)
+    except tomllib.TOMLDecodeError as error:
+        raise StacktreeError(f"{name} is not valid TOML: {error}.", _SEE_DOCS) from error
+    except msgspec.ValidationError as error:
+        found = re.search(r"\$\.rule\[(\d+)\]", str(error))
+        raise StacktreeError(f"{_place(name, text, int(found[1])) if found else name}: {error}.", _SEE_DOCS) from error
+    for index, rule in enumerate(file.rule):
+        if fault := _fault(rule):
+            raise StacktreeError(f"{_place(name, text, index)}: {fault}.", _SEE_DOCS)
+    for state, pattern in file.kernel.items():
+        if fault := _fault(Rule(state, pattern)):
+            raise StacktreeError(f"{name}, [kernel]: {fault}.", _SEE_DOCS)
+    return file
+
+
+def _fault(rule: Rule) -> str:
+    if rule.state not in STATES or rule.state in OBSERVED:
+        return f"the state {rule.state!r} is not one of {', '.join(sorted(STATES.keys() - OBSERVED))}"
+    if not (rule.function or rule.source):
+        return "a rule needs a `function` or a `source`"
+    for pattern in (rule.function, rule.source):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            return f"{pattern!r} is not a regular expression ({error})"
+    return ""
+
+
+def _place(name: str, text: str, index: int) -> str:
+    headers = [number for number, line in enumerate(text.split("\n"), 1) if re.match(r"\s*\[\[\s*rule\s*]]", line)]
+    return f"{name}, line {headers[index]}" if index < len(headers) else f"{name}, rule {index + 1}"

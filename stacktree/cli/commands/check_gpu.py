@@ -1,0 +1,20 @@
+"""`stacktree check gpu`"""
+
+import click
+
+from stacktree.checks import require_torch
+from stacktree.cli.options.check import format_option, give, timeout_option
+
+
+@click.command("gpu")
+@timeout_option
+@format_option
+def command(timeout: float, format: str) -> int:
+    """Try each GPU of this host, and show who holds its memory.
+
+    Each must be visible, allocate, and compute a known result. A host without GPUs fails.
+    """
+    require_torch()
+    from stacktree.checks.gpu import check
+
+    return give(check(timeout), format)

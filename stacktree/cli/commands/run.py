@@ -1,0 +1,94 @@
+"""`stacktree run`"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from stacktree.cli import console
+from stacktree.cli.options.values import Duration
+from stacktree.model.errors import StacktreeError
+from stacktree.watch import environment
+from stacktree.watch.child import Child, exit_code
+from stacktree.watch.run import supervise
+
+if TYPE_CHECKING:
+    from stacktree.analysis import Rules
+    from stacktree.watch.coroner import Coroner
+
+
+# The shared option bundles are not used here: they import the analysis, which a run that ends well never needs.
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--timeout", type=Duration(), help="End the command after this long.")
+@click.option("--stall", type=Duration(), help="End it once nothing has moved for this long.")
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save here.")
+@click.option("--rules", type=click.Path(path_type=Path), multiple=True, metavar="FILE", help="More rules for frames.")
+@click.option("--no-source", is_flag=True, help="Keep the job's source lines out of the report.")
+@click.option("--allow-attach", is_flag=True, help="Let your other processes read the ranks, despite Yama.")
+@click.option("--trace", is_flag=True, help="Set the usual debugging variables of NCCL and torch. It slows the job.")
+@click.option("--detect-anomaly", is_flag=True, help="Turn on autograd's anomaly detection in every rank.")
+@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+def command(
+    words: tuple[str, ...],
+    timeout: float | None,
+    stall: float | None,
+    output: Path | None,
+    rules: tuple[Path, ...],
+    no_source: bool,
+    allow_attach: bool,
+    trace: bool,
+    detect_anomaly: bool,
+) -> int:
+    """Run a command, and if it hangs, report why before ending it.
+
+    Input, output, signals and the exit code pass through. When the time is up, the verdict goes to stderr and to a
+    new folder, every process of the command is ended, and the exit code is 124.
+    """
+    if not sys.platform.startswith("linux"):
+        raise StacktreeError("`stacktree run` needs Linux.", "Run the command without it here.")
+    known = _load(rules) if rules else None  # now: by the time of the hang, their file may be gone
+    env = environment.inherited()
+    env |= environment.for_hook(env, allow_attach, detect_anomaly) | (_trace(env) if trace else {})
+    with environment.hook_folder() as folder:
+        try:
+            child = Child(words, env | folder)
+        except (OSError, ValueError) as error:
+            console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. Check its name and PATH.")
+            return 127 if isinstance(error, FileNotFoundError) else 126
+        status = supervise(child, timeout, stall, lambda: _coroner(child, _name(words), output, known, not no_source))
+    return exit_code(status)
+
+
+def _load(rules: tuple[Path, ...] = ()) -> Rules:
+    from stacktree.analysis import load_rules
+
+    return load_rules(rules)
+
+
+def _trace(env: dict[str, str]) -> dict[str, str]:
+    added, kept = environment.for_trace(env)
+    for verb, settings in (("sets", added), ("keeps your", kept)):
+        if settings:
+            console.warn(f"--trace {verb} " + " ".join(f"{name}={value}" for name, value in settings.items()))
+    return added
+
+
+def _name(words: tuple[str, ...]) -> str:
+    """`torchrun train.py`: other arguments can hold secrets."""
+    scripts = [word for word in words[1:] if word.endswith((".py", ".sh")) and not {" ", "="} & set(word)]
+    return " ".join(map(os.path.basename, (words[0], *scripts[:1])))
+
+
+def _coroner(child: Child, name: str, output: Path | None, rules: Rules | None, source: bool) -> Coroner:
+    from dataclasses import replace
+
+    from stacktree.flow.investigate import Investigation
+    from stacktree.watch.coroner import Coroner
+    from stacktree.watch.evidence import LAST_LOOK
+
+    investigation = Investigation(console.warn, output, rules or _load())
+    return Coroner(child, name, investigation, replace(LAST_LOOK, source=source))

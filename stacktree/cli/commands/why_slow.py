@@ -1,0 +1,38 @@
+"""`stacktree why-slow`"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from stacktree.analysis import load_rules
+from stacktree.analysis.profile import profile
+from stacktree.cli import console
+from stacktree.cli.options.report import rules_option
+from stacktree.cli.options.target import target_options
+from stacktree.cli.options.values import Duration
+from stacktree.fanout import Request, Target, collect
+from stacktree.render.profile import as_json, text
+from stacktree.util.words import duration as in_words
+
+_SAMPLES = 300  # tells shares apart to a few percent
+_SHORTEST_INTERVAL = 0.05
+
+
+@click.command("why-slow")
+@target_options
+@click.option("--duration", type=Duration(), default="30s", help="How long to sample (30s). Cover several steps.")
+@click.option("--format", "-f", type=click.Choice(["text", "json"]), default="text", help="What to print (text).")
+@rules_option
+def command(target: Target, duration: float, format: str, rules: tuple[Path, ...]) -> int:
+    """Show where each rank of a running job spends its time, and name the one that the others wait for."""
+    known = load_rules(rules)
+    intervals = max(min(_SAMPLES, round(duration / _SHORTEST_INTERVAL)), 1)
+    if sys.stderr.isatty():
+        console.warn(f"Sampling for {in_words(duration)}.")
+    found = profile(collect(target, Request(intervals + 1, duration / intervals, purpose="profile")), known)
+    output, encoding = (as_json if format == "json" else text)(found), sys.stdout.encoding
+    sys.stdout.write(output.encode(encoding, "backslashreplace").decode(encoding))
+    return 0

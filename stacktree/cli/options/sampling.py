@@ -1,0 +1,24 @@
+"""How to look at a job."""
+
+from __future__ import annotations
+
+import click
+
+from stacktree.cli.options.bundles import bundle
+from stacktree.cli.options.values import Duration
+from stacktree.fanout import Request
+
+
+@bundle(
+    "request",
+    click.option("--samples", type=click.IntRange(1, 1000), default=3, metavar="N", help="Stacks per rank (3)."),
+    click.option("--interval", type=Duration(), default="1s", help="Between samples (1s)."),
+    click.option("--timeout", type=Duration(), default="15s", help="How long to wait for a silent node (15s)."),
+    click.option("--no-source", is_flag=True, help="Do not read the job's source files."),
+    click.option("--no-gpu", is_flag=True, help="Do not ask nvidia-smi for the state of the GPUs."),
+    click.option("--locals", "string_locals", is_flag=True, help="Collect string locals too. They can hold secrets."),
+)
+def sampling_options(
+    samples: int, interval: float, timeout: float, no_source: bool, no_gpu: bool, string_locals: bool
+) -> Request:
+    return Request(samples, interval, timeout, source=not no_source, string_locals=string_locals, gpus=not no_gpu)

@@ -1,0 +1,60 @@
+"""Which job to look at."""
+
+from __future__ import annotations
+
+import os
+import sys
+from itertools import chain
+
+import click
+
+from stacktree.cli.options.bundles import bundle
+from stacktree.cli.options.values import Pids
+from stacktree.fanout import Target
+from stacktree.model.errors import UsageError
+
+
+def _leave_printing_to_the_root(context: click.Context, option: click.Parameter, mpi: bool) -> bool:
+    if mpi:
+        from stacktree.fanout.transports.mpi_world import launched_as
+
+        if launched_as():
+            sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    return mpi
+
+
+@bundle(
+    "target",
+    click.option("--job", "-j", metavar="ID", help="A Slurm job or step: 123, 123_4, 123+1, 123.2."),
+    click.option("--pid", "-p", type=Pids(), multiple=True, metavar="PID...", help="Launchers or ranks on this host."),
+    click.argument("more_pids", nargs=-1, metavar=""),
+    click.option("--hosts", multiple=True, metavar="NODESET", help="Hosts to reach by ssh, such as 'gpu[01-64]'."),
+    click.option("--hostfile", metavar="FILE", help="The same from an MPI, DeepSpeed or PBS host file."),
+    click.option(
+        "--mpi",
+        is_flag=True,
+        is_eager=True,
+        callback=_leave_printing_to_the_root,
+        help="The hosts that `mpiexec -ppn 1` has started this command on.",
+    ),
+    click.option("--match", metavar="REGEX", help="Pick the job by its command line; alone, on this host."),
+    click.option("--via", type=click.Choice(["srun", "ssh"]), default="srun", help="How to enter a Slurm job (srun)."),
+    click.option("--exec", metavar="TEMPLATE", help="In place of ssh, such as 'kubectl exec -i {host} --'."),
+)
+def target_options(
+    job: str | None,
+    pid: tuple[tuple[int, ...], ...],
+    more_pids: tuple[str, ...],
+    hosts: tuple[str, ...],
+    hostfile: str | None,
+    mpi: bool,
+    match: str | None,
+    via: str,
+    exec: str | None,
+) -> Target:
+    if more_pids and not pid:
+        raise UsageError(
+            f"{more_pids[0]!r} could be a job, a process or a host.", "Put --job, --pid or --hosts before it."
+        )
+    pids = tuple(chain(*pid, *map(Pids(), more_pids)))
+    return Target(job, pids, " ".join(hosts) if hosts else None, hostfile, mpi, via, exec, match)

@@ -1,0 +1,1 @@
+"""The ways to reach a job's nodes, a module for each."""

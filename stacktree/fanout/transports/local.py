@@ -1,0 +1,51 @@
+"""Processes on this host."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from stacktree.agent import proc
+from stacktree.fanout import bundle
+from stacktree.fanout.transports.base import Command, Transport
+from stacktree.model.errors import StacktreeError
+from stacktree.model.snapshot import Job
+
+
+class _ThisHost(Transport):
+    hosts = (os.uname().nodename.partition(".")[0],)
+
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+        return [Command(bundle.with_python(sys.executable, agent), hosts)]
+
+
+class Local(_ThisHost):
+    def __init__(self, pids: Sequence[int]) -> None:
+        self._pids = list(dict.fromkeys(map(self._process_of, pids)))
+
+    def _process_of(self, pid: int) -> int:
+        """`top -H` shows thread ids, which stand for their process."""
+        process = proc.status(pid).get("Tgid")
+        if process is None:
+            raise StacktreeError(f"There is no process {pid} on {self.hosts[0]}.", "Check the pid and the host.")
+        return int(process)
+
+    def selection(self) -> dict[str, Any]:
+        return {"pids": self._pids}
+
+    def job(self, steps: Sequence[str], alone: bool) -> Job:
+        name = f"pid {self._pids[0]}" + (f" and {len(self._pids) - 1} more" if self._pids[1:] else "")
+        return Job(origin="local", name=name, again=" ".join(f"--pid {pid}" for pid in self._pids))
+
+
+class LocalSearch(_ThisHost):
+    def __init__(self, match: str | None, again: str) -> None:
+        self._match, self._again = match, again
+
+    def selection(self) -> dict[str, Any]:
+        return {"match": self._match}
+
+    def job(self, steps: Sequence[str], alone: bool) -> Job:
+        return Job(origin="local", name=f"job on {self.hosts[0]}", again=self._again)

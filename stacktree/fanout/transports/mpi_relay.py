@@ -1,0 +1,146 @@
+"""Running the agent on many ranks of an MPI job, and merging the answers up a binomial tree.
+
+Nothing here waits. Each rank passes on what it has a few times a second, so a silent rank holds up no other.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from stacktree.fanout import bundle
+from stacktree.fanout.process import Launch, stop
+from stacktree.fanout.transports.base import Command
+
+_GAP_SECONDS = 0.2  # between two batches; what arrives meanwhile is merged
+_HEARTBEAT_SECONDS = 1.0
+_SHARED_FIELDS = ("tables", "files")  # stacks and source lines, which most nodes have in common
+
+Fields = dict[str, bytes]  # a record: the JSON of each field, or the digest of a shared one
+Send = Callable[[int, object], None]
+
+
+class Order(NamedTuple):
+    run: int
+    members: Sequence[int]  # the ranks that are to run the agent
+    agent: Sequence[str]
+    stdin: bytes
+    seconds: float
+
+
+class Cancel(NamedTuple):
+    run: int
+
+
+@dataclass
+class Batch:
+    run: int
+    records: list[tuple[int, Fields]] = field(default_factory=list)  # each with its rank
+    shared: dict[bytes, bytes] = field(default_factory=dict)  # by digest; each goes up a branch once
+    silent: list[int] = field(default_factory=list)  # ranks that have stopped passing on others' answers
+    done: bool = False
+
+
+def branches(ranks: Sequence[int]) -> Iterator[Sequence[int]]:
+    """Half of them, a quarter, and so on. The first rank of each branch answers for it."""
+    while ranks:
+        middle = len(ranks) // 2
+        yield ranks[middle:]
+        ranks = ranks[:middle]
+
+
+class Relay:
+    """One rank's part in one run."""
+
+    def __init__(self, order: Order, me: int, send: Send, deliver: Callable[[Batch], None]) -> None:
+        self._me, self._send, self._deliver = me, send, deliver
+        self._batch = Batch(order.run)
+        self._passed_on: set[bytes] = set()
+        self._sent_at = time.monotonic()
+        self._deadline = time.monotonic() + order.seconds + _HEARTBEAT_SECONDS
+        self._patience = min(max(order.seconds / 4, 3 * _HEARTBEAT_SECONDS), 10)
+        self._below = {branch[0]: branch for branch in branches([rank for rank in order.members if rank != me])}
+        self._heard_at: dict[int, float] = {}
+        for child, branch in self._below.items():
+            send(child, order._replace(members=branch))
+        self._agent = _Agent(order) if me in order.members else None
+
+    def take(self, child: int, batch: Batch) -> None:
+        self._add(batch.records, batch.shared)
+        self._batch.silent += batch.silent
+        self._heard_at[child] = time.monotonic()
+        if batch.done:
+            self._below.pop(child, None)
+
+    def _add(self, records: list[tuple[int, Fields]], shared: dict[bytes, bytes]) -> None:
+        self._batch.records += records
+        self._batch.shared |= {digest: shared[digest] for digest in shared.keys() - self._passed_on}
+        self._passed_on.update(shared)
+
+    def tick(self) -> bool:
+        """False once its part is done."""
+        now, batch = time.monotonic(), self._batch
+        for fields, shared in self._agent.read() if self._agent else ():
+            self._add([(self._me, fields)], shared)
+        for child, branch in list(self._below.items()):
+            if len(branch) > 1 and now > self._heard_at.get(child, now) + self._patience:
+                batch.silent.append(child)
+                del self._heard_at[child]
+        batch.done = now > self._deadline or not (self._below or (self._agent and self._agent.running))
+        pause = _GAP_SECONDS if batch.records else _HEARTBEAT_SECONDS
+        if batch.done or batch.silent or now > self._sent_at + pause:
+            self._batch, self._sent_at = Batch(batch.run), now
+            self._deliver(batch)
+        return not batch.done
+
+    def cancel(self) -> None:
+        for child in self._below:
+            self._send(child, Cancel(self._batch.run))
+        if self._agent:
+            self._agent.stop()
+
+
+class _Agent:
+    def __init__(self, order: Order) -> None:
+        self._launch = Launch(Command(bundle.with_python(sys.executable, order.agent), ()), order.stdin)
+        os.set_blocking(self._launch.stdout.fileno(), False)
+        self._unfinished = b""
+        self.running = True
+
+    def read(self) -> list[tuple[Fields, dict[bytes, bytes]]]:
+        self._launch.read_complaints()
+        try:
+            data = os.read(self._launch.stdout.fileno(), 1 << 20)
+        except BlockingIOError:
+            return []
+        self.running = bool(data)
+        *frames, self._unfinished = (self._unfinished + data).split(b">")
+        return [_taken_apart(frame) for frame in frames]
+
+    def stop(self) -> None:
+        stop([self._launch])
+
+
+def _taken_apart(frame: bytes) -> tuple[Fields, dict[bytes, bytes]]:
+    text = zlib.decompress(base64.b64decode(frame.rpartition(b"<")[2]))
+    fields = {name: bytes(raw) for name, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items()}
+    shared = {}
+    for name in fields.keys() & _SHARED_FIELDS:
+        digest = hashlib.blake2b(fields[name], digest_size=16).digest()
+        shared[digest], fields[name] = fields[name], digest
+    return fields, shared
+
+
+def labelled_line(rank: int, fields: Fields, shared: dict[bytes, bytes]) -> bytes:
+    """The record again, as `srun --label` would have printed it."""
+    whole = {name: msgspec.Raw(shared[value] if name in _SHARED_FIELDS else value) for name, value in fields.items()}
+    return b"%d: <%s>\n" % (rank, base64.b64encode(zlib.compress(msgspec.json.encode(whole), 0)))

@@ -1,0 +1,1 @@
+"""Collect, save, look deeper, analyse, write."""

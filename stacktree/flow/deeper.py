@@ -1,0 +1,64 @@
+"""A deeper look at a job, in stages of rising risk: the plain samples, RAS, then the tools that pause ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from stacktree.analysis import Rules, analyze
+from stacktree.fanout import Depth, Request, Target, collect, deep
+from stacktree.fanout.targets import resolve
+from stacktree.fanout.transports.base import Transport
+from stacktree.model.errors import StacktreeError
+from stacktree.model.recorders import merge_ledgers
+from stacktree.model.snapshot import Snapshot
+from stacktree.readers.formats import ras
+from stacktree.util.words import count
+
+
+def stages(
+    target: Target,
+    request: Request,
+    depth: Depth,
+    rules: Rules,
+    tell: Callable[[str], None],
+    progress: Callable[[int, int], None] | None = None,
+) -> Iterator[Snapshot]:
+    """The snapshot after each stage, so that it can be saved before the next. A later failure becomes a note in it."""
+    transport = resolve(target, request.timeout)
+    yield (snapshot := collect(transport, request, progress))
+    try:
+        if depth.ras:
+            # A long pause would make RAS report the paused ranks as lost.
+            yield (snapshot := _with_ras(snapshot, transport, request))
+        if depth.gdb and (chosen := deep.not_python(snapshot)):
+            # All of them: they have no stacks yet, and so no classes to choose from.
+            tell(_announcement(Depth(gdb=True), chosen))
+            yield (snapshot := deep.look_deeper(transport, request, Depth(gdb=True), snapshot, chosen, tell))
+        if depth.pauses and (chosen := deep.choose(snapshot, analyze(snapshot, rules), depth)):
+            tell(_announcement(depth, chosen))
+            yield deep.look_deeper(transport, request, depth, snapshot, chosen, tell)
+    except StacktreeError as error:
+        yield _noted(snapshot, f"No deeper look. {error}")
+
+
+def _with_ras(snapshot: Snapshot, transport: Transport, request: Request) -> Snapshot:
+    answers, problem = deep.ask_ras(transport, request, snapshot)
+    if not answers:
+        return _noted(snapshot, f"No RAS report from {problem}.")
+    try:
+        return replace(snapshot, ledger=merge_ledgers([snapshot.ledger, ras.ledger(answers, snapshot)]))
+    except StacktreeError as error:
+        return _noted(snapshot, str(error))
+
+
+def _noted(snapshot: Snapshot, note: str) -> Snapshot:
+    return replace(snapshot, notes=(*snapshot.notes, note))
+
+
+def _announcement(depth: Depth, chosen: deep.Chosen) -> str:
+    ranks = sum(map(len, chosen.values()))
+    if depth.cuda_gdb:
+        return f"Pausing {count(ranks, 'rank')} for cuda-gdb, perhaps for minutes. Killing it meanwhile can kill them."
+    return f"Pausing {count(ranks, 'rank')} briefly for native stacks."

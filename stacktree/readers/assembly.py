@@ -1,0 +1,104 @@
+"""Joins what all the files hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stacktree.model.errors import StacktreeError
+from stacktree.model.recorders import merge_events
+from stacktree.model.snapshot import Job, Snapshot, merge, merge_sources
+from stacktree.readers import inputs, saved
+from stacktree.readers.detection import read_file
+from stacktree.readers.harvest import Page
+from stacktree.readers.identity import events
+from stacktree.readers.identity.identities import Identities
+from stacktree.readers.identity.processes import Roster
+from stacktree.readers.limits import Refusal
+
+_LISTED = 5
+_SLURM_LOG = re.compile(r"\bslurm-(\d+(?:_\d+)?)\.(?:out|err)")
+_SEE_DOCS = "docs/dumps.md lists what is understood."
+
+
+class Reading:
+    def __init__(self, paths: Sequence[Path | str]) -> None:
+        self._pages: list[Page] = []
+        self._parts: list[Snapshot] = []
+        self._saved: dict[str, Snapshot] = {}
+        self._errors: list[str] = []
+        self._empty: list[str] = []
+        self._given = ", ".join(map(str, paths[:_LISTED])).encode(errors="replace").decode()
+        for source in inputs.inputs(paths):
+            try:
+                self._add(source)
+            except Refusal as error:
+                self._errors.append(f"{source.shown} {error}")
+            except StacktreeError as error:
+                self._errors.append(str(error))
+
+    def _add(self, source: inputs.Input) -> None:
+        page, parts, snapshot = read_file(source)
+        if snapshot:
+            self._saved[source.origin.name] = snapshot
+        elif parts or page.series() or page.events() or page.notes:
+            self._pages.append(page)
+            self._parts += parts
+        else:
+            self._empty.append(source.origin.name)
+
+    def warnings(self) -> list[str]:
+        found = _bounded(self._errors, "files cannot be read")
+        if self._empty:
+            more = f" and {len(self._empty) - _LISTED:,} more" * (len(self._empty) > _LISTED)
+            found.append(f"No stacks or other evidence in {', '.join(self._empty[:_LISTED])}{more}.")
+        return found
+
+    def snapshot(self) -> Snapshot:
+        found = self._from_files()
+        if not self._saved:
+            if not (found.nodes or found.events or found.ledger.recorded or found.ledger.entries or found.ledger.lost):
+                cause = " ".join(found.notes) or f"There are no files in {self._given}."
+                raise StacktreeError(cause, _SEE_DOCS if self._empty else "")
+            return found
+        live = saved.one_job(self._saved)
+        return _beside(live, found, self._pages) if self._pages or found.notes else live
+
+    def _from_files(self) -> Snapshot:
+        identities = Identities(self._pages)
+        roster = Roster(self._pages, identities)
+        damage = _bounded(sorted(note for page in self._pages for note in page.notes), "notes on damaged text")
+        parts = merge(self._parts)
+        return replace(
+            parts,
+            job=Job(world_size=parts.job.world_size),
+            nodes=roster.nodes(),
+            sources=merge_sources(page.sources for page in self._pages),
+            notes=(*self.warnings(), *damage, *sorted(roster.notes), *self._other_jobs(), *parts.notes),
+            events=merge_events([events.attributed(self._pages, identities), parts.events]),
+        )
+
+    def _other_jobs(self) -> list[str]:
+        jobs = {found[1] for page in self._pages if (found := _SLURM_LOG.search(page.origin.name))}
+        if jobs and all("_" not in job for job in jobs):  # an array's task has another id of its own
+            jobs |= {snapshot.job.slurm_id.partition(".")[0] for snapshot in self._saved.values()} - {""}
+        names = ", ".join(sorted(jobs)[:_LISTED])
+        return [f"The input is of several Slurm jobs ({names}), but is read as one."] * (len(jobs) > 1)
+
+
+def _beside(live: Snapshot, found: Snapshot, pages: list[Page]) -> Snapshot:
+    """A snapshot's stacks were taken together, and those of a log at some other time."""
+    if any(node.processes for node in live.nodes):
+        tools = {series[-1].tool for page in pages for series in page.series()} - {"traceback", "flight-recorder"}
+        unused = ["The stacks in the other files are not used: the snapshot has its own."] * bool(tools)
+        found = replace(found, nodes=(), sources={}, notes=(*found.notes, *unused))
+    rest = merge([replace(live, nodes=()), replace(found, nodes=())])
+    nodes = merge([live, found]).nodes if found.nodes else live.nodes
+    return replace(live, nodes=nodes, sources=rest.sources, notes=rest.notes, events=rest.events, ledger=rest.ledger)
+
+
+def _bounded(notes: list[str], what: str) -> list[str]:
+    return notes[:_LISTED] + [f"{len(notes) - _LISTED:,} more {what}."] * (len(notes) > _LISTED)

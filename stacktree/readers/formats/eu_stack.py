@@ -1,0 +1,22 @@
+"""The output of `eu-stack`, also with its addresses removed."""
+
+from __future__ import annotations
+
+import re
+
+from stacktree.readers.formats.native import native_frame
+from stacktree.readers.formats.tokens import DumpStart, Frames, ThreadStart, Token
+
+_PROCESS = re.compile(r"PID (\d{1,9}) - (?:process|core)")
+_THREAD = re.compile(r"TID (\d{1,9}):")
+_FRAME = re.compile(r"#(\d{1,9}) +(?:0x[0-9a-f]{8,16}(?: - 1)?( .*)?|([A-Za-z_][\w:~.@]*(?:[(<].*)?))")
+
+
+def parse(line: str) -> Token | None:
+    if found := _FRAME.fullmatch(line):
+        symbol, _, library = (found[2] or found[3] or "").partition(" - ")
+        first = found[1] == "0"
+        return Frames("debugger", (native_frame(symbol, library),), first, doubtful=bool(found[3]) and not first)
+    if found := _THREAD.fullmatch(line):
+        return ThreadStart("debugger", found[1])
+    return DumpStart(int(found[1])) if (found := _PROCESS.fullmatch(line)) else None
