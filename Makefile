@@ -13,7 +13,7 @@ demo: $(VENV)/.demo
 	"$(BIN)/stacktree" demo
 
 test: system-packages lint
-	tests/deep/install-cuda-gdb
+	tests/install-cuda-gdb
 	"$(BIN)/pytest" -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev
@@ -22,10 +22,10 @@ lint: $(VENV)/.dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-# Every job in tests/verdict, live.
+# Every job in tests/corpus, live.
 hangs: $(VENV)/.dev
 	"$(BIN)/pip" install --quiet --group frameworks
-	"$(BIN)/python" -m tests.verdict.score
+	"$(BIN)/python" -m tests.corpus.score
 
 benchmarks: system-packages $(VENV)/.dev
 	"$(BIN)/python" -m benchmarks

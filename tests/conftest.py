@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from stacktree import readers
 from tests import support
 from tests.support.lab import started_lab
 
@@ -34,3 +35,17 @@ def lab(cluster):
     """The Slurm lab. The jobs that the test submits end with it."""
     with cluster.scope():
         yield cluster
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads one log, or a folder of files given by name."""
+
+    def read(content):
+        files = content if isinstance(content, dict) else {"job.log": content}
+        for name, data in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+        return readers.read([tmp_path])
+
+    return read

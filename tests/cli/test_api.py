@@ -7,7 +7,7 @@ import networkx
 import pytest
 
 import stacktree
-from tests.verdict.cases import recording
+from tests.corpus.cases import recording
 
 
 def test_the_exported_names_are_these():

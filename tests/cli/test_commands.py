@@ -8,8 +8,8 @@ import pytest
 
 import stacktree as api
 from stacktree.flow.investigate import FILES, Investigation
+from tests.corpus.cases import recording
 from tests.support import STACKTREE, run
-from tests.verdict.cases import recording
 
 HUNG, HEALTHY = recording("sleep_straggler"), recording("healthy_ddp")
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import stacktree
 from stacktree.model import snapshot_file
-from tests.readers import test_events as events
-from tests.readers import test_flight_recorder as flight
+from tests.analysis import test_flight_recorder as flight
+from tests.analysis import test_log_events as events
 from tests.readers.samples import RECORDED
 from tests.readers.test_layouts import PREFIXES, TITLES
 

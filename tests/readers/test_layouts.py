@@ -2,6 +2,7 @@
 
 import pytest
 
+from stacktree.readers import inputs
 from tests.readers.samples import (
     LOADING,
     RECORDED,

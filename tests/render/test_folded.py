@@ -4,7 +4,7 @@ from stacktree import render
 from tests.render import reports
 from tests.support import ROOT
 
-SNAPSHOT = ROOT / "tests/verdict/recorded/dataloader_worker.json.gz"
+SNAPSHOT = ROOT / "tests/corpus/hangs/dataloader_worker/snapshot.json.gz"
 
 
 def parse(text):

@@ -212,7 +212,7 @@ def test_ten_thousand_classes_are_built_as_they_are_asked_for(visit):
 
 
 def test_a_recorded_job_on_a_phone(visit):
-    report = analyze(load(ROOT / "tests/verdict/recorded/dataloader_worker.json.gz"))
+    report = analyze(load(ROOT / "tests/corpus/hangs/dataloader_worker/snapshot.json.gz"))
     chosen = msgspec.structs.replace(report, options=msgspec.structs.replace(report.options, ranks=RankSet([1])))
     page = visit(chosen, viewport={"width": 390, "height": 800})
     assert page.inner_text("#matches") == "Only rank 1."

@@ -14,7 +14,7 @@ from stacktree.render.palette import swatches
 from tests.render import reports
 from tests.support import BIN, ROOT, require, run
 
-SNAPSHOT = ROOT / "tests/verdict/recorded/dataloader_worker.json.gz"
+SNAPSHOT = ROOT / "tests/corpus/hangs/dataloader_worker/snapshot.json.gz"
 SVG, TITLE = "{http://www.w3.org/2000/svg}", "{http://www.w3.org/1999/xlink}title"
 SHAPES = {
     "straggler": reports.straggler,

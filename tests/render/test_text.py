@@ -16,7 +16,7 @@ from stacktree.render.text import show
 from tests.render import reports
 from tests.support import ROOT, STACKTREE, environment
 
-SNAPSHOT = ROOT / "tests/verdict/recorded/dataloader_worker.json.gz"
+SNAPSHOT = ROOT / "tests/corpus/hangs/dataloader_worker/snapshot.json.gz"
 SHAPES = {
     "straggler": reports.straggler,
     "ring": lambda: reports.deadlock(40),

@@ -11,7 +11,8 @@ from stacktree.analysis.observe.case import Case
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.watch import movement
-from tests.support import ROOT, running
+from tests.corpus.cases import recording
+from tests.support import running
 from tests.watch import PYTHON
 
 PRELUDE = """
@@ -94,7 +95,7 @@ def test_one_process(snapshots, name):
     ],
 )
 def test_recorded_jobs(name, expected):
-    assert stalled(stacktree.load(ROOT / "tests/verdict/recorded" / f"{name}.json.gz")) == expected
+    assert stalled(stacktree.load(recording(name))) == expected
 
 
 SPINS, LOGS, WAKES = (

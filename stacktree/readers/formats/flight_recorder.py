@@ -16,11 +16,11 @@ from stacktree.model.ranks import RankSet
 from stacktree.model.recorders import MAX_CALLS, Call, Communicator, Entry, Ledger
 from stacktree.model.snapshot import Job, Snapshot
 from stacktree.model.stacks import Frame
+from stacktree.readers import plain_pickle
 from stacktree.readers.dumps import Dump, RawThread, sample_of
 from stacktree.readers.formats.tokens import ThreadStart
 from stacktree.readers.identity.labels import Origin, value_of
 from stacktree.readers.limits import MAX_FRAMES, Refusal, checked_rank
-from stacktree.util import plain_pickle
 
 _JSON = re.compile(rb'\{.*?"(?:pg_config|nccl_comm_state|comm_lib_version|collective_seq_id)"', re.DOTALL)
 _PICKLE = re.compile(rb"\x80[\2-\5]")
