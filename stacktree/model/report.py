@@ -23,6 +23,7 @@ Kind = Literal[
     "unreachable",
     "out-of-memory",
     "gpu-fault",
+    "network",
     "all-blocked",
     "all-waiting",
     "none",
@@ -48,6 +49,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     summary: str = ""  # the whole answer in a sentence, for a reader who sees nothing else
     evidence: tuple[str, ...] = ()  # the weightiest first
     next_steps: tuple[str, ...] = ()  # each a sentence or a shell command
+    waited_seconds: float | None = None  # the age of the wait
+    exclude: str = ""  # the hosts that evidence about the host or its hardware condemns
 
 
 class Detail(msgspec.Struct, frozen=True):
@@ -102,6 +105,33 @@ class Wait(msgspec.Struct, frozen=True):
     in_cycle: bool = False
 
 
+class Collective(msgspec.Struct, frozen=True, kw_only=True):
+    """A numbered call that ranks wait in."""
+
+    group: str  # as the library names it: `12`
+    description: str = ""  # as the job names it: `tp`
+    members: RankSet
+    number: int | None
+    operation: str
+    entered: RankSet
+    missing: RankSet  # the members that the call waits for
+    site: Location | None = None  # the line that issued it
+    age: float | None = None  # seconds since it was issued
+
+
+class CounterValue(msgspec.Struct, frozen=True):
+    ranks: RankSet
+    value: int
+
+
+class StepCounter(msgspec.Struct, frozen=True):
+    """The variable that counts the job's steps."""
+
+    name: str
+    values: tuple[CounterValue, ...]  # in the last sample; the commonest first
+    per_second: float | None = None  # None with one sample
+
+
 class Placement(msgspec.Struct, frozen=True, gc=False):
     """Where ranks run. A host that did not answer has none."""
 
@@ -132,3 +162,5 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     sample_count: int = 1
     placements: tuple[Placement, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
+    collectives: tuple[Collective, ...] = ()  # those nearest to the suspects first
+    progress: StepCounter | None = None
