@@ -107,7 +107,7 @@ def test_launchers_that_wait_for_a_node_where_nothing_started():
 @pytest.mark.parametrize(
     ("again", "start"),
     [
-        ("--job 7", "srun --jobid 7 --overlap -N1 -n1 -w gpu01 py-spy"),
+        ("--job 7", "srun --jobid 7 --overlap --gres=none -N1 -n1 -w gpu01 py-spy"),
         ("--job 7 --via ssh", "ssh gpu01 py-spy"),
         ("--job 7 --exec 'kubectl exec {host} --'", "kubectl exec gpu01 -- py-spy"),
     ],

@@ -93,7 +93,9 @@ def _on_host(job: Job, host: str, command: list[str]) -> str:
     if "--exec" in flags:
         return shlex.join([*(word.replace("{host}", host) for word in _words(flags["--exec"])), *command])
     if job.slurm_id and flags.get("--via") != "ssh":
-        return shlex.join(["srun", "--jobid", job.slurm_id, "--overlap", "-N1", "-n1", "-w", host, *command])
+        # A step inherits the job's request for GPUs, which one node may be unable to meet.
+        step = ["--overlap", "--gres=none", "-N1", "-n1", "-w", host]
+        return shlex.join(["srun", "--jobid", job.slurm_id, *step, *command])
     return shlex.join(command if job.origin == "local" else ["ssh", host, *command])
 
 
