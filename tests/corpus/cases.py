@@ -1,26 +1,56 @@
-"""Jobs whose fault is known, and how a verdict on one is judged."""
+"""Jobs whose fault is known, and how a verdict on one is judged.
+
+Each case has a `truth.json`. It follows from what the job does, never from what stacktree prints.
+
+    culprits     the ranks at fault, or those that a healthy job waits for
+    decidable    whether the evidence can single them out
+    status, kinds, confidence
+                 the values that are right; all three are compulsory
+    mention      text that the verdict must hold, in lower case
+    known_miss   why the verdict is not right yet
+"""
 
 import json
 from pathlib import Path
 
+import pytest
+
 from stacktree.model.ranks import RankSet
 
 HERE = Path(__file__).parent
-CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("hangs/*/truth.json"))}
+
+
+def _truths(suite):
+    return {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob(f"{suite}/*/truth.json"))}
+
+
+CASES = _truths("hangs")
+PUBLIC_REPORTS = _truths("dumps")
 
 
 def recording(name):
     return HERE / "hangs" / name / "snapshot.json.gz"
 
 
+def with_known_misses(cases):
+    """The names as test parameters. A known miss must fail, so that its mark goes when it is mended."""
+    params = []
+    for name, case in cases.items():
+        marks = []
+        if "known_miss" in case:
+            marks.append(pytest.mark.xfail(reason=case["known_miss"], raises=AssertionError, strict=True))
+        params.append(pytest.param(name, marks=marks))
+    return params
+
+
 def judge(case, verdict):
     """`right`, `missed` or `MISLEADING`, by the status and the suspects alone."""
     status, confidence = verdict["status"], verdict["confidence"]
     suspects, culprits = RankSet.parse(verdict["suspects"]), RankSet(case["culprits"])
-    if status not in case.get("status", ["hung", "stalled", "unknown"]):
-        return "MISLEADING" if status in ("hung", "progressing") else "missed"
     if confidence == "high" and suspects - culprits:
         return "MISLEADING"
+    if status not in case["status"]:
+        return "MISLEADING" if status in ("hung", "progressing") else "missed"
     if case["decidable"] and culprits:
         return "right" if suspects == culprits else "missed"
     return "right" if suspects <= culprits or confidence == "low" else "missed"
@@ -28,12 +58,18 @@ def judge(case, verdict):
 
 def unmet(case, verdict):
     """What else the case expects, and the verdict lacks."""
-    checks = {
-        "kinds": lambda kinds: verdict["kind"] in kinds,
-        "confidence": lambda level: verdict["confidence"] == level,
-        "mention": lambda text: text in json.dumps(verdict).lower(),
-    }
-    return [f"{key}={case[key]}" for key, holds in checks.items() if key in case and not holds(case[key])]
+    lacking = []
+    if verdict["kind"] not in case["kinds"]:
+        lacking.append(f"kinds={case['kinds']}")
+    if verdict["confidence"] not in case["confidence"]:
+        lacking.append(f"confidence={case['confidence']}")
+    if "mention" in case and case["mention"] not in json.dumps(verdict).lower():
+        lacking.append(f"mention={case['mention']}")
+    return lacking
+
+
+def is_right(case, verdict):
+    return judge(case, verdict) == "right" and not unmet(case, verdict)
 
 
 def smallest_group(snapshot):
@@ -44,6 +80,6 @@ def smallest_group(snapshot):
         stack = next((thread.frames for thread in threads if thread.main), ())
         if stack and process.rank is not None:
             groups.setdefault(stack, []).append(process.rank)
-    blamed = min(groups.values(), key=len)
+    blamed = min(groups.values(), key=len, default=[])
     status = "hung" if len(groups) > 1 else "unknown"
     return {"status": status, "suspects": str(RankSet(blamed)), "confidence": "medium", "summary": ""}

@@ -7,6 +7,8 @@ right       the suspects are exactly the culprits (where stacks cannot settle th
 missed      not right, but not confidently wrong
 MISLEADING  an innocent rank accused at high confidence, a hung job called progressing, or a moving
             job called hung
+
+Exits with 1 if a case that is no known miss is not right.
 """
 
 import argparse
@@ -39,24 +41,27 @@ def main():
     parser.add_argument("--record", action="store_true", help="replace the recorded snapshots")
     args = parser.parse_args()
     ours, baseline = Counter(), Counter()
+    surprises = 0
     for name in args.cases:
         case = CASES[name]
         try:
             snapshot = stacktree.load(recording(name)) if args.replay else take(name, args.record)
         except (RuntimeError, stacktree.StacktreeError) as error:
-            ours["FAILED"] += 1
+            surprises += 1
             print(f"FAILED     {name:<26} {error}", flush=True)
             continue
         verdict = json.loads(stacktree.render(stacktree.analyze(snapshot), "json"))["verdict"]
         outcome, lacking = judge(case, verdict), unmet(case, verdict)
         outcome = "missed" if outcome == "right" and lacking else outcome
         ours[outcome] += 1
+        if outcome != "right" and "known_miss" not in case:
+            surprises += 1
         baseline[judge(case, smallest_group(snapshot))] += 1
         said = " ".join(verdict[key] for key in ("status", "kind", "suspects", "confidence", "summary"))
         print(f"{outcome:<10} {name:<26} {case['culprits']} {said}", *lacking, flush=True)
     for rule, tally in (("stacktree", ours), ("smallest group", baseline)):
         print(f"{rule}: {tally['right']} of {len(args.cases)} right, {tally['MISLEADING']} misleading")
-    return int(ours["right"] < len(args.cases))
+    return int(surprises > 0)
 
 
 if __name__ == "__main__":

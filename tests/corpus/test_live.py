@@ -11,7 +11,9 @@ from tests.support import require, run
 
 
 @pytest.mark.live
-@pytest.mark.parametrize("name", ["dataloader_worker", "ahead_logging", "mpi_ring", "mpi_left_early", "healthy_mpi"])
+@pytest.mark.parametrize(
+    "name", ["dataloader_worker", "ahead_logging", "mpi_ring", "mpi_left_early", "healthy_pipeline"]
+)
 def test_verdict_is_right(name, tmp_path):
     require("namespaces", run(*NAMESPACES, "true").returncode == 0)
     report = stacktree.analyze(snapshot_of(name, tmp_path))

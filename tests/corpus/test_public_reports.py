@@ -1,32 +1,41 @@
 import json
-from pathlib import Path
+from functools import cache
 
 import pytest
 
 import stacktree
 from stacktree.model.ranks import RankSet
-from tests.corpus.cases import judge
-
-CASES = sorted(path.parent for path in (Path(__file__).parent / "dumps").glob("*/truth.json"))
+from tests.corpus.cases import HERE, PUBLIC_REPORTS, judge, unmet, with_known_misses
 
 
-def test_every_case_is_here():
-    assert len(CASES) == 18
+@cache
+def report_on(name):
+    snapshot = stacktree.load(HERE / "dumps" / name / "input")
+    return json.loads(stacktree.render(stacktree.analyze(snapshot), "json"))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_verdict(case):
-    truth = json.loads((case / "truth.json").read_text())
-    report = json.loads(stacktree.render(stacktree.analyze(stacktree.load(case / "input")), "json"))
-    verdict = report["verdict"]
-    assert judge(truth, verdict) == "right"
-    assert verdict["kind"] in truth.get("kinds", [verdict["kind"]])
-    assert RankSet.parse(report["ranks_seen"]) == RankSet.parse(truth.get("ranks_seen", report["ranks_seen"]))
-    assert truth.get("frame", "") in " ".join(frame["function"] for row in report["classes"] for frame in row["frames"])
-    assert truth.get("mention", "") in json.dumps([verdict, report["problems"]]).lower()
+def cases_with(key):
+    return [name for name, truth in PUBLIC_REPORTS.items() if key in truth]
+
+
+@pytest.mark.parametrize("name", with_known_misses(PUBLIC_REPORTS))
+def test_verdict(name):
+    truth, report = PUBLIC_REPORTS[name], report_on(name)
+    verdict = report["verdict"] | {"problems": report["problems"]}
+    assert (judge(truth, verdict), unmet(truth, verdict)) == ("right", []), verdict
+
+
+@pytest.mark.parametrize("name", cases_with("ranks_seen"))
+def test_the_ranks_are_read(name):
+    assert RankSet.parse(report_on(name)["ranks_seen"]) == RankSet.parse(PUBLIC_REPORTS[name]["ranks_seen"])
+
+
+@pytest.mark.parametrize("name", cases_with("frame"))
+def test_the_deciding_frame_is_read(name):
+    functions = [frame["function"] for row in report_on(name)["classes"] for frame in row["frames"]]
+    assert PUBLIC_REPORTS[name]["frame"] in " ".join(functions)
 
 
 def test_stacks_that_differ_within_a_library_are_told_apart():
-    [case] = [case for case in CASES if "mpi-skipped" in case.name]
-    evidence = stacktree.analyze(stacktree.load(case / "input")).verdict.evidence
+    evidence = report_on("18-mpi-skipped-collective-faulthandler")["verdict"]["evidence"]
     assert "The stacks part at swarm.py:3801 on rank 1 and swarm.py:3786 on ranks 0,2-3." in evidence

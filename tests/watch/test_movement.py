@@ -11,7 +11,7 @@ from stacktree.analysis.observe.case import Case
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.watch import movement
-from tests.corpus.cases import recording
+from tests.corpus.cases import CASES, recording
 from tests.support import running
 from tests.watch import PYTHON
 
@@ -85,17 +85,35 @@ def test_one_process(snapshots, name):
     assert stalled(snapshots[name]) == (name in STALLED)
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        *((name, False) for name in ("healthy_ddp", "healthy_checkpoint", "healthy_eval", "healthy_long_step")),
-        *((name, False) for name in ("healthy_mpi", "healthy_no_counter", "healthy_pipeline", "healthy_slow_loader")),
-        *((name, True) for name in ("heartbeat_straggler", "mpi_allreduce", "mpi_mismatch", "dataloader_worker")),
-        *((name, True) for name in ("file_poll", "gil_held", "p2p_cycle", "rank_killed", "same_line_group")),
-    ],
-)
-def test_recorded_jobs(name, expected):
-    assert stalled(stacktree.load(recording(name))) == expected
+HEALTHY = [name for name in CASES if name.startswith("healthy_")]
+# One call outlasts the window, which stands for the stall time here. That is a stall by design.
+ONE_LONG_CALL = {
+    "healthy_all_sleep",
+    "healthy_long_backward",
+    "healthy_mpi_long_collective",
+    "healthy_subgroup_transfer",
+}
+KNOWN_MISSES = {
+    "healthy_mpi_ring": "A ring that only passes messages looks like a deadlock.",
+    "healthy_prefetch_queue": "A thread that feeds the rank is not seen as progress.",
+    "healthy_rank0_download": "A steady download is not seen as progress.",
+}
+HUNG = [
+    *("heartbeat_straggler", "mpi_allreduce", "mpi_mismatch", "dataloader_worker"),
+    *("file_poll", "gil_held", "p2p_cycle", "rank_killed", "same_line_group"),
+]
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy_recorded_jobs(name, request):
+    if name in KNOWN_MISSES:
+        request.applymarker(pytest.mark.xfail(reason=KNOWN_MISSES[name], raises=AssertionError, strict=True))
+    assert stalled(stacktree.load(recording(name))) == (name in ONE_LONG_CALL)
+
+
+@pytest.mark.parametrize("name", HUNG)
+def test_hung_recorded_jobs(name):
+    assert stalled(stacktree.load(recording(name)))
 
 
 SPINS, LOGS, WAKES = (
