@@ -17,7 +17,7 @@ from stacktree.agent import limits, wire
 from stacktree.agent.discover import selection
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roster import Roster, Scope
-from stacktree.agent.discover.search import by_search
+from stacktree.agent.discover.search import by_search, by_search_in_job
 from stacktree.agent.sample import hooked, pyspy
 from stacktree.agent.sample.gpus import GpuWatch
 from stacktree.agent.sample.load import LoadWatch
@@ -119,6 +119,8 @@ def _profile(session: Session, orders: Orders, deadline: float) -> None:
 
 def _scope(orders: Orders) -> Scope:
     seconds = orders.patience / 2
+    if orders.slurm_jobs and (pattern := orders.match):
+        return Scope(lambda table: by_search_in_job(table, orders.slurm_jobs, pattern, seconds), whole_steps=False)
     if orders.slurm_jobs:
         return Scope(lambda table: selection.by_slurm_job(table, orders.slurm_jobs, seconds))
     if orders.pids:

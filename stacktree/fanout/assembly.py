@@ -73,18 +73,20 @@ class Assembly:
         elif isinstance(record, Load):
             self._loads[host] = record.load
         elif isinstance(record, End | Lost):
-            self._finish(host, record)
+            sampled = max(self._sampled.pop(host, []), self._interrupted.pop(host, []), key=len)
+            self.finish(host, sampled, record)
 
-    def _finish(self, host: str, last: End | Lost) -> None:
-        sampled = max(self._sampled.pop(host, []), self._interrupted.pop(host, []), key=len)
+    def finish(self, host: str, sampled: list[Sampled], last: End | Lost | None = None) -> None:
+        """Take all of a host's samples. `last` is None if its agent is still at work."""
+        problem = last.problem if last else ""
         if sampled:
-            reach: Reach = "partial" if last.problem else "answered"
+            reach: Reach = "partial" if problem else "answered"
         else:
             reach = "silent" if isinstance(last, Lost) and last.silent else "failed"
         parts = self._parts(host, sampled) if sampled else []
         times = tuple([each.time for each in sampled])
         gpu_state, load = self._gpu_states.pop(host, None), self._loads.pop(host, None)
-        self.answers[host] = _Answer(parts, times, reach, last.problem, gpu_state, load)
+        self.answers[host] = _Answer(parts, times, reach, problem, gpu_state, load)
 
     def _parts(self, host: str, sampled: list[Sampled]) -> list[_Part]:
         roster = sampled[-1].roster

@@ -122,6 +122,7 @@ class Lost(NamedTuple):
 Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | End | Lost
 _Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | End
 _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
+_decode_once = lru_cache(maxsize=64)(_decode_json)
 
 
 class Reader:
@@ -158,6 +159,11 @@ class Reader:
             return [self._sampled(record) if isinstance(record, _Sampled) else record]
         except (ValueError, IndexError, zlib.error, msgspec.DecodeError) as error:
             return [End(f"its answer was damaged ({error})")] if self._roster or len(body) > 100 else []
+
+    def decode(self, text: bytes) -> Record:
+        """Return the record that this JSON holds, for answers that arrive unpacked."""
+        record = _decode_once(text)
+        return self._sampled(record) if isinstance(record, _Sampled) else record
 
     def _sampled(self, record: _Sampled) -> Sampled:
         if record.tables:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from stacktree.agent.discover import claims, programs, selection
 from stacktree.agent.discover.programs import Program
@@ -13,9 +13,10 @@ from stacktree.agent.proc import Table
 _MPI_DAEMON = re.compile(r"(hydra_)?pmi_proxy|orted|orterun|prted|prterun|mpirun(\..*)?|mpiexec(\..*)?|mpispawn")
 
 
-def by_search(table: Table, pattern: str | None, seconds: float) -> dict[int, str]:
+def by_search(table: Table, pattern: str | None, seconds: float, among: Iterable[int] | None = None) -> dict[int, str]:
     """The roots of the user's jobs, each with its Slurm step, if any."""
-    stats = [stat for pid, stat in table.stats.items() if not stat.dead and selection.is_mine(pid)]
+    pids = table.stats if among is None else among
+    stats = [table.stats[pid] for pid in pids if not table.stats[pid].dead and selection.is_mine(pid)]
     seen = gather(programs.glance, stats, seconds)
     known = {stat.pid: seen.get(stat) or programs.guess(stat) for stat in stats}
     agents = set(table.family(pid for pid, program in known.items() if program.agent))
@@ -25,6 +26,13 @@ def by_search(table: Table, pattern: str | None, seconds: float) -> dict[int, st
         found = _matching(found, re.compile(pattern), known)
     steps = {_launcher(program, known).pid: _slurm_step(program) for program in found}
     return {root: steps[root] for root in selection.by_pid(table, list(steps))}
+
+
+def by_search_in_job(table: Table, job_ids: Sequence[str], pattern: str, seconds: float) -> dict[int, str]:
+    """The roots of what matches among the processes of a Slurm job, each with its step."""
+    roots = selection.by_slurm_job(table, job_ids, seconds)
+    steps = {pid: step for root, step in roots.items() for pid in table.family([root])}
+    return {pid: steps[pid] for pid in by_search(table, pattern, seconds, among=steps)}
 
 
 def _matching(found: list[Program], pattern: re.Pattern[str], known: dict[int, Program]) -> list[Program]:
