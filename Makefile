@@ -7,7 +7,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint hangs benchmarks system-packages
+.PHONY: demo test lint hangs simulate benchmarks system-packages
 
 demo: $(VENV)/.demo
 	"$(BIN)/stacktree" demo
@@ -26,6 +26,10 @@ lint: $(VENV)/.dev
 hangs: $(VENV)/.dev
 	"$(BIN)/pip" install --quiet --group frameworks
 	"$(BIN)/python" -m tests.corpus.score
+
+# A simulated job that is too large for `make test`.
+simulate: $(VENV)/.dev
+	"$(BIN)/python" -m tests.simulator two 117 --ranks 16384
 
 benchmarks: system-packages $(VENV)/.dev
 	"$(BIN)/python" -m benchmarks

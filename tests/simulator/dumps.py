@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from functools import cache
 from typing import NamedTuple
 
 TIMEOUT_SECONDS = 600
@@ -138,6 +139,7 @@ def _local_id(rank, group):
     return list(rank.layout.groups[rank.number]).index(group.kind)
 
 
+@cache
 def _config(group):
     return {"name": group.name, "desc": _description(group), "ranks": str(list(group.members))}
 
