@@ -34,11 +34,14 @@ def attach(
     cuda_gdb: bool = False,
     all_ranks: bool = False,
     ras: bool = False,
+    memory: bool = True,
+    rules: Iterable[str | PathLike[str]] = (),
 ) -> Snapshot:
     """Sample a job. The arguments are the flags of `stacktree attach`; with no target, the user's only Slurm job.
 
     With `mpi`, it returns on rank 0 alone. The other ranks raise SystemExit when that one ends.
     """
+    from stacktree.analysis import load_rules
     from stacktree.fanout import Depth, Request, Target, collect
 
     target = Target(
@@ -51,12 +54,12 @@ def attach(
         exec=exec,
         mpi=mpi,
     )
-    request = Request(samples=samples, interval=interval, timeout=timeout, source=source)
+    known = load_rules(map(str, rules))
+    request = Request(samples, interval, timeout, source=source, memory=memory, counters=known.counter_rules)
     if depth := Depth(native, gdb, cuda_gdb, all_ranks, ras):
-        from stacktree.analysis import load_rules
         from stacktree.flow.deeper import stages
 
-        *_, snapshot = stages(target, request, depth, load_rules(), lambda message: None)
+        *_, snapshot = stages(target, request, depth, known, lambda message: None)
         return snapshot
     return collect(target, request)
 

@@ -16,8 +16,11 @@ from typing import Any, NamedTuple
 from stacktree.agent import limits, wire
 from stacktree.agent.discover import selection
 from stacktree.agent.discover.programs import Program
+from stacktree.agent.discover.roles import Rank
 from stacktree.agent.discover.roster import Roster, Scope
 from stacktree.agent.discover.search import by_search, by_search_in_job
+from stacktree.agent.memory.counters import CounterRules
+from stacktree.agent.memory.node import NodeMemory
 from stacktree.agent.sample import hooked, pyspy
 from stacktree.agent.sample.gpus import GpuWatch
 from stacktree.agent.sample.load import LoadWatch
@@ -33,6 +36,8 @@ class Orders(NamedTuple):
     source: bool = True
     string_locals: bool = False
     gpus: bool = False
+    memory: bool = False
+    counters: tuple[Any, ...] = ()  # the fields of `CounterRules`
     deep: dict[str, Any] | None = None  # orders for a second look, in place of samples
     purpose: str = "attach"  # fanout/request.py lists them
     pids: tuple[int, ...] = ()
@@ -133,7 +138,8 @@ class Session:
         self._orders = orders
         self._spy = spy
         self._width = min(len(os.sched_getaffinity(0)) + 1, 8)
-        self._roster = Roster(_scope(orders), self._main_stacks, orders.patience)
+        self._roster = Roster(_scope(orders), self._main_stacks, orders.patience, orders.memory)
+        self._memory = NodeMemory(CounterRules(*orders.counters))
         self._samplers: dict[tuple[int, int, bool], Sampler] = {}
         self._changes = wire.Changes()
         self._sources = Sources()
@@ -154,19 +160,25 @@ class Session:
 
     def send_sample(self) -> float:
         """Returns the sample's time."""
-        self._roster.refresh()
+        self._roster.refresh(self._memory.misnumbered([member.rank for member in self._roster.members]))
         if self._orders.purpose == "profile":  # reading all loader workers so often would slow them
             self._roster.members = [member._replace(children=()) for member in self._roster.members]
         now = time.monotonic()
         members = self._roster.members
         ranks = [member.rank.program for member in members]
         looks = self._look(ranks + [child for member in members for child in member.children])
+        if self._orders.memory:
+            looks = self._read_memory([member.rank for member in members], looks)
         self.has_work = any(look.condition != "gone" for look in looks.values())
         self._storage_suspect = any(looks[rank.pid].condition == "uninterruptible" for rank in ranks)
         self._some_rank_idles = any(looks[rank.pid].idle for rank in ranks)
         tables = wire.Tables(self._orders.string_locals)
         rows = [tables.row(looks[each.pid]) for member in members for each in (member.rank.program, *member.children)]
-        changes = self._changes.of(roster=wire.roster_fields(self._roster), tables=tables.fields())
+        changes = self._changes.of(
+            roster=wire.roster_fields(self._roster),
+            tables=tables.fields(),
+            exceptions=wire.exception_fields(self._memory.readings, self._orders.string_locals),
+        )
         wire.send("sample", time=round(now, 3), rows=rows, **changes)
         return now
 
@@ -182,6 +194,13 @@ class Session:
         for program, look in zip(programs, looks):
             self._sources.note(program.stat, look)
         return {program.pid: look for program, look in zip(programs, looks)}
+
+    def _read_memory(self, ranks: list[Rank], looks: dict[int, Look]) -> dict[int, Look]:
+        looks = self._memory.read(ranks, looks, self._orders.patience / 2)
+        for program, _ in ranks:
+            for place in self._memory.places(program.pid):
+                self._sources.note_line(program.stat, place.file, place.line)
+        return looks
 
     def send_flight_recorders(self) -> None:
         seconds = self._orders.patience / 2

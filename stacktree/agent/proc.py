@@ -60,6 +60,7 @@ class Stat(NamedTuple):
     born: int  # in ticks since boot
     resident: int
     exit_status: int
+    cpu: int = 0  # the one that it last ran on
 
     @property
     def forked(self) -> bool:
@@ -87,9 +88,10 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
         return None
     field = ["", "", "", *tail.split(), *["0"] * 10]  # numbered as in proc(5)
     cpu_ms = (int(field[14]) + int(field[15])) * 1000 // _TICKS
-    threads, born, resident, exit_status = (int(field[number]) for number in (20, 22, 24, 52))
+    threads, born, resident, exit_status, cpu = (int(field[number]) for number in (20, 22, 24, 52, 39))
     name = head.partition("(")[2]
-    return Stat(tid or pid, name, field[3], int(field[4]), int(field[9]), cpu_ms, threads, born, resident, exit_status)
+    state, parent, flags = field[3], int(field[4]), int(field[9])
+    return Stat(tid or pid, name, state, parent, flags, cpu_ms, threads, born, resident, exit_status, cpu)
 
 
 def cpu_ms(pid: int) -> int | None:

@@ -12,6 +12,7 @@ from typing import Any
 from stacktree.agent.discover.claims import MAX_RANK
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roster import Member, Roster
+from stacktree.agent.memory.reader import Reading
 from stacktree.agent.sample import variables
 from stacktree.agent.sample.sampler import Look, Thread
 
@@ -57,6 +58,16 @@ def _entries(member: Member, group: int) -> list[tuple[object, ...]]:
     return [entry(program, group, *numbers, len(member.children)), *map(entry, member.children)]
 
 
+def exception_fields(readings: dict[int, Reading], string_locals: bool) -> dict[int, tuple[object, ...]]:
+    """Return the fields of each `model.snapshot.Raised`, by pid."""
+    found: dict[int, tuple[object, ...]] = {}
+    for pid, reading in readings.items():
+        if raised := reading.exception:
+            may_leave = string_locals and not variables.mentions_secret(raised.message)
+            found[pid] = raised._replace(message=raised.message if may_leave else "")
+    return found
+
+
 class Tables:
     """Frames, stacks and views, each written once, in the layout of `model/tables.py`."""
 
@@ -66,13 +77,21 @@ class Tables:
         self._stacks: dict[Hashable, int] = {}
         self._views: dict[Hashable, int] = {}
 
-    def row(self, look: Look) -> tuple[int, list[variables.Value], list[int], int]:
-        chosen = [variables.choose(thread.stack.frames, self._string_locals) for thread in look.threads]
+    def row(self, look: Look) -> tuple[object, ...]:
+        """Return the fields of a `model.stacks.Sample`."""
+        chosen = [self._variables(thread) for thread in look.threads]
         threads = tuple(map(self._thread, look.threads, chosen))
         view = _index(self._views, (threads, look.condition, look.problem))
         usage = [number for thread in look.threads for number in thread.usage]
-        values = [value for each in chosen for _, _, value in each]
-        return view, values, usage if max(usage, default=-1) >= 0 else [], look.native_ms
+        values = [value for found in chosen for _, _, value in found]
+        row = view, values, usage if max(usage, default=-1) >= 0 else [], look.native_ms
+        slept = [-1 if thread.slept is None else int(10 * thread.slept) for thread in look.threads]
+        return (*row, slept) if max(slept, default=-1) >= 0 else row
+
+    def _variables(self, thread: Thread) -> list[tuple[int, str, variables.Value]]:
+        found = variables.choose(thread.stack.frames, self._string_locals)
+        taken = {(depth, name) for depth, name, _ in found}
+        return found + [counter for counter in thread.counters if counter[:2] not in taken]
 
     def _thread(self, thread: Thread, chosen: Iterable[tuple[int, str, variables.Value]]) -> tuple[object, ...]:
         frames = tuple(_index(self._frames, frame[:3]) for frame in thread.stack.frames)

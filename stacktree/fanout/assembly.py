@@ -89,10 +89,12 @@ class Assembly:
         self.answers[host] = _Answer(parts, times, reach, problem, gpu_state, load)
 
     def _parts(self, host: str, sampled: list[Sampled]) -> list[_Part]:
-        roster = sampled[-1].roster
+        roster, exceptions = sampled[-1].roster, sampled[-1].exceptions
         parts = [_Part(group, started, []) for group, started in zip(roster.groups, roster.started, strict=True)]
         tallies = [self._tallies[group] for group in roster.groups]
         for entry, process in _processes(roster.entries, _histories(sampled)):
+            if entry.pid in exceptions:
+                process = msgspec.structs.replace(process, exception=exceptions[entry.pid])
             parts[entry.group].processes.append(process)
             tally = tallies[entry.group]
             tally.pythons += entry.python

@@ -80,6 +80,8 @@ class Collector:
             "source": request.source,
             "purpose": request.purpose,
             "gpus": request.gpus,
+            "memory": request.memory,
+            "counters": request.counters,
             "string_locals": request.string_locals,
             "py_spy": bundle.py_spy_path(),
         }

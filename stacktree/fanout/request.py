@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from stacktree.model.counters import CounterRules
 from stacktree.model.errors import UsageError
 
 # post-mortem: also ask our start-up hook for the Flight Recorder. profile: sample unevenly for the length of the
@@ -54,6 +55,8 @@ class Request:
     string_locals: bool = False
     gpus: bool = True  # ask nvidia-smi, where there is one
     purpose: Purpose = "attach"
+    memory: bool = True  # read counters, exceptions and collectives from the ranks' memory
+    counters: CounterRules = CounterRules()  # from the rules  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if not (self.samples >= 1 and self.interval >= 0 and 0 < self.timeout < math.inf and self.window < math.inf):

@@ -9,7 +9,7 @@ import binascii
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
@@ -18,13 +18,14 @@ from msgspec.structs import force_setattr
 
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
-from stacktree.model.snapshot import HostLoad, Sources, WorldSize
+from stacktree.model.snapshot import HostLoad, Raised, Sources, WorldSize
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.model.tables import Tables
 
 MAX_RECORD_BYTES = 64 << 20
 _NO_PYTHON = re.compile(r"\?(\S*)\?(it has no Python .*)")  # from the shell, in place of the agent
 _UNCHANGED = msgspec.Raw()
+_NO_EXCEPTIONS: Mapping[int, Raised] = {}
 
 
 class Hello(msgspec.Struct, tag="hello", gc=False):
@@ -65,12 +66,14 @@ class _Sampled(msgspec.Struct, tag="sample", gc=False):
     rows: msgspec.Raw
     tables: msgspec.Raw = _UNCHANGED
     roster: Roster | None = None
+    exceptions: dict[int, Raised] | None = None
 
 
 class Sampled(NamedTuple):
     time: float
     roster: Roster  # the same object for as long as nothing changes
     samples: list[Sample]  # for each of its entries
+    exceptions: Mapping[int, Raised] = _NO_EXCEPTIONS  # by pid
 
 
 class Statements(msgspec.Struct, tag="sources", eq=False):
@@ -128,12 +131,13 @@ _decode_once = lru_cache(maxsize=64)(_decode_json)
 class Reader:
     """Turns one agent's output, in pieces of any size, into records."""
 
-    __slots__ = ("_last", "_pieces", "_roster", "_rows", "_size")
+    __slots__ = ("_exceptions", "_last", "_pieces", "_roster", "_rows", "_size")
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._size = 0
         self._last: list[Sample] = []
+        self._exceptions = _NO_EXCEPTIONS
         self._roster: Roster | None = None
         self._rows: msgspec.json.Decoder[list[Sample]] | None = None
 
@@ -181,7 +185,9 @@ class Reader:
             if sample.view is before.view and sample.values == before.values:  # a quarter of a hung job's memory
                 force_setattr(sample, "values", before.values)
         self._last = samples
-        return Sampled(record.time, self._roster, samples)
+        if record.exceptions is not None:
+            self._exceptions = record.exceptions or _NO_EXCEPTIONS
+        return Sampled(record.time, self._roster, samples, self._exceptions)
 
 
 @lru_cache(maxsize=64)

@@ -50,6 +50,7 @@ class Investigation:
     ) -> Outcome:
         if (self.options.sample or 0) > request.samples:
             raise UsageError(f"There will be no sample {self.options.sample}.", "Raise --samples.")
+        request = replace(request, counters=self.rules.counter_rules)
         if not depth:
             return self.conclude(collect(target, request, progress))
         from stacktree.flow.deeper import stages

@@ -12,7 +12,7 @@ from stacktree.model.depth import DeepLook
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
 from stacktree.model.recorders import Event, Ledger, merge_events, merge_ledgers
-from stacktree.model.stacks import Sample
+from stacktree.model.stacks import Frame, Sample
 
 WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]
 Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one line
@@ -21,7 +21,16 @@ Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one l
 Reach = Literal["silent", "failed", "partial", "answered"]
 
 
-class Process(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Raised(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The exception of a process's main thread, at the last sample."""
+
+    type: str  # `RuntimeError`
+    message: str = ""  # only with string locals, and if it mentions no secret
+    frame: Frame | None = None  # where it was raised
+    fatal: bool = False  # nothing caught it. Otherwise an `except`, `finally` or `__exit__` is running
+
+
+class Process(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     rank: Rank | None = None
     pid: int | None = None
     samples: tuple[Sample, ...] = ()  # oldest first
@@ -29,6 +38,7 @@ class Process(msgspec.Struct, frozen=True, array_like=True, gc=False):
     local_rank: int | None = None
     gpu_runtime: bool | None = None  # a GPU driver library is mapped; None if unknown
     children: tuple[Process, ...] = ()  # all descendants that are not ranks: loader workers, subprocesses
+    exception: Raised | None = None
 
 
 class HostLoad(msgspec.Struct, frozen=True, gc=False):

@@ -28,7 +28,8 @@ class Thread(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     state: str = ""  # the kernel's letter (R, S, D, T); empty if unknown
     wchan: str = ""  # the kernel function it sleeps in
     holds_gil: bool = False
-    variables: tuple[tuple[int, str], ...] = ()  # frame index and name of each local; `Sample` has the values
+    # Frame index and name of each local, and of each integer that a frame reaches: `STEP`, `self.state.global_step`.
+    variables: tuple[tuple[int, str], ...] = ()  # `Sample` has the values
 
 
 class View:
@@ -65,15 +66,21 @@ class Usage(NamedTuple):
 USAGE_WIDTH = len(Usage._fields)
 
 
-class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Sample(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     view: View
     values: tuple[Value, ...] = ()  # of every thread's `variables`, end to end
     usage: tuple[int, ...] = ()  # every thread's `Usage`, end to end; -1 or absent where unknown
     native_ms: int = -1  # CPU time of the threads that have no Python frames; -1 if unknown
+    slept: tuple[int, ...] = ()  # of every thread, in tenths of a second; -1 or absent where unknown
 
     def locals_of(self, thread: int) -> dict[tuple[int, str], Value]:
         start = sum(len(earlier.variables) for earlier in self.view.threads[:thread])
         return dict(zip(self.view.threads[thread].variables, self.values[start:], strict=False))
+
+    def slept_of(self, thread: int) -> float | None:
+        """Return the seconds for which a blocked thread has not run. Its wait may be older: timers wake it."""
+        tenths = self.slept[thread] if thread < len(self.slept) else -1
+        return tenths / 10 if tenths >= 0 else None
 
     def usage_of(self, thread: int) -> Usage | None:
         numbers = self.usage[thread * USAGE_WIDTH : (thread + 1) * USAGE_WIDTH]

@@ -64,6 +64,7 @@ def _without_thread(sample: Sample, name: str) -> Sample:
         View(tuple(view.threads[index] for index in kept), view.condition, view.problem),
         tuple(value for index in kept for value in sample.locals_of(index).values()),
         tuple(number for index in kept for number in sample.usage[index * USAGE_WIDTH : (index + 1) * USAGE_WIDTH]),
+        slept=tuple(sample.slept[index] for index in kept if index < len(sample.slept)),
     )
 
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -90,10 +91,12 @@ class Timer:
     def _examine(self, item: pytest.Item, limit: float) -> str:
         """The text that the test fails with."""
         warnings: list[str] = []
-        request, reason = evidence.LAST_LOOK, f"{item.nodeid} did not finish in {duration(limit)}."
+        investigation = Investigation(warnings.append, self._folder(item))
+        request = replace(evidence.LAST_LOOK, counters=investigation.rules.counter_rules)
+        reason = f"{item.nodeid} did not finish in {duration(limit)}."
         found = Command(self._members, request.timeout).look(request).of_ended(item.nodeid)
         found = found._replace(snapshot=without_thread(found.snapshot, _THREAD))
-        outcome = evidence.conclude(Investigation(warnings.append, self._folder(item)), found)
+        outcome = evidence.conclude(investigation, found)
         evidence.leave_for_ci(outcome, reason, True, warnings.append)
         lines = [f"{outcome.report.verdict.summary}\n{reason}\n", render(outcome.report, "text").decode(), *warnings]
         return "\n".join([*lines, f"Saved in {outcome.folder}/"] if outcome.folder else lines)

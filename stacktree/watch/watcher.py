@@ -50,7 +50,8 @@ class Watcher:
     """Keeps only the rounds since the job last moved, and at most a stall's worth of those."""
 
     def __init__(self, subject: Subject, stall: float, request: Request, rules: Rules, warn: Callable[[str], None]):
-        self._subject, self._stall, self._request, self._rules, self._warn = subject, stall, request, rules, warn
+        self._subject, self._stall, self._rules, self._warn = subject, stall, rules, warn
+        self._request = replace(request, counters=rules.counter_rules)
         self._interval = min(max(stall / _SAMPLES_PER_STALL, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
         self._quiet: deque[tuple[float, Snapshot]] = deque()
         self._reported = False

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stacktree.agent import proc
-from stacktree.agent.discover.environment import Memory
+from stacktree.agent.memory.raw import Memory
 
 MAX_STACK_BYTES = 1 << 20
 _STOP_SECONDS = 0.5

@@ -24,6 +24,7 @@ class Source(IntEnum):
     FRAMES = 3
     TITLE = 4
     TORCH = 5
+    TABLES = 6  # torch.distributed's own, in the process's memory
 
 
 class Claim(NamedTuple):

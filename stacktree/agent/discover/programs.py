@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from stacktree.agent import MARK, proc
 from stacktree.agent.discover import environment
+from stacktree.agent.memory import groups
+from stacktree.agent.memory.groups import Standing
 
 _PYTHON_NAME = re.compile(r"(platform-)?python[\d.]*[a-z]?( \(deleted\))?$")
 _PYTHON_LIBRARY = re.compile(r"/libpython\d|\.cpython-\d")
@@ -27,6 +29,7 @@ class Program(NamedTuple):
     env: dict[str, str] = {}  # noqa: RUF012
     gpu_runtime: bool | None = None
     communicates: bool = False  # it has loaded a library that ranks talk through
+    standing: Standing | None = None  # in torch.distributed's default group
 
     @property
     def pid(self) -> int:
@@ -77,7 +80,7 @@ class Program(NamedTuple):
         return self.script == "stacktree" and "collectives" not in self.argv  # that check is a rank itself
 
 
-def inspect(stat: proc.Stat) -> Program:
+def inspect(stat: proc.Stat, read_tables: bool = False) -> Program:
     pid = stat.pid
     argv, maps = proc.command_line(pid), proc.read(f"/proc/{pid}/maps")
     python = _is_python(pid, argv) or bool(_PYTHON_LIBRARY.search(maps))
@@ -88,6 +91,7 @@ def inspect(stat: proc.Stat) -> Program:
         env=environment.current(pid, maps) if python else environment.initial(pid),
         gpu_runtime=any(name in maps for name in _GPU_LIBRARIES) if maps else None,
         communicates=any(name in maps for name in _COMMUNICATION_LIBRARIES),
+        standing=groups.standing_of(pid, maps) if read_tables and python and "/libtorch" in maps else None,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from stacktree.agent.discover import claims
+from stacktree.agent.discover import claims, standings
 from stacktree.agent.discover.claims import Claim
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.proc import Table
@@ -28,6 +28,19 @@ class Roles:
         self._claims = claims.from_outside(programs.values())
 
     def ranks(self, roots: list[int]) -> list[Rank]:
+        """torch's own numbers have the last word. Launchers' come first, since they also cover ranks without tables."""
+        found = self._claimed(roots)
+        selected = set(self._table.family(roots))
+        true = standings.from_tables(
+            {pid: self._programs[pid] for pid in self._programs.keys() & selected}, self._claims
+        )
+        numbers = {rank.program.pid: rank.claim.rank for rank in found if rank.claim}
+        if any(numbers.get(pid) != claim.rank for pid, claim in true.items()):
+            self._claims |= true
+            found = self._claimed(roots)
+        return [_with_world(rank, true.get(rank.program.pid)) for rank in found]
+
+    def _claimed(self, roots: list[int]) -> list[Rank]:
         found = [rank for root in roots for rank in self._under(root)]
         if not any(rank.claim for rank in found):
             found = self._numbered(found, found[0].program.env if found else {}, None) or found
@@ -101,6 +114,12 @@ class Roles:
         launched = set(self._table.family(launchers))
         runs = {rank.claim.run for rank in found if rank.claim and rank.program.pid in launched} - {""}
         return [rank for rank in found if rank.program.pid in launched or not (rank.claim and rank.claim.run in runs)]
+
+
+def _with_world(rank: Rank, true: Claim | None) -> Rank:
+    if true and rank.claim and rank.claim.rank == true.rank:
+        return Rank(rank.program, rank.claim._replace(world=true.world))
+    return rank
 
 
 def _born_alike(one: Program, other: Program) -> bool:

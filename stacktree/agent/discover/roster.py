@@ -30,22 +30,26 @@ class Scope(NamedTuple):
 
 
 class Roster:
-    def __init__(self, scope: Scope, main_stacks: MainStacks, patience: float) -> None:
+    def __init__(self, scope: Scope, main_stacks: MainStacks, patience: float, read_tables: bool = False) -> None:
         self._scope = scope
         self._main_stacks = main_stacks
         self._patience = patience
+        self._read_tables = read_tables
+        self._doubted: frozenset[int] = frozenset()
         self._population: set[tuple[int, int, str, bool]] = set()
         self.members: list[Member] = []
         self.started: dict[Group, set[int]] = defaultdict(set)
 
-    def refresh(self) -> None:
+    def refresh(self, doubted: frozenset[int] = frozenset()) -> None:
+        """`doubted`: the pids whose rank may be wrong. Each is looked into once."""
         table = Table()
         roots = self._scope.select(table)
         steps = {pid: step for root, step in roots.items() for pid in table.family([root])}
         stats = [table.stats[pid] for pid in steps]
         population = {(stat.pid, stat.born, stat.name, stat.dead) for stat in stats}
-        if population != self._population or not all(member.rank.claim for member in self.members):
-            self._population = population
+        all_numbered = all(member.rank.claim for member in self.members)
+        if population != self._population or not all_numbered or not doubted <= self._doubted:
+            self._population, self._doubted = population, doubted
             self._rebuild(table, list(roots), steps)
 
     def _rebuild(self, table: Table, roots: list[int], steps: dict[int, str]) -> None:
@@ -62,7 +66,7 @@ class Roster:
 
     def _inspect(self, table: Table, pids: list[int]) -> dict[int, Program]:
         stats = [table.stats[pid] for pid in pids if pid in table.stats]
-        found = gather(programs.inspect, stats, self._patience / 2)
+        found = gather(lambda stat: programs.inspect(stat, self._read_tables), stats, self._patience / 2)
         return {stat.pid: found.get(stat) or programs.guess(stat) for stat in stats}
 
     def _note_started(self, members: list[Member], steps: dict[int, str]) -> None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stacktree.agent import limits, proc
-from stacktree.agent.discover.environment import Memory
+from stacktree.agent.memory.raw import Memory
 
 _OLDEST = (0, 4)
 

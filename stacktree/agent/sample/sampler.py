@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stacktree.agent import limits, proc
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.sample import access, hooked, threads
+from stacktree.agent.sample import access, hooked, sleep, threads
 from stacktree.agent.sample.pyspy import Dump, PySpy, Stack
 from stacktree.agent.sample.threads import Activity, Pulse
 
@@ -23,6 +23,13 @@ class Thread(NamedTuple):
     state: str = ""
     wchan: str = ""
     usage: tuple[int, int, int] = (-1, -1, -1)
+    slept: float | None = None  # seconds since it last ran
+    counters: tuple[tuple[int, str, int], ...] = ()  # frame index, path and value, from globals and attributes
+
+    @property
+    def rested(self) -> bool:
+        """It has not run since the look before."""
+        return self.state != "R" and self.usage == (0, 0, 0)
 
 
 class Look(NamedTuple):
@@ -49,6 +56,7 @@ class Sampler:
         self._dump = Dump([])
         self._pulses: dict[int, Pulse] = {}  # from just before the dump
         self._baseline: dict[int, Activity] = {}
+        self._last_ran: dict[int, float | None] = {}  # of each blocked thread
         self._native: dict[frozenset[int], int] = {}  # CPU time so far, of all threads but these
 
     def look(self, may_signal: bool = True) -> Look:
@@ -79,14 +87,24 @@ class Sampler:
         if stale:
             self._dump, self._pulses = self._spy.dump(self._pid), before
         # Read before any pause, which would show as a state and a wake-up of its own.
-        now = self._activities(before)
+        now, looked = self._activities(before), time.monotonic()
         baseline, self._baseline = self._baseline, now
         native_ms = self._native_ms(now)
+        self._note_sleepers(now, baseline)
         if stale and self._doubtful(earlier, before, now):
             self._dump_again(before)
         if stale and may_signal and access.is_denial(self._dump.error):
             self._ask_hook(before)
-        return self._ended() or self._describe(before, now, baseline)._replace(native_ms=native_ms)
+        return self._ended() or self._describe(before, now, baseline, looked)._replace(native_ms=native_ms)
+
+    def _note_sleepers(self, now: dict[int, Activity], baseline: dict[int, Activity]) -> None:
+        """A thread that only we have woken keeps its earlier time."""
+        earlier, self._last_ran = self._last_ran, {}
+        for tid, activity in now.items():
+            if tid in earlier and tid in baseline and activity.pulse == baseline[tid].pulse:
+                self._last_ran[tid] = earlier[tid]
+            elif activity.pulse.state != "R":
+                self._last_ran[tid] = sleep.last_ran(self._pid, tid)
 
     def _native_ms(self, python: dict[int, Activity]) -> int:
         """The process's time less that of its Python threads, since reading every thread's would be slow."""
@@ -154,12 +172,16 @@ class Sampler:
             time.sleep(0.005)
         self._baseline = now
 
-    def _describe(self, before: dict[int, Pulse], now: dict[int, Activity], baseline: dict[int, Activity]) -> Look:
+    def _describe(
+        self, before: dict[int, Pulse], now: dict[int, Activity], baseline: dict[int, Activity], looked: float
+    ) -> Look:
         def thread(stack: Stack, tid: int | None) -> Thread:
             found = now.get(tid or 0)
             if tid is None or found is None:
                 return Thread(stack, tid == self._pid)
-            return Thread(stack, tid == self._pid, found.pulse.state, found.wchan, found.since(baseline.get(tid)))
+            usage, last_ran = found.since(baseline.get(tid)), self._last_ran.get(tid)
+            slept = None if last_ran is None else max(looked - last_ran, 0)
+            return Thread(stack, tid == self._pid, found.pulse.state, found.wchan, usage, slept)
 
         found = [thread(stack, tid) for stack, tid in zip(self._dump.stacks, self._tids(before))]
         if not any(each.main for each in found):

@@ -36,11 +36,14 @@ class Sources:
         for thread in look.threads:
             frames = thread.stack.frames
             for frame in frames[-1:] + [each for each in frames if not variables.in_library(each.file)]:
-                fresh = (frame.file, frame.line) not in self._read_before
-                room = frame.file in self._lines or len(self._lines) < _MAX_FILES
-                if fresh and room and len(self._lines[frame.file]) < _MAX_LINES:
-                    self._lines[frame.file].add(frame.line)
-                    self._readers.setdefault(frame.file, process)
+                self.note_line(process, frame.file, frame.line)
+
+    def note_line(self, process: proc.Stat, file: str, line: int) -> None:
+        fresh = (file, line) not in self._read_before
+        room = file in self._lines or len(self._lines) < _MAX_FILES
+        if fresh and room and len(self._lines[file]) < _MAX_LINES:
+            self._lines[file].add(line)
+            self._readers.setdefault(file, process)
 
     def read(self, seconds: float) -> tuple[dict[str, dict[int, str]], list[str]]:
         """The statements by file and line that were not read before, and notes on what was left out."""

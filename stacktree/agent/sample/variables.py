@@ -17,6 +17,7 @@ _SECRET = re.compile(
     r"|(^|_)(token|key|pin|otp|auth|pwd|salt|nonce|dsn)(_|$)",
     re.IGNORECASE,
 )
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
 _FIRST = (
     re.compile(r"(\w*_)?(steps?|epoch|iter|iteration|it|batch)(_(idx|index|id|num|count))?"),
     re.compile(r"(group_|global_)?(src|dst|peer|source|dest|root|tag)(_rank)?"),
@@ -31,14 +32,33 @@ def in_library(file: str) -> bool:
     return bool(_LIBRARY.search(file))
 
 
+@lru_cache(maxsize=4096)
+def in_standard_library(file: str) -> bool:
+    return bool(_STANDARD_LIBRARY.search(file))
+
+
+@lru_cache(maxsize=4096)
+def is_secret(name: str) -> bool:
+    return bool(_SECRET.search(name))
+
+
+def mentions_secret(text: str) -> bool:
+    """Free text has no name to judge it by, so each of its words counts as one."""
+    return any(map(is_secret, re.findall(r"\w+", text))) or bool(_URL_WITH_LOGIN.search(text))
+
+
+def is_short(number: int) -> bool:
+    return bool(_INTEGER.fullmatch(str(number)))
+
+
 def choose(frames: list[Frame], strings: bool) -> list[tuple[int, str, Value]]:
     """Frame index, name and value, in the order of the stack."""
     found = [
         (depth, name, value)
         for depth, frame in enumerate(frames)
-        if not _STANDARD_LIBRARY.search(frame.file)  # its numbers are file descriptors and flags
+        if not in_standard_library(frame.file)  # its numbers are file descriptors and flags
         for name, text in frame.locals.items()
-        if (value := _value(text, strings)) is not None and not _SECRET.search(name)
+        if (value := _value(text, strings)) is not None and not is_secret(name)
     ]
     if len(found) <= MAX_PER_THREAD:
         return found

@@ -9,11 +9,12 @@ from functools import cache
 from importlib import resources
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from stacktree.analysis.rules.states import OBSERVED, STATES
+from stacktree.model.counters import CounterRules
 from stacktree.model.errors import StacktreeError
 from stacktree.model.stacks import Frame
 
@@ -26,6 +27,8 @@ _BUILT_IN = ("python.toml", "native.toml")
 _SEE_DOCS = "docs/rules.md describes the format."
 _STRING = re.compile(r"""(\b(?:[fF][rR]?|[rR][fF]))?("|')(?:\\.|(?!\2)[^\\])*\2""")
 _FIELD = re.compile(r"\{[^{}]*}")
+_StepPath = Annotated[str, msgspec.Meta(pattern=r"^(\*|\w+)(\.\w+)+$")]
+_BarPath = Annotated[str, msgspec.Meta(pattern=r"^[\w.]+:((\*|\w+)\.)*\w+$")]
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,6 +44,9 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
     libraries: list[str] = []
     counters: list[str] = []
+    counter_patterns: list[str] = []
+    step_paths: list[_StepPath] = []
+    progress_bars: list[_BarPath] = []
     kernel: dict[str, str] = {}
     rule: list[Rule] = []
 
@@ -61,6 +67,13 @@ class Rules:
 
     def __init__(self, files: list[_RuleFile]) -> None:
         self.counters = tuple(dict.fromkeys(name for file in files for name in file.counters))
+        patterns = [pattern for file in files for pattern in file.counter_patterns]
+        self.counter_rules = CounterRules(
+            names="|".join([*map(re.escape, self.counters), *patterns]),
+            steps=tuple(path for file in files for path in file.step_paths),
+            bars=tuple(path for file in files for path in file.progress_bars),
+        )
+        self._priorities = cache(self._find_priority)
         self._libraries = tuple(piece for file in files for piece in file.libraries)
         self._kernel = [(state, re.compile(text)) for file in files for state, text in file.kernel.items()]
         self._rules = [
@@ -91,6 +104,21 @@ class Rules:
                 yield Match(rule, rule.operation or name)
             elif found := source.search(code):
                 yield Match(rule, rule.operation or next(filter(None, found.groups()), ""))
+
+    def counter_priority(self, name: str) -> int | None:
+        """Return 0 for a framework's step counter, 1 for a name like a counter's, 2 for a progress bar, else None."""
+        return self._priorities(name)
+
+    def _find_priority(self, name: str) -> int | None:
+        names, steps, bars = self.counter_rules
+        if name in steps or f"*.{name.partition('.')[2]}" in steps:
+            return 0
+        if re.fullmatch(names, name.rpartition(".")[2].lstrip("_"), re.IGNORECASE):
+            return 1
+        # A bar's count is named after its package and attribute: `tqdm.n`.
+        if any(name == re.sub(r"[.:](.*[.:])?", ".", bar) for bar in bars):
+            return 2
+        return None
 
     def is_library(self, file: str) -> bool:
         return any(_has_piece(file, piece) for piece in self._libraries)
@@ -159,6 +187,9 @@ def _parse(text: str, name: str) -> _RuleFile:
     for state, pattern in file.kernel.items():
         if fault := _fault(Rule(state, pattern)):
             raise StacktreeError(f"{name}, [kernel]: {fault}.", _SEE_DOCS)
+    for pattern in file.counter_patterns:
+        if fault := _pattern_fault(pattern) or _pattern_fault(f"(?:{pattern})"):  # they are joined into one
+            raise StacktreeError(f"{name}, counter_patterns: {fault}.", _SEE_DOCS)
     return file
 
 
@@ -167,11 +198,14 @@ def _fault(rule: Rule) -> str:
         return f"the state {rule.state!r} is not one of {', '.join(sorted(STATES.keys() - OBSERVED))}"
     if not (rule.function or rule.source):
         return "a rule needs a `function` or a `source`"
-    for pattern in (rule.function, rule.source):
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            return f"{pattern!r} is not a regular expression ({error})"
+    return _pattern_fault(rule.function) or _pattern_fault(rule.source)
+
+
+def _pattern_fault(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        return f"{pattern!r} is not a regular expression ({error})"
     return ""
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save here.")
 @click.option("--rules", type=click.Path(path_type=Path), multiple=True, metavar="FILE", help="More rules for frames.")
 @click.option("--no-source", is_flag=True, help="Keep the job's source lines out of the report.")
+@click.option("--no-memory", is_flag=True, help="Do not read counters and collectives from the ranks' memory.")
 @click.option("--allow-attach", is_flag=True, help="Let your other processes read the ranks, despite Yama.")
 @click.option("--trace", is_flag=True, help="Set the usual debugging variables of NCCL and torch. It slows the job.")
 @click.option("--detect-anomaly", is_flag=True, help="Turn on autograd's anomaly detection in every rank.")
@@ -39,6 +41,7 @@ def command(
     output: Path | None,
     rules: tuple[Path, ...],
     no_source: bool,
+    no_memory: bool,
     allow_attach: bool,
     trace: bool,
     detect_anomaly: bool,
@@ -59,7 +62,8 @@ def command(
         except (OSError, ValueError) as error:
             console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. Check its name and PATH.")
             return 127 if isinstance(error, FileNotFoundError) else 126
-        status = supervise(child, timeout, stall, lambda: _coroner(child, _name(words), output, known, not no_source))
+        coroner = partial(_coroner, child, _name(words), output, known, source=not no_source, memory=not no_memory)
+        status = supervise(child, timeout, stall, coroner)
     return exit_code(status)
 
 
@@ -83,7 +87,7 @@ def _name(words: tuple[str, ...]) -> str:
     return " ".join(map(os.path.basename, (words[0], *scripts[:1])))
 
 
-def _coroner(child: Child, name: str, output: Path | None, rules: Rules | None, source: bool) -> Coroner:
+def _coroner(child: Child, name: str, output: Path | None, rules: Rules | None, source: bool, memory: bool) -> Coroner:
     from dataclasses import replace
 
     from stacktree.flow.investigate import Investigation
@@ -91,4 +95,5 @@ def _coroner(child: Child, name: str, output: Path | None, rules: Rules | None, 
     from stacktree.watch.evidence import LAST_LOOK
 
     investigation = Investigation(console.warn, output, rules or _load())
-    return Coroner(child, name, investigation, replace(LAST_LOOK, source=source))
+    request = replace(LAST_LOOK, source=source, memory=memory, counters=investigation.rules.counter_rules)
+    return Coroner(child, name, investigation, request)

@@ -32,7 +32,8 @@ def command(target: Target, duration: float, format: str, rules: tuple[Path, ...
     intervals = max(min(_SAMPLES, round(duration / _SHORTEST_INTERVAL)), 1)
     if sys.stderr.isatty():
         console.warn(f"Sampling for {in_words(duration)}.")
-    found = profile(collect(target, Request(intervals + 1, duration / intervals, purpose="profile")), known)
+    request = Request(intervals + 1, duration / intervals, purpose="profile", counters=known.counter_rules)
+    found = profile(collect(target, request), known)
     output, encoding = (as_json if format == "json" else text)(found), sys.stdout.encoding
     sys.stdout.write(output.encode(encoding, "backslashreplace").decode(encoding))
     return 0

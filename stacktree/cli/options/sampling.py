@@ -16,9 +16,18 @@ from stacktree.fanout import Request
     click.option("--timeout", type=Duration(), default="15s", help="How long to wait for a silent node (15s)."),
     click.option("--no-source", is_flag=True, help="Do not read the job's source files."),
     click.option("--no-gpu", is_flag=True, help="Do not ask nvidia-smi for the state of the GPUs."),
+    click.option("--no-memory", is_flag=True, help="Do not read counters and collectives from the ranks' memory."),
     click.option("--locals", "string_locals", is_flag=True, help="Collect string locals too. They can hold secrets."),
 )
 def sampling_options(
-    samples: int, interval: float, timeout: float, no_source: bool, no_gpu: bool, string_locals: bool
+    samples: int, interval: float, timeout: float, no_source: bool, no_gpu: bool, no_memory: bool, string_locals: bool
 ) -> Request:
-    return Request(samples, interval, timeout, source=not no_source, string_locals=string_locals, gpus=not no_gpu)
+    return Request(
+        samples,
+        interval,
+        timeout,
+        source=not no_source,
+        string_locals=string_locals,
+        gpus=not no_gpu,
+        memory=not no_memory,
+    )

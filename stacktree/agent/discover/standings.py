@@ -1,0 +1,46 @@
+"""Ranks as torch.distributed itself has numbered them, whatever launched the job."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from stacktree.agent.discover.claims import MAX_RANK, Claim, Source
+from stacktree.agent.discover.programs import Program
+
+
+def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -> dict[int, Claim]:
+    """Return the claims, by pid, of the processes whose torch world is the whole job.
+
+    A world is only a part of the job if the launcher's is larger, or if the node has several, as with serving replicas.
+    """
+    holders = [program for program in programs.values() if _has_own_tables(program, programs)]
+    places = Counter((program.standing, program.env.get("MASTER_PORT")) for program in holders)
+    repeated = {(standing.world, port) for (standing, port), count in places.items() if standing and count > 1}
+    found = {}
+    for program in holders:
+        assert program.standing
+        rank, world = program.standing
+        claim = outside.get(program.pid)
+        at_least = max(2, claim.world or claim.rank + 1) if claim else 2
+        if at_least <= world <= MAX_RANK and (world, program.env.get("MASTER_PORT")) not in repeated:
+            found[program.pid] = _claim(rank, world, claim)
+    return found
+
+
+def _has_own_tables(program: Program, programs: Mapping[int, Program]) -> bool:
+    """A forked worker has a copy of its parent's."""
+    parent = programs.get(program.stat.parent)
+    inherited = program.stat.forked and parent is not None and parent.standing == program.standing
+    return program.standing is not None and not inherited and not program.loader
+
+
+def _claim(rank: int, world: int, outside: Claim | None) -> Claim:
+    """It keeps what still holds of the launcher's claim, so that ranks whose tables are empty stay in the same job."""
+    if outside is None:
+        return Claim(Source.TABLES, rank, world)
+    if outside.rank == rank and outside.world in (None, world):
+        return outside._replace(world=world)
+    if outside.world == world:
+        return outside._replace(rank=rank, started=())
+    return Claim(Source.TABLES, rank, world, run=outside.run)

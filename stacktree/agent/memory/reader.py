@@ -1,0 +1,88 @@
+"""One rank's memory, read again and again."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from typing import NamedTuple
+
+from stacktree.agent import proc
+from stacktree.agent.memory import exceptions, groups
+from stacktree.agent.memory.counters import Counter, CounterReader, CounterRules
+from stacktree.agent.memory.exceptions import Raised
+from stacktree.agent.memory.groups import Standing
+from stacktree.agent.memory.interpreter import Frame, Interpreter, Runtime, find_runtime
+from stacktree.agent.memory.raw import FAILURES, Memory
+from stacktree.agent.sample.pyspy import Stack
+from stacktree.agent.sample.sampler import Thread
+
+_MAX_THREADS = 16  # whose counters are read
+
+
+class Reading(NamedTuple):
+    counters: dict[int, list[Counter]] = {}  # noqa: RUF012 # by the thread's place in the look
+    groups_made: int | None = None
+    exception: Raised | None = None
+    standing: Standing | None = None
+
+
+class RankReader:
+    def __init__(self, pid: int, rules: CounterRules) -> None:
+        self._pid = pid
+        self._busy = threading.Lock()
+        self._runtime: Runtime | None = None
+        self._counter_reader = CounterReader(rules)
+        self._counters: dict[int, tuple[Stack, list[Counter]]] = {}  # by thread state, from the look before
+
+    def read(self, threads: list[Thread]) -> Reading:
+        """`threads` are those of a look that was just taken."""
+        if not self._busy.acquire(blocking=False):
+            return Reading()
+        try:
+            with Memory(self._pid) as memory:
+                self._runtime = self._runtime or find_runtime(memory, self._pid, proc.read(f"/proc/{self._pid}/maps"))
+                return self._read(Interpreter(memory, self._runtime), threads)
+        except FAILURES:
+            self._runtime = None  # it may have run another program since
+            return Reading()
+        finally:
+            self._busy.release()
+
+    def _read(self, python: Interpreter, threads: list[Thread]) -> Reading:
+        states = python.threads()
+        reading = Reading(self._read_counters(python, states, threads))
+        with suppress(*FAILURES):
+            reading = reading._replace(exception=exceptions.current(python, states[0]) if states else None)
+        with suppress(*FAILURES):
+            reading = reading._replace(groups_made=groups.groups_made(python), standing=groups.standing(python))
+        return reading
+
+    def _read_counters(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, list[Counter]]:
+        """py-spy lists the threads in the interpreter's order too."""
+        earlier, self._counters = self._counters, {}
+        self._counter_reader.begin_look()
+        found: dict[int, list[Counter]] = {}
+        for place, (state, thread) in enumerate(zip(states[:_MAX_THREADS], threads)):
+            stack, counters = earlier.get(state, (None, []))
+            # What changes while a thread sleeps, such as a heartbeat's count, is not that thread's progress.
+            if not (thread.rested and stack == thread.stack):
+                counters = self._of_thread(python, state, thread.stack)
+            self._counters[state] = thread.stack, counters
+            found[place] = counters
+        if threads and threads[0].stack.frames:
+            found[0] = [*found.get(0, ()), *self._counter_reader.of_bars(python)]
+        return found
+
+    def _of_thread(self, python: Interpreter, state: int, stack: Stack) -> list[Counter]:
+        for _ in range(3):  # a running thread's frames can end under us
+            with suppress(*FAILURES):
+                return self._counter_reader.of_thread(python, _still_there(python.frames(state), stack))
+        return []
+
+
+def _still_there(frames: list[Frame], stack: Stack) -> list[Frame]:
+    """Return the outer frames that py-spy saw too: a running thread has moved on since."""
+    for depth, (ours, theirs) in enumerate(zip(frames, stack.frames)):
+        if (ours.code.file, ours.code.function) != (theirs.file, theirs.function.rpartition(".")[2]):
+            return frames[:depth]
+    return frames[: len(stack.frames)]
