@@ -8,6 +8,7 @@ import msgspec
 
 from stacktree.model.gpus import Gpu
 from stacktree.model.ranks import Members, RankSet
+from stacktree.model.stacks import Value
 from stacktree.model.tree import Location, Trace, Tree, TreeOptions
 
 Status = Literal["hung", "stalled", "progressing", "unknown"]
@@ -28,6 +29,10 @@ Kind = Literal[
     "all-waiting",
     "none",
 ]
+
+# In `Report.command_template`. They need no quotes in a shell.
+HOST_MARK = "%HOST%"
+PID_MARK = "%PID%"
 
 
 class ProcessRef(msgspec.Struct, frozen=True):
@@ -88,6 +93,25 @@ class RankClass(msgspec.Struct, frozen=True, kw_only=True):
     command: str = ""  # a shell command that looks deeper at the representative
 
 
+class Local(msgspec.Struct, frozen=True):
+    """A local variable whose value differs between processes, with the value of each one that has it."""
+
+    function: str
+    name: str
+    ranks: tuple[int, ...]
+    unranked: tuple[str, ...]
+    values: tuple[Value, ...]  # those of `ranks`, then those of `unranked`
+
+
+class EarlierSample(msgspec.Struct, frozen=True):
+    """The job in a sample that differs from the last one."""
+
+    number: int  # counted from 0
+    classes: tuple[RankClass, ...]
+    traces: tuple[Trace, ...]  # their `rank_class` is an index into these classes
+    locals: tuple[Local, ...]
+
+
 class Problem(msgspec.Struct, frozen=True):
     """A gap in the evidence."""
 
@@ -138,6 +162,7 @@ class Placement(msgspec.Struct, frozen=True, gc=False):
     host: str
     ranks: tuple[int, ...]
     answered: bool
+    pids: tuple[int, ...] = ()  # of `ranks`; 0 where unknown
 
 
 class GpuUse(msgspec.Struct, frozen=True, gc=False):
@@ -164,3 +189,6 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     gpus: tuple[GpuUse, ...] = ()
     collectives: tuple[Collective, ...] = ()  # those nearest to the suspects first
     progress: StepCounter | None = None
+    locals: tuple[Local, ...] = ()  # in the last sample
+    earlier_samples: tuple[EarlierSample, ...] = ()
+    command_template: str = ""  # `RankClass.command` for any process, with HOST_MARK and PID_MARK

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 import msgspec
@@ -25,6 +26,10 @@ class Location(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         """`train.py:53`"""
         name = self.path.rpartition("/")[2]
         return f"{name}:{self.line}" if self.line else name
+
+    def matches(self, pattern: re.Pattern[str]) -> bool:
+        """Return whether the pattern of --focus or --hide is found in the function or in `file:line`."""
+        return bool(pattern.search(self.function) or pattern.search(f"{self.file}:{self.line}"))
 
 
 class Trace(msgspec.Struct, frozen=True):

@@ -29,6 +29,7 @@ _COLOURS = (
     ("#0072b2", WHITE),
 )
 _UNREACHED = ("#5f6670", WHITE)
+ALARM = Swatch("", *_COLOURS[0])
 OTHER, OTHER_SUSPECT = Swatch("", "#b8bec6", INK), Swatch("", "#f5c9a8", INK)
 
 
@@ -49,3 +50,11 @@ def _take(free: list[tuple[str, str]], rank_class: RankClass) -> tuple[str, str]
 
 def unlettered(rank_class: RankClass) -> Swatch:
     return OTHER_SUSPECT if rank_class.suspect else OTHER
+
+
+def spare_swatches(used: Sequence[Swatch]) -> list[Swatch]:
+    """Return the colours that are left, each with a new letter; the cool ones first, and never the suspects' own."""
+    taken = {swatch.colour for swatch in used}
+    free = [(colour, ink) for colour, ink in reversed(_COLOURS[1:]) if colour not in taken]
+    letters = ascii_uppercase[len(used) :]
+    return [Swatch(letter, colour, ink) for letter, (colour, ink) in zip(letters, free, strict=False)]

@@ -3,7 +3,21 @@
 import msgspec
 
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.report import Detail, Placement, Problem, ProcessRef, RankClass, Report, Strand, Verdict, Wait
+from stacktree.model.report import (
+    Collective,
+    CounterValue,
+    Detail,
+    Local,
+    Placement,
+    Problem,
+    ProcessRef,
+    RankClass,
+    Report,
+    StepCounter,
+    Strand,
+    Verdict,
+    Wait,
+)
 from stacktree.model.tree import Location, Trace, Tree, TreeNode
 
 HOSTILE = (
@@ -118,7 +132,6 @@ def straggler():
         details=(Detail("worker pid 15146 is blocked reading a pipe", decode, "index=13"),),
         threads=(Strand("thread QueueFeederThread", "idle", (library("wait", "threading.py", 320),), True),),
         children=(Strand("pid 15146 (python train.py)", "reading a pipe", worker, False),),
-        variables=(("step in main", "3 on 137; 4 on 0-136,138-511"),),
         command=COMMAND,
     )
     verdict = {
@@ -129,7 +142,42 @@ def straggler():
         "evidence": ("It is the only rank not waiting for a peer.",),
         "next_steps": (COMMAND,),
     }
-    return report_of([suspect, rank_class("0-136,138-511", "all_reduce", ALL_REDUCE)], verdict=verdict)
+    steps = tuple(3 if rank == 137 else 4 for rank in range(512))
+    step = Local("main", "step", tuple(range(512)), (), steps)
+    return report_of([suspect, rank_class("0-136,138-511", "all_reduce", ALL_REDUCE)], verdict=verdict, locals=(step,))
+
+
+def two_groups():
+    """Rank 137 holds up its tensor-parallel group, whose members hold up their data-parallel groups."""
+    tensor = RankSet.parse("136-143")
+    suspect = RankSet([137])
+    site = own("Attention.forward", 88, "dist.all_reduce(x, group=tp)", "model.py")
+    calls = [_call("12", "tp", tensor, suspect, number=91_022, site=site, age=420.0)]
+    waits = [Wait(Members(tensor - suspect), Members(suspect), "all_reduce")]
+    for late in tensor:
+        data = RankSet(range(late % 8, 512, 8))
+        calls.append(_call(str(100 + late % 8), "dp", data, RankSet([late]), number=7, site=ALL_REDUCE[2]))
+    waits.append(Wait(members("0-135,144-511"), Members(tensor - suspect), "all_reduce"))
+    values = (CounterValue(RankSet.below(512) - tensor, 18_205), CounterValue(tensor, 18_204))
+    progress = StepCounter("step", values)
+    return msgspec.structs.replace(straggler(), collectives=tuple(calls), waits=tuple(waits), progress=progress)
+
+
+def _call(group, description, ranks, missing, **more):
+    named = {"group": group, "description": description, "operation": "all_reduce"}
+    return Collective(members=ranks, entered=ranks - missing, missing=missing, **named, **more)
+
+
+def one_stuck(size, rank):
+    stuck = rank_class(str(rank), "data loading", LOADING, suspect=True)
+    others = Members(RankSet.below(size) - stuck.members.ranks)
+    return report_of([stuck, rank_class(others, "all_reduce", ALL_REDUCE)])
+
+
+def fan_in(size):
+    """Rank 0 is stuck, and each other rank waits for the one with a third of its number."""
+    waits = [Wait(members(str(rank)), members(str(rank // 3)), "recv") for rank in reversed(range(1, size))]
+    return msgspec.structs.replace(one_stuck(size, 0), waits=tuple(waits))
 
 
 def deadlock(size=3):
@@ -222,7 +270,6 @@ def hostile(text=HOSTILE):
         details=(Detail(text, frame, text),),
         threads=(strand,),
         children=(strand,),
-        variables=((text, text),),
         command=text,
     )
     verdict = dict.fromkeys(("hosts", "window", "headline", "summary"), text)
@@ -233,7 +280,11 @@ def hostile(text=HOSTILE):
         taken=text,
         problems=(Problem(text, RankSet([1]), text),),
         waits=(Wait(members("1-3"), stuck.members, text),),
-        placements=(Placement(text, (0, 1, 2, 3), True),),
+        placements=(Placement(text, (0, 1, 2, 3), True, (1, 2, 3, 4)),),
+        collectives=(_call(text, text, RankSet.below(4), RankSet([0]), number=None, site=frame),),
+        progress=StepCounter(text, (CounterValue(RankSet.below(4), 1),)),
+        locals=(Local(text, text, (0, 1), (text,), (text, 1, 2)),),
+        command_template="ssh %HOST% py-spy dump --pid %PID%",
     )
 
 

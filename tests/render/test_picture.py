@@ -20,6 +20,7 @@ SHAPES = {
     "straggler": reports.straggler,
     "ring": lambda: reports.deadlock(40),
     "chain": reports.chain,
+    "fan-in": lambda: reports.fan_in(300),
     "absent": reports.absent,
     "moving": reports.moving,
     "deep": lambda: reports.deep(60),
@@ -94,6 +95,12 @@ def test_a_long_ring_still_closes():
     following = {tail: head for tail, label, head, _ in arrows(svg(reports.deadlock(40))) if "rank" not in label}
     assert set(following) == set(following.values())
     assert following["A rank 39"] == "A rank 0"
+
+
+def test_a_long_chain_keeps_its_root():
+    waits = [arrow for arrow in arrows(svg(reports.chain(12))) if "rank" not in arrow[1]]
+    assert [arrow for arrow in waits if arrow[3]] == [("B rank 11", "recv", "A rank 12", True)]
+    assert ("... 8 more waits", "", "B rank 8", False) in waits
 
 
 def test_tooltips_hold_the_ranks_and_frames_that_labels_fold():

@@ -22,7 +22,7 @@ def render(report: Report) -> bytes:
         statement("node", fontname=f'"{MONO}"', shape="plain"),
         statement("edge", fontname=f'"{MONO}"', arrowsize=0.7),
         *tree.statements(),
-        *wait_graph(report, colours),
+        *wait_graph(report, colours, beside_tree=bool(report.traces)),
         # Last, or the clusters would inherit them.
         statement("graph", label=f"<{heading(report, colours)}>", tooltip=tooltip([report.verdict.summary])),
         "}\n",

@@ -2,47 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
 
 from stacktree.model.ranks import Members
 from stacktree.model.report import Report, Wait
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, arrow, cell, key, panel, statement, table, tooltip
-from stacktree.render.leading import leading_waits
-from stacktree.render.palette import Swatch
+from stacktree.render.palette import WHITE, Swatch
 from stacktree.render.safe import clip
+from stacktree.render.wait_roots import decisive_waits, links_to_the_rest, nodes_of, suspect_nodes, waits_from_the_root
 
-WAITS, WAITS_OF_MANY = 6, 3
+# The most waits in a row, and the most waiters side by side, that stay legible on a page.
+ROOM_BESIDE_TREE = (4, 3)
+ROOM_ALONE = (8, 7)
 
 
-def wait_graph(report: Report, colours: dict[int, Swatch]) -> list[str]:
+def wait_graph(report: Report, colours: dict[int, Swatch], beside_tree: bool) -> list[str]:
     if not report.waits:
         return []
-    head, tail = leading_waits(report.waits, WAITS if len(report.waits) <= WAITS else WAITS_OF_MANY)
-    shown = head + tail
-    groups = dict.fromkeys(group for wait in shown for group in (wait.waiter, wait.awaited))
-    names = {group: f"w{number}" for number, group in enumerate(groups)}
-    body = [
-        _group(name, group, _is_suspect(group, report), _keys(group, report, colours)) for group, name in names.items()
-    ]
-    body += [_edge(wait, names) for wait in shown]
-    body += _gap(report.waits, shown, names)
+    waits = waits_from_the_root(report)
+    shown = _those_that_fit(waits, *(ROOM_BESIDE_TREE if beside_tree else ROOM_ALONE))
+    roots = set(suspect_nodes(report))
+    decisive = decisive_waits(report)
+    names = {node: f"w{number}" for number, node in enumerate(nodes_of(shown))}
+    body = [_box(name, node, node in roots, _keys(node, report, colours)) for node, name in names.items()]
+    body += [_edge(wait, names, wait in decisive) for wait in shown]
+    body += _rest(shown, waits[len(shown) :], names)
     return panel("waits", words.waits_title(report.waits), body)
 
 
-def _is_suspect(group: Members, report: Report) -> bool:
-    unranked = {name for each in report.classes if each.suspect for name in each.members.unranked}
-    return group.ranks <= report.verdict.suspects and unranked.issuperset(group.unranked)
+def _those_that_fit(waits: list[Wait], longest_chain: int, widest_level: int) -> list[Wait]:
+    """Return the first waits. A waiter's level is its distance from the root."""
+    levels: dict[Members, int] = {}
+    widths: Counter[int] = Counter()
+    for number, wait in enumerate(waits):
+        level = levels.setdefault(wait.awaited, 0) + 1
+        if wait.waiter not in levels:
+            levels[wait.waiter] = level
+            widths[level] += 1
+        too_large = levels[wait.waiter] > longest_chain or widths[level] > widest_level
+        too_many = number >= longest_chain * widest_level
+        is_last = number == len(waits) - 1  # it takes no more room than the box that would stand for it
+        if (too_large or too_many) and not is_last:
+            return waits[:number]
+    return waits
 
 
-def _keys(group: Members, report: Report, colours: dict[int, Swatch]) -> str:
-    """The letters of the classes that these ranks are in."""
-    present = (swatch for index, swatch in colours.items() if group.ranks & report.classes[index].members.ranks)
+def _keys(node: Members, report: Report, colours: dict[int, Swatch]) -> str:
+    """Return the cells with the letters of the classes that these ranks are in."""
+    present = (swatch for index, swatch in colours.items() if node.ranks & report.classes[index].members.ranks)
     return "".join(key(swatch, width=18) for swatch in present)
 
 
-def _group(name: str, group: Members, suspect: bool, keys: str) -> str:
-    text = keys + cell(words.who(group, 24), Font(colour=ALARM, bold=True) if suspect else Font(), 40, align="center")
+def _box(name: str, node: Members, is_root: bool, keys: str) -> str:
+    font = Font(colour=WHITE, bold=True) if is_root else Font()
+    text = keys + cell(words.who(node, 24), font, 40, align="center")
     return statement(
         name,
         label=f"<{table([text])}>",
@@ -50,26 +64,24 @@ def _group(name: str, group: Members, suspect: bool, keys: str) -> str:
         style='"rounded,filled"',
         height=0.35,
         margin=0.07,
-        color=f'"{ALARM if suspect else RULE}"',
-        fillcolor='"#fff6ef"' if suspect else '"#f7f8fa"',
-        penwidth=3 if suspect else 1,
-        tooltip=tooltip([words.who(group, 8000)]),
+        color=f'"{ALARM if is_root else RULE}"',
+        fillcolor=f'"{ALARM}"' if is_root else '"#f7f8fa"',
+        tooltip=tooltip([words.who(node, 8000)]),
     )
 
 
-def _edge(wait: Wait, names: dict[Members, str]) -> str:
+def _edge(wait: Wait, names: dict[Members, str], stands_out: bool) -> str:
     tip = tooltip([f"{words.who(wait.waiter)} waiting for {words.who(wait.awaited)}", wait.operation])
-    return arrow(names[wait.waiter], names[wait.awaited], clip(wait.operation, 24), tip, wait.in_cycle)
+    return arrow(names[wait.waiter], names[wait.awaited], clip(wait.operation, 24), tip, stands_out)
 
 
-def _gap(waits: tuple[Wait, ...], shown: list[Wait], names: dict[Members, str]) -> Iterator[str]:
-    """One dashed box stands for the waits left out, so that a long ring still closes."""
-    hidden = [wait for wait in waits if wait not in shown]
+def _rest(shown: list[Wait], hidden: list[Wait], names: dict[Members, str]) -> list[str]:
+    """Return one dashed box that stands for the waits left out, and its arrows."""
     if not hidden:
-        return
+        return []
     box = table([cell(f"... {words.count(len(hidden), 'more wait')}", Font())], border=1, color=RULE, style="dashed")
-    yield statement("w_more", label=f"<{box}>", tooltip='"report.json has them all"')
-    linked = [wait for wait in hidden if wait.in_cycle] or hidden
-    links = [f"{names[wait.waiter]} -> w_more" for wait in linked if wait.waiter in names]
-    links += [f"w_more -> {names[wait.awaited]}" for wait in linked if wait.awaited in names]
-    yield from (statement(link, style="dashed", color=f'"{GREY}"') for link in dict.fromkeys(links))
+    heads, tails = links_to_the_rest(shown, hidden)
+    links = [f"w_more -> {names[head]}" for head in heads]
+    links += [f"{names[tail]} -> w_more" for tail in tails]
+    arrows = [statement(link, style="dashed", color=f'"{GREY}"') for link in links]
+    return [statement("w_more", label=f"<{box}>", tooltip='"report.html has them all"'), *arrows]

@@ -16,11 +16,19 @@ from stacktree.render import text, words
 from stacktree.render.html.data import page_data
 from stacktree.render.safe import clip
 
-SCRIPTS = ("dom.js", "ranks.js", "load.js", "verdict.js", "classes.js", "map.js", "stacks.js", "tree.js", "main.js")
+# They share one scope. The last one starts the page.
+SCRIPTS = (
+    *("dom", "ranks", "hosts", "load", "link", "search"),
+    *("verdict", "classes", "frames", "stacks", "tree", "locals", "details", "waits", "collectives"),
+    *("colouring", "map_rows", "map_layout", "map_paint", "map"),
+    "main",
+)
 
 
 def render(report: Report) -> bytes:
-    script, style = "\n".join(['"use strict";', *map(_asset, SCRIPTS)]), _asset("page.css")
+    sources = [_asset(f"script/{name}.js") for name in SCRIPTS]
+    script = "\n".join(['"use strict";', *sources])
+    style = _asset("page.css")
     # Packed, the data is small, and no name in it can close a tag.
     data = gzip.compress(msgspec.json.encode(page_data(report)), compresslevel=6, mtime=0)
     page = Template(_asset("page.html")).substitute(

@@ -1,150 +1,170 @@
-"""What the page's script reads. Frames and rank sets are stored once, and referred to by index."""
+"""What the page's script reads. script/load.js unpacks it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
-from operator import sub
 
-from stacktree.model.ranks import Members
-from stacktree.model.report import Placement, ProcessRef, RankClass, Report, Strand, Wait
-from stacktree.model.tree import Location, Trace, TreeOptions
-from stacktree.render import words
-from stacktree.render.leading import waits_in_order
-from stacktree.render.palette import Swatch, swatches, unlettered
+from stacktree.model.ranks import RankSet
+from stacktree.model.report import HOST_MARK, PID_MARK, Collective, Placement, Report, StepCounter, Wait
+from stacktree.render import palette, words
+from stacktree.render.html.tables import Data, Tables, differences
+from stacktree.render.html.views import views
+from stacktree.render.html.wait_graph import BOX_HEIGHT, Box, draw_waits
 from stacktree.render.safe import plain
-
-Data = dict[str, object]
+from stacktree.render.wait_roots import waits_from_the_root
+from stacktree.util.words import duration
 
 
 def page_data(report: Report) -> Data:
-    tables, colours = _Tables(), swatches(report.classes)
-    classes = [tables.rank_class(each, colours.get(at) or unlettered(each)) for at, each in enumerate(report.classes)]
-    return {
+    tables = Tables()
+    data: Data = {
         "verdict": _verdict(report),
-        "options": _options(report.options),
+        "options": _options(report),
+        "palette": _palette(),
+        "size": _size(report),
         "sampleCount": report.sample_count,
+        "hasStacks": any(rank_class.frames for rank_class in report.classes),
+        "seen": tables.ranks(report.ranks_seen),
+        "suspects": tables.ranks(report.verdict.suspects),
         "hosts": _hosts(report.placements),
-        "classes": classes,
-        "traces": [tables.trace(trace) for trace in report.traces],
-        "locations": [_location(location) for location in tables.locations],
-        "groups": [_group(members) for members in tables.groups],
+        "views": views(report, tables),
+        "waits": [_wait(wait, tables) for wait in waits_from_the_root(report)],
+        "waitGraph": _wait_graph(report, tables),
+        "collectives": [_collective(call, tables) for call in report.collectives],
+        "steps": _steps(report.progress, tables),
+        "commandTemplate": {"text": plain(report.command_template), "host": HOST_MARK, "pid": PID_MARK},
     }
+    return data | tables.data(report.options)
 
 
 def _verdict(report: Report) -> Data:
     verdict = report.verdict
+    provenance = []
+    if verdict.kind != "none":
+        provenance.append(f"Kind: {verdict.kind}.")
+    if report.taken:
+        provenance.append(f"Taken {words.moment(report.taken)}.")
     return {
         "status": verdict.status,
-        "kind": verdict.kind,
         "confidence": verdict.confidence,
-        "scope": plain(" ".join(words.scope(report))),
-        "taken": plain(words.moment(report.taken)),
+        "scope": plain(_scope(report)),
         "headline": plain(words.headline(report)),
-        "summary": plain(verdict.summary) if verdict.headline else "",
+        "summary": plain(verdict.summary),
         "evidence": [plain(sentence) for sentence in verdict.evidence],
         "steps": [{"text": plain(step), "command": words.is_command(step)} for step in verdict.next_steps],
-        "waitsTitle": words.waits_title(report.waits),
-        "waits": [_wait(wait) for wait in waits_in_order(report.waits)],
         "problems": [plain(words.problem(problem)) for problem in report.problems],
+        "provenance": plain(" ".join(provenance)),
     }
 
 
-def _wait(wait: Wait) -> Data:
-    ends = {"waiter": words.who(wait.waiter), "awaited": words.who(wait.awaited)}
-    return {**ends, "operation": plain(wait.operation), "inCycle": wait.in_cycle}
+def _scope(report: Report) -> str:
+    """Return the first line. A job that goes by a pid says so: the headline has another pid, the suspect's."""
+    scope = " ".join(words.scope(report))
+    return f"attached to {scope}" if report.job.startswith("pid ") else scope
 
 
-def _options(options: TreeOptions) -> Data:
+def _options(report: Report) -> Data:
+    """Return how the controls start, by their ids."""
+    options = report.options
     return {
         "by": options.by,
         "sample": str(options.sample or ""),
         "allThreads": options.all_threads,
         "fullStacks": options.full_stacks,
         "search": str(options.ranks or ""),
+        "focus": plain(options.focus or ""),
+        "hide": plain(options.hide or ""),
+        "colour": "group" if report.collectives and not report.classes else "class",
     }
+
+
+def _palette() -> Data:
+    def colours(swatch: palette.Swatch) -> Data:
+        return {"colour": swatch.colour, "ink": swatch.ink}
+
+    return {
+        "alarm": colours(palette.ALARM),
+        "other": colours(palette.OTHER),
+        "otherSuspect": colours(palette.OTHER_SUSPECT),
+        "cool": [colours(swatch) for swatch in palette.spare_swatches([])],
+    }
+
+
+def _size(report: Report) -> int:
+    """Return one more than the highest rank that the job is known to have."""
+    sets = [report.ranks_seen, report.verdict.suspects, RankSet.below(report.world_size or 0)]
+    sets += [rank_class.members.ranks for rank_class in report.classes]
+    sets += [call.members for call in report.collectives]
+    sets += [end.ranks for wait in report.waits for end in (wait.waiter, wait.awaited)]
+    highest = [ranks.spans[-1][1] for ranks in sets if ranks]
+    highest += [placement.ranks[-1] for placement in report.placements if placement.ranks]
+    return max(highest, default=-1) + 1
 
 
 def _hosts(placements: Sequence[Placement]) -> Data:
+    pids = (placement.pids or [0] * len(placement.ranks) for placement in placements)
     return {
-        "names": [plain(each.host) for each in placements],
-        "sizes": [len(each.ranks) for each in placements],
-        "silent": [index for index, each in enumerate(placements) if not each.answered],
-        "ranks": _steps(chain.from_iterable(each.ranks for each in placements)),
+        "names": [plain(placement.host) for placement in placements],
+        "sizes": [len(placement.ranks) for placement in placements],
+        "silent": [index for index, placement in enumerate(placements) if not placement.answered],
+        "ranks": differences(chain.from_iterable(placement.ranks for placement in placements)),
+        "pids": differences(chain.from_iterable(pids)),
     }
 
 
-def _group(members: Members) -> Data:
-    return {"spans": _steps(chain.from_iterable(members.ranks.spans)), "unranked": list(map(plain, members.unranked))}
-
-
-def _steps(numbers: Iterable[int]) -> list[int]:
-    """Each number less the one before: any regular pattern then compresses to almost nothing."""
-    listed = list(numbers)
-    return list(map(sub, listed, chain([0], listed)))
-
-
-def _location(location: Location) -> Data:
+def _wait(wait: Wait, tables: Tables) -> Data:
     return {
-        "name": plain(location.function),
-        "file": plain(location.file),
-        "path": plain(location.path),
-        "line": location.line,
-        "source": plain(location.source),
-        "library": location.library,
-        "note": location.kind == "note",
+        "waiter": tables.members(wait.waiter),
+        "awaited": tables.members(wait.awaited),
+        "operation": plain(wait.operation),
+        "inCycle": wait.in_cycle,
     }
 
 
-def _process(process: ProcessRef | None) -> str:
-    if process is None:
-        return ""
-    rank, pid = "" if process.rank is None else f"rank {process.rank}", f"pid {process.pid}" if process.pid else ""
-    return plain(", ".join(filter(None, (" on ".join(filter(None, (rank, process.host))), pid, process.label))))
+def _wait_graph(report: Report, tables: Tables) -> Data:
+    drawing = draw_waits(report)
+    return {
+        "title": words.waits_title(report.waits),
+        "width": drawing.width,
+        "height": drawing.height,
+        "nodes": [_box(box, tables) for box in drawing.boxes],
+        "arrows": drawing.arrows,
+    }
 
 
-class _Tables:
-    def __init__(self) -> None:
-        self.locations: dict[Location, int] = {}
-        self.groups: dict[Members, int] = {}
+def _box(box: Box, tables: Tables) -> Data:
+    return {
+        "members": tables.members(box.members),
+        "title": box.title,
+        "doing": box.doing,
+        "root": box.root,
+        "rest": box.rest,
+        "x": box.x,
+        "y": box.y,
+        "width": box.width,
+        "height": BOX_HEIGHT,
+    }
 
-    def rank_class(self, rank_class: RankClass, swatch: Swatch) -> Data:
-        details = [(plain(each.text), self._frame(each.location), plain(each.locals)) for each in rank_class.details]
-        return {
-            **swatch._asdict(),
-            "group": self._group(rank_class.members),
-            "label": plain(rank_class.label),
-            "suspect": rank_class.suspect,
-            "representative": _process(rank_class.representative),
-            "frames": self._stack(rank_class.frames),
-            "site": self._frame(rank_class.site),
-            "locals": plain(rank_class.locals),
-            "details": details,
-            "threads": [self._strand(strand) for strand in rank_class.threads],
-            "children": [self._strand(strand) for strand in rank_class.children],
-            "variables": [(plain(name), plain(values)) for name, values in rank_class.variables],
-            "command": plain(rank_class.command),
-        }
 
-    def trace(self, trace: Trace) -> Data:
-        return {
-            "frames": self._stack(trace.locations),
-            "shown": trace.shown,
-            "group": self._group(trace.members),
-            "rankClass": trace.rank_class,
-            "samples": trace.samples,
-            "thread": plain(trace.thread),
-        }
+def _collective(call: Collective, tables: Tables) -> Data:
+    title = call.operation if call.number is None else f"{call.operation} #{call.number:,}"
+    group = f"group {call.group} ({call.description})" if call.description else f"group {call.group}"
+    return {
+        "title": plain(title),
+        "group": plain(group),
+        "kind": plain(call.description),
+        "members": tables.ranks(call.members),
+        "entered": tables.ranks(call.entered),
+        "missing": tables.ranks(call.missing),
+        "site": tables.frame(call.site),
+        "age": "" if call.age is None else duration(call.age),
+    }
 
-    def _strand(self, strand: Strand) -> Data:
-        frames = self._stack(strand.locations)
-        return {"name": plain(strand.name), "doing": plain(strand.doing), "frames": frames, "idle": strand.idle}
 
-    def _stack(self, locations: Iterable[Location]) -> list[int]:
-        return [self.locations.setdefault(location, len(self.locations)) for location in locations]
-
-    def _frame(self, location: Location | None) -> int | None:
-        return self._stack([location])[0] if location else None
-
-    def _group(self, members: Members) -> int:
-        return self.groups.setdefault(members, len(self.groups))
+def _steps(counter: StepCounter | None, tables: Tables) -> list[Data]:
+    if counter is None:
+        return []
+    return [
+        {"label": plain(f"{counter.name}={step.value}"), "members": tables.ranks(step.ranks)} for step in counter.values
+    ]

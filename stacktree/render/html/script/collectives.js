@@ -1,0 +1,49 @@
+// The calls that ranks wait in: who has entered each, and who has not.
+
+const SHOWN_CALLS = 4;
+const MOST_MEMBER_CELLS = 32; // a larger group gets a bar
+
+function showCollectives(report, select, showOnMap) {
+  byId("collectives").hidden = !report.collectives.length;
+  const row = (call) => collectiveRow(call, report, select, showOnMap);
+  fill(byId("calls"), paged(report.collectives, SHOWN_CALLS, ["more call"], row));
+}
+
+function collectiveRow(call, { palette, suspects }, select, showOnMap) {
+  const title = el("div", "bar",
+    el("span", "name", call.title),
+    el("span", "", call.group),
+    call.age && el("span", "quiet", `issued ${call.age} ago`),
+    button("link on-map", () => showOnMap(call), "Show on the map"));
+  const entered = `${thousands(sizeOf(call.entered))} of ${thousands(sizeOf(call.members))} entered`;
+  const missingStyle = overlap(call.missing, suspects) ? "suspect" : "missing";
+  const tally = el("p", "tally",
+    el("span", "", entered, !isEmpty(call.entered) && [": ", ranksLink(call.entered, select, 4)]), " ",
+    !isEmpty(call.missing) && el("span", missingStyle, "Missing: ", ranksLink(call.missing, select, 4)));
+  const small = sizeOf(call.members) <= MOST_MEMBER_CELLS;
+  const members = small ? memberCells(call, palette, select) : memberBar(call, palette);
+  return el("div", "call", title, call.site && frameRow(call.site), el("div", "attendance", members, tally));
+}
+
+function memberCells(call, palette, select) {
+  const categories = callCategories(call, palette);
+  const cells = Array.from(ranksOf(call.members), (rank) => {
+    const category = categories.findLast(({ members }) => contains(members, rank));
+    const cell = button("member", () => select(membersOf([rank])), String(rank));
+    cell.style.background = category.colour;
+    cell.style.color = category.ink;
+    cell.title = `rank ${rank}: ${category.label}`;
+    return cell;
+  });
+  return el("div", "members", cells);
+}
+
+function memberBar(call, palette) {
+  const share = (members, swatch) => {
+    const part = el("span", "");
+    part.style.width = `${(100 * sizeOf(members)) / sizeOf(call.members)}%`;
+    part.style.background = swatch.colour;
+    return !isEmpty(members) && part;
+  };
+  return el("div", "share", share(call.entered, palette.cool[0]), share(call.missing, palette.alarm));
+}

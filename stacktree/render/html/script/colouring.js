@@ -1,0 +1,76 @@
+// The ways to colour the map. Each is a list of categories, {members, label, colour, ink}; a later one wins.
+
+class Colouring {
+  // `name` is the value of the control: "class", "step", "group", or "call" and the index of a collective.
+  constructor(name, report, view) {
+    this.byClass = name === "class";
+    this.categories = categoriesFor(name, report, view);
+    this.indices = indexByRank(this.categories, report.size);
+    // Ranks of no category are empty cells.
+    this.emptyLabel = name.startsWith("call") ? "not in the group" : "no stack";
+    if (name === "step") this.emptyLabel = "no counter read";
+  }
+
+  categoryOf(rank) {
+    return this.categories[this.indices[rank]];
+  }
+
+  // The list of classes is the legend of their own colours.
+  showLegend(select) {
+    const used = new Set(this.indices);
+    const listed = this.categories.filter((category, index) => used.has(index) && !category.frames);
+    const chip = (category) => {
+      if (category.background) return el("span", "chip", swatchKey(category), category.label);
+      return button("chip", () => select(category.members), swatchKey(category), category.label);
+    };
+    const ordered = listed.toSorted((a, b) => Boolean(a.background) - Boolean(b.background));
+    const empty = used.has(-1) && el("span", "chip", swatchKey({}), this.emptyLabel);
+    fill(byId("legend"), ordered.map(chip), empty);
+  }
+}
+
+function categoriesFor(name, report, view) {
+  const { palette } = report;
+  if (name === "step") return withColours(report.steps, palette, "other steps");
+  if (name === "group") return groupCategories(report);
+  if (name.startsWith("call")) return callCategories(report.collectives[name.slice("call".length)], palette);
+  return [
+    { ...palette.other, members: report.seen, label: "on record, with no stack", background: true },
+    { ...palette.alarm, members: report.suspects, label: "suspect, with no stack" },
+    ...view.classes,
+  ];
+}
+
+// The first few items get a colour each, and the rest share grey.
+function withColours(items, palette, restLabel) {
+  const coloured = items.slice(0, palette.cool.length).map((item, index) => ({ ...item, ...palette.cool[index] }));
+  const rest = items.slice(palette.cool.length);
+  if (!rest.length) return coloured;
+  const members = union(rest.map((item) => item.members));
+  return [{ ...palette.other, members, label: `${thousands(rest.length)} ${restLabel}`, background: true }, ...coloured];
+}
+
+// Each rank has the colour of the group that it waits in. With many groups, those of one kind share a colour.
+function groupCategories(report) {
+  const { palette, collectives } = report;
+  const groupCount = new Set(collectives.map((call) => call.group)).size;
+  const nameOf = (call) => (groupCount > palette.cool.length && call.kind ? `${call.kind} groups` : call.group);
+  const groups = Array.from(Map.groupBy(collectives, nameOf), ([name, calls]) => ({
+    members: union(calls.map((call) => call.entered)),
+    label: `waits in ${name}`,
+  }));
+  const missing = union(collectives.map((call) => call.missing));
+  return [
+    { ...palette.otherSuspect, members: report.seen, label: "in no collective", background: true },
+    { ...palette.alarm, members: missing, label: "awaited, and in no collective", background: true },
+    ...withColours(groups, palette, "other groups"),
+  ];
+}
+
+function callCategories(call, palette) {
+  return [
+    { ...palette.other, members: call.members, label: "in the group, not awaited", background: true },
+    { ...palette.cool[0], members: call.entered, label: "has entered" },
+    { ...palette.alarm, members: call.missing, label: "has not entered" },
+  ];
+}

@@ -1,0 +1,164 @@
+"""The page's wait graph: boxes and arrows, with positions in pixels. Graphviz sees only sizes, never text."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import suppress
+from itertools import product
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from stacktree.model.errors import StacktreeError
+from stacktree.model.ranks import Members
+from stacktree.model.report import Report, Wait
+from stacktree.render import graphviz, words
+from stacktree.render.safe import cells, clip
+from stacktree.render.wait_roots import decisive_waits, links_to_the_rest, nodes_of, suspect_nodes, waits_from_the_root
+
+WAIT_LIMITS = (40, 28, 20, 12, 8)  # tried in turn; the list under the graph has all waits
+ROOM_WIDTH, ROOM_HEIGHT = 780, 820  # about one screen of a laptop
+BOX_HEIGHT = 42
+LETTER_WIDTH = 7.3
+PADDING = 6
+POINTS_PER_INCH = 72  # one of Graphviz's points is one pixel here
+
+Point = tuple[float, float]
+ArrowStyle = Literal["plain", "decisive", "rest"]
+
+
+class Box(msgspec.Struct):
+    members: Members
+    title: str
+    doing: str
+    root: bool = False
+    rest: bool = False  # stands for the waits that are not drawn
+    x: float = 0
+    y: float = 0
+
+    @property
+    def width(self) -> int:
+        return round(max(cells(self.title), cells(self.doing)) * LETTER_WIDTH) + 18
+
+
+class Link(NamedTuple):
+    tail: int  # indices of boxes
+    head: int
+    style: ArrowStyle
+
+
+class Arrow(msgspec.Struct):
+    curve: list[Point]  # of a Bézier spline
+    tip: Point
+    style: ArrowStyle
+
+
+class Drawing(NamedTuple):
+    width: float
+    height: float
+    boxes: list[Box]
+    arrows: list[Arrow]
+
+
+def draw_waits(report: Report) -> Drawing:
+    """Return as much of the graph as fits, with its root at the left or else at the top."""
+    drawing = Drawing(0, 0, [], [])
+    if not report.waits:
+        return drawing
+    waits = waits_from_the_root(report)
+    with suppress(StacktreeError):  # without Graphviz, the page lists the waits
+        for limit, direction in product(WAIT_LIMITS, ("LR", "TB")):
+            drawing = _lay_out(*_graph(report, waits, limit), direction)
+            if drawing.width <= ROOM_WIDTH and drawing.height <= ROOM_HEIGHT:
+                break
+    return drawing
+
+
+def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], list[Link]]:
+    shown, hidden = waits[:limit], waits[limit:]
+    roots = set(suspect_nodes(report))
+    operations = _operations(waits)
+    nodes = nodes_of(shown)
+    boxes = []
+    for node in nodes:
+        doing = operations.get(node) or _class_labels(node, report)
+        boxes.append(Box(node, words.who(node, 20), clip(doing, 34), root=node in roots))
+
+    index = {node: number for number, node in enumerate(nodes)}
+    decisive = decisive_waits(report)
+    links = []
+    for wait in shown:
+        links.append(Link(index[wait.waiter], index[wait.awaited], "decisive" if wait in decisive else "plain"))
+    if hidden:
+        rest = len(boxes)
+        waiters = Members.union(wait.waiter for wait in hidden)
+        boxes.append(Box(waiters, words.count(len(hidden), "more wait"), words.who(waiters, 20), rest=True))
+        heads, tails = links_to_the_rest(shown, hidden)
+        links += [Link(rest, index[head], "rest") for head in heads]
+        links += [Link(index[tail], rest, "rest") for tail in tails]
+    return boxes, list(dict.fromkeys(links))
+
+
+def _operations(waits: list[Wait]) -> dict[Members, str]:
+    """Return what each waiter waits in."""
+    names: dict[Members, dict[str, None]] = defaultdict(dict)
+    for wait in waits:
+        if wait.operation:
+            names[wait.waiter][wait.operation] = None
+    return {waiter: ", ".join(operations) for waiter, operations in names.items()}
+
+
+def _class_labels(node: Members, report: Report) -> str:
+    """Return what ranks do that wait for nobody."""
+    labels = (rank_class.label for rank_class in report.classes if rank_class.members.ranks & node.ranks)
+    return ", ".join(dict.fromkeys(labels)) or "waits for no rank"
+
+
+class _PlacedNode(msgspec.Struct):
+    name: str
+    pos: str  # of its centre: "x,y"
+
+
+class _PlacedEdge(msgspec.Struct):
+    id: str
+    pos: str  # "s,x,y x,y x,y...": the arrow's tip, then the spline that starts there
+
+
+class _PlacedGraph(msgspec.Struct):
+    bb: str  # "0,0,width,height"
+    objects: list[_PlacedNode]
+    edges: list[_PlacedEdge]
+
+
+def _lay_out(boxes: list[Box], links: list[Link], direction: str) -> Drawing:
+    source = _dot(boxes, links, direction)
+    placed = msgspec.json.decode(graphviz.draw(source.encode(), "json0"), type=_PlacedGraph)
+    _, _, width, height = map(float, placed.bb.split(","))
+
+    def point(text: str) -> Point:
+        x, y = map(float, text.split(",")[-2:])
+        return round(x + PADDING, 1), round(height - y + PADDING, 1)  # Graphviz's y goes up
+
+    placed_boxes = []
+    for node in placed.objects:
+        box = boxes[int(node.name)]
+        x, y = point(node.pos)
+        placed_boxes.append(msgspec.structs.replace(box, x=x - box.width / 2, y=y - BOX_HEIGHT / 2))
+    arrows = []
+    for edge in placed.edges:
+        tip, *curve = map(point, edge.pos.split())
+        arrows.append(Arrow(curve[::-1], tip, links[int(edge.id)].style))
+    return Drawing(width + 2 * PADDING, height + 2 * PADDING, placed_boxes, arrows)
+
+
+def _dot(boxes: list[Box], links: list[Link], direction: str) -> str:
+    """Return the graph in DOT. Its edges start at the awaited ranks, so that Graphviz puts the root first."""
+    deep = len(links) > 8 and direction == "TB"
+    lines = [
+        f"graph [rankdir={direction}, nodesep=0.16, ranksep={0.28 if deep else 0.5}]",
+        f'node [shape=box, fixedsize=true, label="", height={BOX_HEIGHT / POINTS_PER_INCH}]',
+        "edge [dir=back, arrowsize=0.8]",
+    ]
+    lines += [f"{number} [width={box.width / POINTS_PER_INCH}]" for number, box in enumerate(boxes)]
+    lines += [f"{link.head} -> {link.tail} [id={number}]" for number, link in enumerate(links)]
+    return "digraph {\n" + "\n".join(lines) + "\n}"

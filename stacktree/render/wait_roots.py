@@ -1,0 +1,75 @@
+"""Where the waits end, and which of them to draw. The picture and the page both start from the root."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from stacktree.model.ranks import Members
+from stacktree.model.report import Report, Wait
+
+
+def nodes_of(waits: Iterable[Wait]) -> list[Members]:
+    """Return each waiter and each awaited set once, in the order of `waits`."""
+    ends = (end for wait in waits for end in (wait.awaited, wait.waiter))
+    return list(dict.fromkeys(ends))
+
+
+def suspect_nodes(report: Report) -> list[Members]:
+    """Return the nodes of the wait graph that hold only suspects, the lowest rank first."""
+    names = {name for rank_class in report.classes if rank_class.suspect for name in rank_class.members.unranked}
+    nodes = nodes_of(report.waits)
+    suspects = [node for node in nodes if node.ranks <= report.verdict.suspects and names.issuperset(node.unranked)]
+    return sorted(suspects, key=Members.order)
+
+
+def decisive_waits(report: Report) -> set[Wait]:
+    """Return the waits that stand out: those of a cycle, or else those for a suspect."""
+    cycle = {wait for wait in report.waits if wait.in_cycle}
+    suspects = set(suspect_nodes(report))
+    return cycle or {wait for wait in report.waits if wait.awaited in suspects}
+
+
+def waits_from_the_root(report: Report) -> list[Wait]:
+    """Return all waits, those nearest to the suspects first, so that any first few are a connected graph.
+
+    A cycle is followed all the way round before the ranks that only wait for it.
+    """
+    waits_for: dict[Members, list[Wait]] = defaultdict(list)
+    for wait in report.waits:
+        waits_for[wait.awaited].append(wait)
+    waiters = {wait.waiter for wait in report.waits}
+    cycles = sorted((wait.awaited for wait in report.waits if wait.in_cycle), key=Members.order)
+    ends = [node for node in nodes_of(report.waits) if node not in waiters]
+
+    ordered: dict[Wait, None] = {}
+    for start in cycles:
+        _walk_back([start], waits_for, ordered, only_cycles=True)
+    for starts in ([*suspect_nodes(report), *cycles], ends, list(waits_for)):
+        _walk_back(starts, waits_for, ordered, only_cycles=False)
+    return list(ordered)
+
+
+def _walk_back(
+    starts: list[Members], waits_for: dict[Members, list[Wait]], ordered: dict[Wait, None], only_cycles: bool
+) -> None:
+    """Add to `ordered` the waits that lead to `starts`, breadth first."""
+    queue = deque(starts)
+    while queue:
+        for wait in waits_for.get(queue.popleft(), ()):
+            if wait in ordered or (only_cycles and not wait.in_cycle):
+                continue
+            ordered[wait] = None
+            queue.append(wait.waiter)
+
+
+def links_to_the_rest(shown: list[Wait], hidden: list[Wait]) -> tuple[list[Members], list[Members]]:
+    """Return the shown nodes that hidden waits lead to, and those where a hidden part of a cycle begins.
+
+    One box stands for all hidden waits. With these links, a long ring still closes.
+    """
+    nodes = set(nodes_of(shown))
+    linked = [wait for wait in hidden if wait.in_cycle] or hidden
+    awaited = [wait.awaited for wait in linked if wait.awaited in nodes and wait.waiter not in nodes]
+    waiters = [wait.waiter for wait in linked if wait.waiter in nodes and wait.in_cycle]
+    return list(dict.fromkeys(awaited)), list(dict.fromkeys(waiters))
