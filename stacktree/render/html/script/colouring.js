@@ -1,9 +1,11 @@
 // The ways to colour the map. Each is a list of categories, {members, label, colour, ink}; a later one wins.
+// A `background` category is what the later ones leave of its members, so it cannot be selected.
 
 class Colouring {
   // `name` is the value of the control: "class", "step", "group", or "call" and the index of a collective.
   constructor(name, report, view) {
     this.byClass = name === "class";
+    this.classes = new Set(view.classes);
     this.categories = categoriesFor(name, report, view);
     this.indices = indexByRank(this.categories, report.size);
     // Ranks of no category are empty cells.
@@ -17,14 +19,15 @@ class Colouring {
 
   // The list of classes is the legend of their own colours.
   showLegend(select) {
-    const used = new Set(this.indices);
-    const listed = this.categories.filter((category, index) => used.has(index) && !category.frames);
+    const used = new Uint8Array(this.categories.length + 1); // the first is for empty cells
+    for (const index of this.indices) used[index + 1] = 1;
+    const listed = this.categories.filter((category, index) => used[index + 1] && !this.classes.has(category));
     const chip = (category) => {
       if (category.background) return el("span", "chip", swatchKey(category), category.label);
       return button("chip", () => select(category.members), swatchKey(category), category.label);
     };
     const ordered = listed.toSorted((a, b) => Boolean(a.background) - Boolean(b.background));
-    const empty = used.has(-1) && el("span", "chip", swatchKey({}), this.emptyLabel);
+    const empty = used[0] && el("span", "chip", swatchKey({}), this.emptyLabel);
     fill(byId("legend"), ordered.map(chip), empty);
   }
 }
@@ -47,7 +50,8 @@ function withColours(items, palette, restLabel) {
   const rest = items.slice(palette.cool.length);
   if (!rest.length) return coloured;
   const members = union(rest.map((item) => item.members));
-  return [{ ...palette.other, members, label: `${thousands(rest.length)} ${restLabel}`, background: true }, ...coloured];
+  const label = `${thousands(rest.length)} ${restLabel}`;
+  return [{ ...palette.other, members, label, background: true }, ...coloured];
 }
 
 // Each rank has the colour of the group that it waits in. With many groups, those of one kind share a colour.

@@ -166,7 +166,9 @@ function offerControls(report) {
   const colour = byId("colour");
   if (report.steps.length) colour.append(new Option("step", "step"));
   if (report.collectives.length) colour.append(new Option("group", "group"));
-  report.collectives.forEach((call, index) => colour.append(new Option(`${call.title}, ${call.group}`, `call${index}`)));
+  for (const [index, call] of report.collectives.entries()) {
+    colour.append(new Option(`${call.title}, ${call.group}`, `call${index}`));
+  }
   offer("colour", colour.length > 1);
   byId("call-tree").hidden = !report.hasStacks;
   byId("ranks").hidden = !report.size && !report.views[0].classes.length;

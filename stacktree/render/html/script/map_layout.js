@@ -1,7 +1,9 @@
 // Where things are on the map. Rows fill a column from the top, and columns go to the right.
 
 // From the closest zoom to the farthest: a cell's width and height, in pixels.
-const CELL_SIZES = [[28, 28], [22, 22], [16, 16], [13, 13], [9, 9], [7, 7], [5, 5], [4, 4], [3, 3], [2, 2], [2, 1], [1, 1]];
+const CELL_SIZES = [
+  [28, 28], [22, 22], [16, 16], [13, 13], [9, 9], [7, 7], [5, 5], [4, 4], [3, 3], [2, 2], [2, 1], [1, 1],
+];
 const NUMBERED_CELL = 22; // the smallest that holds its rank
 const LABELLED_CELL = 13; // the smallest with room for its host's name
 const OUTLINED_CELL = 7;

@@ -1,4 +1,5 @@
-// The rows of the map: {label, host, ranks}. A rank keeps its place when others are missing, so a stride stays a stripe.
+// The rows of the map: {label, host, ranks, order}.
+// A rank keeps its place when others are missing, so a stride stays a stripe.
 
 const LONGEST_ROW = 32;
 const USUAL_ROW = 8; // where no host is known
@@ -9,9 +10,6 @@ function mapRows(report) {
   const { hosts, size } = report;
   const shorten = hostNameShortener(hosts.list.map((host) => host.name));
   const shown = hosts.list.filter((host) => host.ranks.length || host.silent);
-  // By name, node10 would come before node2.
-  shown.sort((a, b) => (a.ranks[0] ?? size) - (b.ranks[0] ?? size));
-
   const placed = hosts.indexOfRank.map((index) => index >= 0);
   const complete = !placed.includes(0);
   const slotsOf = complete ? (host) => host.ranks : slotFinder(shown, placed);
@@ -21,12 +19,13 @@ function mapRows(report) {
     const ranks = slotsOf(host);
     for (let start = 0; start === 0 || start < ranks.length; start += LONGEST_ROW) {
       const part = ranks.length > LONGEST_ROW ? ranks.subarray(start, start + LONGEST_ROW) : ranks;
-      rows.push({ label: shorten(host.name), host, ranks: part });
+      rows.push({ label: shorten(host.name), host, ranks: part, order: ranks[0] ?? size });
       rowLength = Math.max(rowLength, part.length);
     }
   }
-  if (complete) return rows;
-  return rows.concat(rowsWithoutHost(report, placed, rowLength || USUAL_ROW));
+  const hostless = complete ? [] : rowsWithoutHost(report, placed, rowLength || USUAL_ROW);
+  // By rank: by name, node10 would come before node2.
+  return rows.concat(hostless).sort((a, b) => a.order - b.order);
 }
 
 // A function that returns a host's ranks with the gaps that its launcher's pattern implies, and marks those placed.
@@ -79,7 +78,8 @@ function rowsWithoutHost(report, placed, length) {
     if (size > MOST_RANKS_WITH_EMPTY_ROWS && known.subarray(first, last + 1).every((index) => index < 0)) continue;
     const ranks = progression(first, 1, last - first + 1).map((rank) => (placed[rank] ? NO_RANK : rank));
     if (ranks.every((rank) => rank === NO_RANK)) continue;
-    rows.push({ label: first === last ? `rank ${first}` : `ranks ${first}-${last}`, host: null, ranks });
+    const label = first === last ? `rank ${first}` : `ranks ${first}-${last}`;
+    rows.push({ label, host: null, ranks, order: first });
   }
   return rows;
 }

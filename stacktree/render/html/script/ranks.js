@@ -22,7 +22,8 @@ function membersOf(processes) {
 }
 
 function union(sets) {
-  const distinct = [...new Set(sets)];
+  const distinct = [...new Set(sets)].filter((members) => !isEmpty(members));
+  if (distinct.length === 0) return NOBODY;
   if (distinct.length === 1) return distinct[0];
   const spans = distinct.flatMap((members) => members.spans);
   const names = new Set(distinct.flatMap((members) => members.unranked));
