@@ -25,6 +25,8 @@ def attach(
     via: Literal["srun", "ssh"] = "srun",
     exec: str | None = None,
     mpi: bool = False,
+    clusters: str | None = None,
+    srun_flags: Iterable[str] = (),
     samples: int = 3,
     interval: float = 1.0,
     timeout: float = 15.0,
@@ -53,6 +55,8 @@ def attach(
         via=via,
         exec=exec,
         mpi=mpi,
+        clusters=clusters,
+        srun_flags=(srun_flags,) if isinstance(srun_flags, str) else tuple(srun_flags),
     )
     known = load_rules(map(str, rules))
     request = Request(samples, interval, timeout, source=source, memory=memory, counters=known.counter_rules)

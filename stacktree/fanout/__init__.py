@@ -9,7 +9,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from stacktree.fanout.request import Depth, Request, Target
+from stacktree.fanout.request import Depth, Request
+from stacktree.model.target import Target
 
 if TYPE_CHECKING:
     from stacktree.fanout.transports.base import Transport

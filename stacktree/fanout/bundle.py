@@ -1,4 +1,8 @@
-"""The agent as a command line, so that nothing need be installed on a node."""
+"""The agent, packed to travel, so that nothing need be installed on a node.
+
+It goes on standard input, behind a short command: Slurm's accounting and Kubernetes' audit log keep every command
+line, and proxies limit its length. Only where no input arrives does it go in the arguments.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,15 @@ import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import stacktree.agent
 
-# Follows a line that defines `modules`.
+# What the short command prints before there is an agent to speak. output.py reads it.
+STARTED = "started on"
+NO_INPUT = "no input"
+
+# A packed agent is two zlib streams: its modules with this loader, and its orders.
 _LOADER = """
 import importlib.machinery
 class Bundle:
@@ -28,17 +37,23 @@ class Bundle:
         exec(compile(modules[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Bundle())
 from stacktree.agent.main import main
-main(unpack(1).decode())
+main(zlib.decompress(stream.unused_data).decode())
 """
-_UNPACK = (
-    "import binascii,sys,zlib; "
-    'unpack=lambda n:zlib.decompress(binascii.a2b_base64("".join(sys.argv[2:]).split(",")[n])); exec(unpack(0))'
+_RUN_FROM_INPUT = (
+    "import os,sys,zlib; stream=zlib.decompressobj(); size=int(sys.argv[2]); "
+    "data=sys.stdin.buffer.read(size) if sys.stdin and not os.isatty(0) else bytes(); "
+    f'exec(stream.decompress(data)) if len(data)==size else print("<{NO_INPUT}>")'
+)
+_RUN_FROM_ARGUMENTS = (
+    "import binascii,sys,zlib; stream=zlib.decompressobj(); "
+    'exec(stream.decompress(binascii.a2b_base64("".join(sys.argv[2:]))))'
 )
 _MAX_WORD = 4000  # csh takes no longer one. A multiple of 4, so that no word begins with `=`, which zsh expands
 
 # The node's own Python comes first, since a shared file system may be what hangs. Last come those of the user's jobs.
 # It is one line without `!`, since a login shell such as tcsh may have to pass it on.
 _FIND_PYTHON = (
+    f'echo "<{STARTED} ${{SLURMD_NODENAME:-}}>"; '
     "ours=$1; shift; "
     'try() { python=$1; shift; "$python" -ISc "import sys,zlib; sys.exit(sys.version_info<(3,9))" '
     '</dev/null >/dev/null 2>&1 && exec "$python" -ISc "$@"; }; '
@@ -51,32 +66,42 @@ _FIND_PYTHON = (
 )
 
 
-def agent_arguments(orders: Mapping[str, object]) -> list[str]:
-    """What follows `python -c`. The orders are packed too, so that no shell can see the user's text."""
-    modules = _packed_modules(deep=bool(orders.get("deep")))
-    return [_UNPACK, stacktree.agent.MARK, *modules, ",", *_packed(json.dumps(orders))]
+class Agent(NamedTuple):
+    arguments: list[str]  # what follows `python -c`
+    stdin: bytes
 
 
-def with_python(python: str, agent: Sequence[str]) -> list[str]:
-    return [python, "-ISc", *agent]
+def on_stdin(orders: Mapping[str, object]) -> Agent:
+    packed = _packed(orders)
+    return Agent([_RUN_FROM_INPUT, stacktree.agent.MARK, str(len(packed))], packed)
 
 
-def with_any_python(agent: Sequence[str]) -> list[str]:
-    return ["/bin/sh", "-c", _FIND_PYTHON, "stacktree", sys.executable, *agent]
+def in_arguments(orders: Mapping[str, object]) -> Agent:
+    text = base64.b64encode(_packed(orders)).decode()
+    words = [text[start : start + _MAX_WORD] for start in range(0, len(text), _MAX_WORD)]
+    return Agent([_RUN_FROM_ARGUMENTS, stacktree.agent.MARK, *words], b"")
 
 
-def through_any_shell(agent: Sequence[str]) -> list[str]:
-    """Does the same whether it is run as it is, as by `kubectl exec`, or joined and given to a shell, as by ssh."""
-    return ["/bin/sh", "-c", f": ; exec {shlex.join(with_any_python(agent))}"]
+def with_python(python: str, arguments: Sequence[str]) -> list[str]:
+    return [python, "-ISc", *arguments]
 
 
-def _packed(text: str) -> list[str]:
-    packed = base64.b64encode(zlib.compress(text.encode())).decode()
-    return [packed[start : start + _MAX_WORD] for start in range(0, len(packed), _MAX_WORD)]
+def with_any_python(arguments: Sequence[str]) -> list[str]:
+    return ["/bin/sh", "-c", _FIND_PYTHON, "stacktree", sys.executable, *arguments]
+
+
+def through_any_shell(arguments: Sequence[str]) -> list[str]:
+    """Return a command that works both as it is, as `kubectl exec` runs it, and joined for a shell, as ssh does."""
+    return ["/bin/sh", "-c", f": ; exec {shlex.join(with_any_python(arguments))}"]
+
+
+def _packed(orders: Mapping[str, object]) -> bytes:
+    """The orders are packed too, so that no shell can see the user's text."""
+    return _packed_modules(deep=bool(orders.get("deep"))) + zlib.compress(json.dumps(orders).encode())
 
 
 @cache
-def _packed_modules(deep: bool) -> list[str]:
+def _packed_modules(deep: bool) -> bytes:
     modules = {"stacktree": ""}
     folder = Path(stacktree.agent.__file__).parent
     for path in sorted(folder.rglob("*.py")):
@@ -84,12 +109,12 @@ def _packed_modules(deep: bool) -> list[str]:
             continue
         name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
         modules[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
-    return _packed(f"modules = {modules!r}{_LOADER}")
+    return zlib.compress(f"modules = {modules!r}{_LOADER}".encode())
 
 
 @cache
 def py_spy_path() -> str:
-    """The py-spy that was installed with us, even if our environment is not activated."""
+    """Return the py-spy that was installed with us, even if our environment is not activated."""
     folders = [Path(sys.executable).parent, sysconfig.get_path("scripts", "posix_user"), *os.get_exec_path()]
     found = shutil.which("py-spy", path=os.pathsep.join(map(str, folders)))
     return os.path.abspath(found) if found else ""

@@ -23,7 +23,7 @@ from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.model.stacks import USAGE_WIDTH, Sample, View
 
 MAX_SUSPECTS, MAX_CLASSES = 16, 16
-_RANKS_AT_ONCE = 4000  # their pids go into one argument
+_RANKS_AT_ONCE = 4000  # their pids may have to go into one argument
 _RAS_HOSTS = 3
 _LOOKS_WITHOUT_PYTHON = 3
 # Seconds on top of --timeout. The agent's own limits are in agent/deep/.
@@ -55,6 +55,9 @@ class _Visit(Transport):
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         return self._whole.job(steps, alone)
+
+    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
+        return self._whole.work_around(complaint, hosts)
 
     def explain(self, complaint: str, host: str) -> str:
         return self._whole.explain(complaint, host)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import resource
 import selectors
 import time
@@ -11,8 +10,8 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stacktree.fanout.process import Launch, stop
-from stacktree.fanout.transports.base import Command
+from stacktree.fanout.process import ProcessLaunch, stop
+from stacktree.fanout.transports.base import Command, Launch, Message
 
 MAX_CONNECTING = 32  # a jump host refuses many more
 MAX_RUNNING = 2048
@@ -20,7 +19,7 @@ _CONNECT_SECONDS = 2.0  # after which a silent host no longer keeps another wait
 _SPARE_FILES = 128
 
 
-class Launches:
+class Pool:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._queue: deque[tuple[Command, bytes, float]] = deque()
@@ -47,42 +46,44 @@ class Launches:
         self._queue.append((command, stdin, seconds))
         self._load.update(command.hosts)
 
-    def read(self, seconds: float) -> Iterator[tuple[Launch, bytes]]:
-        """What has arrived, or arrives within `seconds`. No bytes mean that the launch has ended."""
+    def read(self, seconds: float) -> Iterator[tuple[Launch, list[Message] | None]]:
+        """Yield what has arrived, or arrives within `seconds`. None means that the launch has ended."""
         self._start_some()
         for key, _ in self._selector.select(seconds):
             launch = key.data
             if launch not in self._running:
                 continue
-            if key.fileobj is launch.stdout:
-                data = os.read(key.fd, 1 << 20)
+            if key.fileobj is launch.output:
+                messages = launch.read()
                 self._connecting.pop(launch, None)
-                if not data:
+                if messages is None:
                     self._retire(launch)
-                yield launch, data
-            elif not launch.read_complaints():
-                self._selector.unregister(launch.stderr)
+                yield launch, messages
+            elif not launch.read_errors():
+                self._selector.unregister(key.fileobj)
 
     def _start_some(self) -> None:
         now = time.monotonic()
         self._connecting = {launch: due for launch, due in self._connecting.items() if now < due}
-        if self._queue and self._room < min(len(self), MAX_RUNNING):
-            self._room = _make_room(min(len(self), MAX_RUNNING))
+        wanted = min(len(self), MAX_RUNNING)
+        if self._queue and self._room < wanted:
+            self._room = _make_room(wanted)
         while self._queue and len(self._connecting) < MAX_CONNECTING and len(self._running) < self._room:
             command, stdin, seconds = self._queue.popleft()
-            launch, now = Launch(command, stdin), time.monotonic()
+            launch = command.start(stdin) if command.start else ProcessLaunch(command, stdin)
+            now = time.monotonic()
             self._running.add(launch)
             self._connecting[launch] = now + min(_CONNECT_SECONDS, seconds / 2 or math.inf)
-            self._selector.register(launch.stdout, selectors.EVENT_READ, launch)
-            self._selector.register(launch.stderr, selectors.EVENT_READ, launch)
+            for pipe in launch.pipes():
+                self._selector.register(pipe, selectors.EVENT_READ, launch)
             self.last_deadline = max(self.last_deadline, now + seconds)
 
     def _retire(self, launch: Launch) -> None:
         self._running.remove(launch)
         self._ended.append(launch)
         self._load.subtract(launch.hosts)
-        launch.read_complaints()
-        for pipe in (launch.stdout, launch.stderr):
+        launch.read_errors()
+        for pipe in launch.pipes():
             with suppress(KeyError):
                 self._selector.unregister(pipe)
             pipe.close()

@@ -1,4 +1,4 @@
-"""What to look at, and how."""
+"""How to look at a job."""
 
 from __future__ import annotations
 
@@ -12,20 +12,6 @@ from stacktree.model.errors import UsageError
 # post-mortem: also ask our start-up hook for the Flight Recorder. profile: sample unevenly for the length of the
 # window, and measure the node's load. watch: stay for the whole window, and send source lines as they come up.
 Purpose = Literal["attach", "post-mortem", "profile", "watch"]
-
-
-@dataclass(frozen=True)
-class Target:
-    """With no field set, the user's only running Slurm job."""
-
-    job: str | None = None
-    pids: tuple[int, ...] = ()
-    hosts: str | None = None
-    hostfile: str | None = None
-    mpi: bool = False
-    via: str = "srun"  # or ssh, to the nodes of `job`
-    exec: str | None = None  # a command line that takes the place of ssh
-    match: str | None = None  # picks a job by its command line; alone, on this host
 
 
 @dataclass(frozen=True)

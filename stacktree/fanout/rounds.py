@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -12,46 +12,42 @@ from typing import Any
 import msgspec
 
 from stacktree.fanout.assembly import Assembly
-from stacktree.fanout.collector import Answer, Collector
+from stacktree.fanout.collector import Collector
 from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Command, Transport
-from stacktree.fanout.wire import End, Hello, Lost, Record, Sampled, Statements
+from stacktree.fanout.wire import End, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Job, Snapshot, Sources, merge_sources
 
-SHIFT_SECONDS = 1200  # one Slurm step; it must fit the time limit of a debug partition
+SHIFT_SECONDS = 1200  # how long one set of agents stays; in Slurm, one step
 _REVIVE_SECONDS = 300  # before a shift that has lost a node gives way to a new one
 
 
 def rounds(transport: Transport, request: Request, carry_on: Callable[[], bool]) -> Generator[Snapshot, None, None]:
-    """For one shift, or until `carry_on` says no. A round with no rank has no nodes, and any trouble as its note."""
-    request = replace(request, samples=math.ceil(SHIFT_SECONDS / request.interval) + 1, purpose="watch", gpus=False)
-    tray, began = _Tray(_Unquestioning(transport), request.interval + request.timeout), time.monotonic()
-    with closing(_Ticking(transport, request).stream()) as records:
-        for host, record in records:
-            if host:
-                tray.add(host, record)
-            elif not carry_on() or (tray.ended and time.monotonic() > began + _REVIVE_SECONDS):
+    """Yield the rounds of one shift, while `carry_on` agrees. One with no rank has no nodes, and a note on why."""
+    samples = math.ceil(SHIFT_SECONDS / request.interval) + 1
+    request = replace(request, samples=samples, purpose="watch", gpus=False)
+    buffer = _RoundBuffer(transport, patience=request.interval + request.timeout)
+    revive_at = time.monotonic() + _REVIVE_SECONDS
+    with closing(Collector(transport, request).batches()) as batches:
+        for batch in batches:
+            for host, record in batch:
+                buffer.add(host, record)
+            if not carry_on() or (buffer.ended and time.monotonic() > revive_at):
                 return
-            elif tray.full():
-                yield tray.empty()
-    if all(last.problem for last in tray.ended.values()):
-        yield tray.empty()
+            if buffer.is_complete():
+                yield buffer.take()
+    if all(last.problem for last in buffer.ended.values()):
+        yield buffer.take()
 
 
-class _Ticking(Collector):
-    """Also yields an answer from no host several times a second, so that silent nodes cannot hold up its reader."""
-
-    def _listen(self) -> Iterator[Answer]:
-        yield from super()._listen()
-        yield "", End()
-
-
-class _Unquestioning(Transport):
+class _WithoutQueries(Transport):
     """Does not ask the scheduler for a step's nodes: it would do so in every round."""
 
     def __init__(self, inner: Transport) -> None:
-        self._inner, self.hosts, self.wanted_step = inner, inner.hosts, inner.wanted_step
+        self._inner = inner
+        self.hosts = inner.hosts
+        self.wanted_step = inner.wanted_step
 
     def selection(self) -> dict[str, Any]:
         return self._inner.selection()
@@ -63,7 +59,7 @@ class _Unquestioning(Transport):
         return self._inner.job(steps, alone)
 
 
-class _Tray:
+class _RoundBuffer:
     """The samples of the round that is under way."""
 
     def __init__(self, transport: Transport, patience: float) -> None:
@@ -85,19 +81,24 @@ class _Tray:
             self.ended[host] = record
             self._awaited.discard(host)
 
-    def full(self) -> bool:
-        return bool(self._sampled and not self._awaited) or time.monotonic() > self._due
+    def is_complete(self) -> bool:
+        all_in = bool(self._sampled) and self._awaited.isdisjoint(self._transport.hosts)
+        return all_in or time.monotonic() > self._due
 
-    def empty(self) -> Snapshot:
+    def take(self) -> Snapshot:
+        """Return the round, and begin the next."""
         sampled, self._sampled = self._sampled, {}
-        self._awaited, self._due = sampled.keys() - self.ended.keys(), time.monotonic() + self._patience
-        assembly = Assembly(self._transport)
+        self._awaited = sampled.keys() - self.ended.keys()
+        self._due = time.monotonic() + self._patience
+        assembly = Assembly(_WithoutQueries(self._transport))
         for host in self._transport.hosts:
-            last = End() if host in sampled else self.ended.get(host, Lost("it does not answer", silent=True))
-            for record in (Hello(host), *sampled.get(host, ()), last):
-                assembly.add(host, record)
+            if host in sampled:
+                assembly.finish(host, sampled[host])
+            else:
+                assembly.finish(host, [], self.ended.get(host, Lost("it does not answer", silent=True)))
         try:
             return msgspec.structs.replace(assembly.snapshot(), sources=self._sources)
         except StacktreeError as error:
-            troubled = any(answer.problem for answer in assembly.answers.values())
-            return Snapshot(notes=(str(error),) * troubled)
+            if any(answer.problem for answer in assembly.answers.values()):
+                return Snapshot(notes=(str(error),))
+            return Snapshot()

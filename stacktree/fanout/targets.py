@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-import shlex
 import sys
 from itertools import combinations
 
-from stacktree.fanout.request import Target
 from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError, UsageError
+from stacktree.model.target import Target
 
 _COMPATIBLE = [
-    {"--job", "--via"},
-    {"--job", "--exec"},
+    {"--job", "--clusters", "--match", "--srun-flag"},
+    {"--job", "--clusters", "--match", "--via"},
+    {"--job", "--clusters", "--match", "--exec"},
     {"--hosts", "--exec", "--match"},
     {"--hostfile", "--exec", "--match"},
     {"--mpi", "--match"},
@@ -21,45 +21,37 @@ _COMPATIBLE = [
 
 
 def resolve(target: Target, timeout: float) -> Transport:
-    _check(target)
+    check(target)
     if not sys.platform.startswith("linux"):
         raise StacktreeError("Attaching needs Linux.", "Attach on the cluster; `stacktree report` runs anywhere.")
-    flags = _flags(target)
+    if is_slurm(target):
+        return _slurm(target, timeout)
     if target.mpi:
         from stacktree.fanout.transports.mpi import Mpi
 
         return Mpi(target.match, timeout)
-    if target.pids or flags.keys() == {"--match"}:
+    if target.hosts is None and target.hostfile is None and target.exec is None:
         from stacktree.fanout.transports.local import Local, LocalSearch
 
-        return Local(target.pids) if target.pids else LocalSearch(target.match, _joined(flags))
-    return _slurm(target, timeout) if flags.keys() <= {"--via"} or "--job" in flags else _hosts(target)
+        return Local(target.pids) if target.pids else LocalSearch(target)
+    return _hosts(target)
 
 
-def _flags(target: Target) -> dict[str, str]:
-    values = {
-        "--job": target.job,
-        "--pid": ",".join(map(str, target.pids)) or None,
-        "--hosts": target.hosts,
-        "--hostfile": target.hostfile,
-        "--mpi": "" if target.mpi else None,
-        "--via": None if target.via == "srun" else target.via,
-        "--exec": target.exec,
-        "--match": target.match,
-    }
-    return {flag: value for flag, value in values.items() if value is not None}
+def is_slurm(target: Target) -> bool:
+    flags = {flag for flag, _ in target.flags()}
+    return not flags or not flags.isdisjoint({"--job", "--clusters", "--via", "--srun-flag"})
 
 
-def _joined(flags: dict[str, str]) -> str:
-    return shlex.join(word for pair in flags.items() for word in pair)
-
-
-def _check(target: Target) -> None:
-    for one, other in combinations(_flags(target), 2):
+def check(target: Target) -> None:
+    """Raise UsageError if the target is wrong, whatever state its job is in."""
+    for one, other in combinations(dict(target.flags()), 2):
         if not any({one, other} <= allowed for allowed in _COMPATIBLE):
             raise UsageError(f"{one} and {other} do not go together.", "Give only one of them.")
     if target.via not in ("srun", "ssh"):
         raise UsageError(f"Cannot reach a job's nodes via {target.via!r}.", "Choose srun or ssh, or use --exec.")
+    for flag in target.srun_flags:
+        if not flag.startswith("-"):
+            raise UsageError(f"{flag!r} is not a flag of srun.", "Write it like --srun-flag=--network=no_vni.")
     try:
         re.compile(target.match or "")
     except (re.error, OverflowError, RecursionError) as error:
@@ -67,33 +59,38 @@ def _check(target: Target) -> None:
 
 
 def _slurm(target: Target, timeout: float) -> Transport:
-    from stacktree.fanout.transports.shell import Shell, SlurmOverShell
-    from stacktree.fanout.transports.slurm import Slurm
+    from stacktree.fanout.transports.shell import Shell
+    from stacktree.fanout.transports.slurm import Slurm, SlurmOverShell
+    from stacktree.fanout.transports.slurm_client import SlurmClient
     from stacktree.fanout.transports.slurm_jobs import check_enterable, find_job
 
-    flags = {flag: value for flag, value in _flags(target).items() if flag != "--job"}
-    if not flags:
-        check_enterable(job := find_job(target.job, timeout))
-        return Slurm(job)
+    client = SlurmClient(timeout, target.clusters)
+    if target.via == "srun" and target.exec is None:
+        job = find_job(client, target.job)
+        check_enterable(job)
+        return Slurm(job, target)
     shell = Shell(target.exec)
     if not shell.names_host:
         raise _no_place_for_host()
-    return SlurmOverShell(find_job(target.job, timeout), shell, _joined(flags))
+    return SlurmOverShell(find_job(client, target.job), target, shell)
 
 
 def _hosts(target: Target) -> Transport:
     from stacktree.fanout import hosts
     from stacktree.fanout.transports.shell import Hosts, Shell
 
-    shell, again = Shell(target.exec), _joined(_flags(target))
-    if target.hosts is None and target.hostfile is None:
-        if shell.names_host:
-            raise UsageError("--exec has a {host}, but no hosts are named.", "Add --hosts, --hostfile or --job.")
-        return Hosts(shell, ["container"], target.match, "job in a container", again)
-    names = hosts.expand(target.hosts or "") if target.hostfile is None else hosts.read_hostfile(target.hostfile)
+    shell = Shell(target.exec)
+    if target.hostfile is not None:
+        names = hosts.read_hostfile(target.hostfile)
+    elif target.hosts is not None:
+        names = hosts.expand(target.hosts)
+    elif shell.names_host:
+        raise UsageError("--exec has a {host}, but no hosts are named.", "Add --hosts, --hostfile or --job.")
+    else:
+        return Hosts(target, shell, ["container"], "job in a container")
     if len(names) > 1 and not shell.names_host:
         raise _no_place_for_host()
-    return Hosts(shell, names, target.match, hosts.name_of(names), again)
+    return Hosts(target, shell, names, hosts.name_of(names))
 
 
 def _no_place_for_host() -> UsageError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -14,9 +13,11 @@ from stacktree.agent.sample import threads
 from stacktree.fanout import Request, Target
 from stacktree.fanout.assembly import assemble
 from stacktree.fanout.collector import Collector
-from stacktree.fanout.targets import resolve
+from stacktree.fanout.targets import check, is_slurm, resolve
 from stacktree.fanout.transports.base import Transport
-from stacktree.fanout.transports.slurm_jobs import ask, find_job
+from stacktree.fanout.transports.slurm_client import SlurmClient
+from stacktree.fanout.transports.slurm_jobs import JobId, Step, find_job, list_rows, list_steps, own_running_jobs
+from stacktree.fanout.transports.slurm_states import Phase
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
 from stacktree.watch import evidence, family
@@ -24,19 +25,19 @@ from stacktree.watch.evidence import Evidence
 from stacktree.watch.history import has_living_ranks
 from stacktree.watch.watcher import Subject
 
-_WAITING = frozenset({"PENDING", "CONFIGURING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "RESIZING", "STOPPED"})
 _BUSY_SHARE = 0.1  # of a core
 
 
 def named(target: Target, timeout: float) -> Subject:
     """Raises StacktreeError if there is no such job. One that is still in the queue will do."""
-    if target.job is not None and not target.pids and (job := SlurmJob(target, timeout)).is_queued():
+    check(target)
+    if is_slurm(target):
+        job = SlurmJob(target, timeout)
+        job.locate()
         return job
     transport = resolve(target, timeout)
     if target.pids:
         return Processes(transport, target.pids)
-    if (found := transport.job([], alone=True)).slurm_id:
-        return SlurmJob(replace(target, job=target.job or found.name.removeprefix("job ")), timeout)
     with closing(Collector(transport, Request(samples=1, timeout=timeout, gpus=False)).stream()) as records:
         return Hosts(transport, assemble(transport, records))
 
@@ -87,32 +88,45 @@ def _ranks_programs(snapshot: Snapshot) -> set[str]:
 
 
 class SlurmJob(Subject):
-    def __init__(self, target: Target, timeout: float) -> None:
-        self._target, self._timeout = target, timeout
-        self._id, _, self._step = str(target.job).strip().partition(".")
+    """It lasts through the queue, suspensions and requeues."""
 
-    def is_queued(self) -> bool:
-        states = self._states() if re.fullmatch(r"[0-9_+]+", self._id) else set()
-        return "RUNNING" not in states and not _WAITING.isdisjoint(states)
+    def __init__(self, target: Target, timeout: float) -> None:
+        self._client = SlurmClient(timeout, target.clusters)
+        self._target = replace(target, job=target.job or find_job(self._client, None).id)
+        self._id = JobId.parse(self._target.job or "")
+        self._step_is_to_come = False
+
+    def is_waiting(self) -> bool:
+        """Return whether it does not run now, but may later."""
+        phases = self._phases()
+        return Phase.RUNNING not in phases and bool(phases - {Phase.ENDED})
 
     def locate(self) -> Transport | None:
-        return None if self.is_queued() else resolve(self._target, self._timeout)
+        return None if self.is_waiting() else resolve(self._target, self._client.timeout)
 
     def has_ended(self) -> bool:
         try:
-            states = self._states()
-            if self._step and "RUNNING" in states:
-                return self._step not in find_job(self._id, self._timeout).steps()
+            phases = self._phases()
+            if Phase.RUNNING in phases:
+                return self._step_has_ended()
         except StacktreeError:
             return False  # a controller that does not answer has not ended the job
-        return states.isdisjoint({"RUNNING", *_WAITING})
+        self._step_is_to_come = True
+        return phases <= {Phase.ENDED}
+
+    def _step_has_ended(self) -> bool:
+        if self._id.step is None:
+            return False
+        if self._id.step in find_job(self._client, self._id.without_step).steps():
+            self._step_is_to_come = False
+            return False
+        return not self._step_is_to_come
 
     def stays_put(self) -> bool:
         return True  # our step ends with the job
 
-    def _states(self) -> set[str]:
-        job = self._id.partition("+")[0]
-        return set(ask(["squeue", "--noheader", "--all", f"--jobs={job}", "--format=%T"], self._timeout))
+    def _phases(self) -> set[Phase]:
+        return {row.phase for row in list_rows(self._client, self._id.job)}
 
 
 class Command(Subject):
@@ -164,22 +178,26 @@ class Command(Subject):
         return {each.pid for each in self._members() if each.name == "srun"}
 
     def _step(self) -> str | None:
-        """`4242.0`, or `4242` for several steps; None while srun waits for its nodes."""
-        steps = [step for job in self._own_jobs() for step in self._steps_of(job)]
-        return steps[0] if len(steps) == 1 else steps[0].partition(".")[0].partition("+")[0] if steps else None
+        """Return `4242.0`, or `4242` for several steps; None while srun waits for its nodes."""
+        client = SlurmClient(self._timeout)
+        steps: set[tuple[str, str]] = set()
+        for job in _own_jobs(client):
+            steps.update((step.job, step.number) for step in list_steps(client, job) if self._has_started(step))
+        if not steps:
+            return None
+        job, number = max(steps)
+        return f"{job}.{number}" if len(steps) == 1 else job
 
-    def _own_jobs(self) -> list[str]:
-        inherited = os.environ.get("SLURM_JOB_ID", "")
-        if inherited.isdigit():
-            return [inherited]
-        query = ["squeue", "--noheader", "--all", "--states=RUNNING", f"--user={os.getuid()}", "--format=%A"]
-        return sorted(filter(str.isdigit, ask(query, self._timeout)), key=int, reverse=True)
+    def _has_started(self, step: Step) -> bool:
+        this_host = os.uname().nodename.partition(".")[0]
+        return step.srun_pid in self._sruns and step.srun_host.partition(".")[0] == this_host
 
-    def _steps_of(self, job: str) -> list[str]:
-        host = os.uname().nodename.partition(".")[0]
-        lines = ask(["scontrol", "--oneliner", "show", "step", job], self._timeout)
-        found = filter(None, (re.match(r"StepId=(\S+) .* SrunHost:Pid=(\S+):(\d+)", line) for line in lines))
-        return [step[1] for step in found if int(step[3]) in self._sruns and step[2].partition(".")[0] == host]
+
+def _own_jobs(client: SlurmClient) -> list[str]:
+    inherited = os.environ.get("SLURM_JOB_ID", "")
+    if inherited.isdigit():
+        return [inherited]
+    return [row.raw_id for row in own_running_jobs(client)]
 
 
 def _effort(pid: int) -> tuple[int, int]:

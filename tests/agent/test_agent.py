@@ -35,19 +35,20 @@ def oldest_python():
 
 def answer(job, interpreter=sys.executable, **orders):
     orders = {"samples": 3, "interval": 0.01, "seconds": 100, "patience": 30, "pids": [job.pid]} | orders
-    agent = bundle.agent_arguments(orders | {"py_spy": bundle.py_spy_path()})
-    return subprocess.run(bundle.with_python(interpreter, agent), capture_output=True, check=True).stdout
+    agent = bundle.on_stdin(orders | {"py_spy": bundle.py_spy_path()})
+    command = bundle.with_python(interpreter, agent.arguments)
+    return subprocess.run(command, input=agent.stdin, capture_output=True, check=True).stdout
 
 
 def test_it_fits_in_one_argument_with_room_to_grow():
-    plain, deep = (bundle.agent_arguments(orders) for orders in ({}, {"deep": {"chosen": []}}))
+    plain, deep = (bundle.in_arguments(orders).arguments for orders in ({}, {"deep": {"chosen": []}}))
     assert len("".join(plain)) < len("".join(deep)) * 0.8
     assert sum(map(len, bundle.through_any_shell(deep))) < MAX_ARGUMENT * 0.75
 
 
 def test_no_word_is_too_long_for_csh():
-    agent = bundle.agent_arguments({"deep": {"chosen": [hash((pid,)) for pid in range(4000)]}})
-    assert max(map(len, bundle.with_any_python(agent))) < 4096
+    agent = bundle.in_arguments({"deep": {"chosen": [hash((pid,)) for pid in range(4000)]}})
+    assert max(map(len, bundle.with_any_python(agent.arguments))) < 4096
 
 
 @pytest.mark.live

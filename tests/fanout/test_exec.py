@@ -79,28 +79,72 @@ def test_no_shell_sees_the_pattern(start_job, tag, tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
+def test_the_agent_is_not_in_the_command(start_job, tag, tmp_path):
+    truth = parked(start_job(*python("launcher.py", tag)), 1)
+    template = shlex.join(["sh", "-c", 'echo "$@" >>"$0"; exec "$@"', str(tmp_path / "audit.log")])
+    assert pids(found(search(tag, exec=template, native=True))) == pids(truth)
+    commands = (tmp_path / "audit.log").read_text().splitlines()
+    assert len(commands) == 2
+    assert max(map(len, commands)) < 2000
+
+
+@pytest.mark.parametrize("redirection", ["</dev/null", "<&-"])
+def test_a_command_that_passes_no_input_works(start_job, tag, redirection):
+    truth = parked(start_job(*python("launcher.py", tag)), 1)
+    assert pids(found(search(tag, exec=f"sh -c 'exec \"$@\" {redirection}' sh"))) == pids(truth)
+
+
 class TestOddHosts:
-    @pytest.fixture(autouse=True)
-    def _job(self, start_job, tag):
-        parked(start_job(*python("launcher.py", tag)), 1)
+    """Each host has a PID namespace and a PATH of its own, so the agent finds no py-spy but those that we put there."""
 
-    def without(self, bwrap, *programs):
-        paths = {os.path.realpath(path) for program in programs if (path := shutil.which(program))}
-        return [*bwrap, *(word for path in paths for word in ("--ro-bind", "/dev/null", path))]
+    NO_INPUT = ("sh", "-c", 'exec "$@" </dev/null', "sh")
 
-    def test_another_architecture_is_named(self, bwrap, tag):
-        template = [*self.without(bwrap, bundle.py_spy_path(), "py-spy"), "setarch", "linux32"]
+    @pytest.fixture
+    def enter(self, start_job, bwrap, tmp_path):
+        """The command that enters a host with one rank, and with `tmp_path` first on PATH."""
+        require("root")
+        ours = bundle.py_spy_path()
+        installed = {ours, *filter(os.path.exists, [BIN / "py-spy", "/usr/bin/py-spy"])}
+        hidden = [word for path in installed for word in ("--ro-bind", "/dev/null", os.path.realpath(path))]
+        shutil.copy(ours, tmp_path / "real-py-spy")
+        walls = [*bwrap, "--unshare-pid", "--as-pid-1", "--proc", "/proc", *hidden]
+        host = start_job(*walls, *python("rank.py", "RANK"), env={"RANK": 0})
+        host.wait_for_output(PARKED)
+        (init,) = set(host.pids()) - {host.pid}
+        return ["nsenter", f"--target={init}", "--pid", "--mount", "env", f"PATH={tmp_path}:/usr/bin:/bin"]
+
+    @pytest.fixture
+    def old_py_spy_log(self, tmp_path):
+        """The host gets a py-spy 0.4.1, which makes this file when it reads a process."""
+        script = tmp_path / "py-spy"
+        script.write_text(
+            '#!/bin/sh\n[ "$1" = --version ] && exec echo py-spy 0.4.1\n'
+            f'touch {tmp_path}/used; exec {tmp_path}/real-py-spy "$@"\n'
+        )
+        script.chmod(0o755)
+        return tmp_path / "used"
+
+    def test_another_architecture_is_named(self, enter):
         with pytest.raises(stacktree.StacktreeError, match=f"our py-spy is built for {os.uname().machine}; install"):
-            search(tag, exec=shlex.join(template))
+            search(None, exec=shlex.join([*enter, "setarch", "linux32"]))
 
-    def test_a_command_that_drops_stdin_cannot_deliver_py_spy(self, bwrap, tag):
-        template = [*self.without(bwrap, bundle.py_spy_path(), "py-spy"), "sh", "-c", 'exec "$@" </dev/null', "sh"]
-        with pytest.raises(stacktree.StacktreeError, match="did not arrive on standard input"):
-            search(tag, exec=shlex.join(template))
+    def test_a_command_that_drops_stdin_cannot_deliver_py_spy(self, enter):
+        with pytest.raises(stacktree.StacktreeError, match=r"passes no standard input.*add -i"):
+            search(None, exec=shlex.join([*enter, *self.NO_INPUT]))
+
+    def test_our_py_spy_is_preferred_to_an_older_one(self, enter, old_py_spy_log):
+        assert functions(view_of(search(None, exec=shlex.join(enter)), 0))[-1] == "park"
+        assert not old_py_spy_log.exists()
+
+    @pytest.mark.parametrize("obstacle", [NO_INPUT, ("setarch", "linux32")], ids=["no-input", "architecture"])
+    def test_an_older_py_spy_serves_where_ours_cannot(self, enter, old_py_spy_log, obstacle):
+        assert functions(view_of(search(None, exec=shlex.join([*enter, *obstacle])), 0))[-1] == "park"
+        assert old_py_spy_log.exists()
 
     def test_a_host_without_python_says_so(self, bwrap, tag):
-        hidden = self.without(bwrap, sys.executable, "/usr/bin/python3")
-        template = [*hidden, "--unshare-pid", "--proc", "/proc", "env", "PATH=/usr/bin:/bin"]
+        pythons = {os.path.realpath(path) for path in (sys.executable, "/usr/bin/python3") if os.path.exists(path)}
+        hidden = [word for path in pythons for word in ("--ro-bind", "/dev/null", path)]
+        template = [*bwrap, *hidden, "--unshare-pid", "--proc", "/proc", "env", "PATH=/usr/bin:/bin"]
         with pytest.raises(stacktree.StacktreeError, match=r"it has no Python 3\.9"):
             search(tag, exec=shlex.join(template))
 
@@ -121,7 +165,7 @@ def test_fan_out_is_bounded_and_progress_goes_on_while_hosts_are_silent(tmp_path
     with pytest.raises(stacktree.StacktreeError, match=rf"and {total - 1} more nodes\): no answer in 2 s"):
         collect(Target(hosts=f"n[1-{total}]", exec=template), Request(samples=1, timeout=2), progress)
     assert len(ticks) > 1
-    assert {tick[:2] for tick in ticks} == {(0, total)}
+    assert {tick[:2] for tick in ticks[:-1]} == {(0, total)}
     assert ticks[0][2] <= MAX_CONNECTING
 
 

@@ -4,10 +4,8 @@ from collections import Counter, deque
 from functools import partial
 
 from stacktree.agent.wire import frame
-from stacktree.fanout.process import Output
 from stacktree.fanout.transports import mpi_relay
-from stacktree.fanout.transports.base import Command
-from stacktree.fanout.wire import End, Hello, Statements
+from stacktree.fanout.wire import End, Hello, Reader, Statements
 
 SIZE = 1024
 
@@ -21,7 +19,7 @@ class Agent:
 
     def read(self):
         records, self._records = self._records, []
-        return [mpi_relay._taken_apart(frame(record).rstrip(b">\n")) for record in records]
+        return [mpi_relay.take_apart(frame(record).rstrip(b">\n")) for record in records]
 
 
 def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypatch):
@@ -47,7 +45,6 @@ def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypat
 
     assert [shared for (receiver, _), shared in received.items() if receiver == 0] == [1] * 10
     shared = {digest: text for batch in results for digest, text in batch.shared.items()}
-    lines = [mpi_relay.labelled_line(rank, fields, shared) for batch in results for rank, fields in batch.records]
-    hosts = [f"n{rank}" for rank in range(SIZE)]
-    answers = Counter((host, type(record)) for host, record in Output(Command([], hosts, True)).feed(b"".join(lines)))
-    assert answers == {(host, kind): 1 for host in hosts for kind in (Hello, Statements, End)}
+    records = [record for batch in results for record in batch.records]
+    answers = Counter((rank, type(Reader().decode(mpi_relay.put_together(fields, shared)))) for rank, fields in records)
+    assert answers == {(rank, kind): 1 for rank in range(SIZE) for kind in (Hello, Statements, End)}

@@ -11,17 +11,17 @@ from stacktree.agent.discover import environment
 from stacktree.agent.limits import gather
 
 _STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.(\w+)")
-_STEP_CGROUP = re.compile(r"/job_(\d+)/step_(\w+)")
+_STEP_CGROUP = re.compile(r"/(?P<job>[^/\n]+)/step_(?P<step>\w+)")
 
 
 def by_pid(table: proc.Table, pids: Sequence[int]) -> dict[int, str]:
-    """The roots of the selection, each with its Slurm step, which here is none."""
+    """Return the roots of the selection, each with its Slurm step, which here is none."""
     covered = set(table.family(child for pid in pids for child in table.children[pid]))
     return {pid: "" for pid in pids if pid in table.stats and pid not in covered}
 
 
 def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> dict[int, str]:
-    """The roots of the selection, each with its step. Ranks that came in over ssh are in step `extern`."""
+    """Return the roots of the selection, each with its step. Ranks that came in over ssh are in step `extern`."""
     daemons = [pid for pid, stat in table.stats.items() if stat.name == "slurmstepd"]
     roots, settled = {}, set(daemons)
     for daemon in daemons:
@@ -31,7 +31,8 @@ def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> d
             if title[1] in job_ids:
                 roots.update(dict.fromkeys(table.children[daemon], title[2]))
     rest = [pid for pid in table.stats if pid not in settled and is_mine(pid)]
-    steps = gather(lambda pid: _step_of(pid, job_ids), rest, seconds)
+    folders = _job_cgroups(job_ids)
+    steps = gather(lambda pid: _step_of(pid, job_ids, folders), rest, seconds)
     strays = [pid for pid in rest if steps.get(pid)]
     roots.update({pid: steps[pid] for pid in by_pid(table, strays)})
     return roots
@@ -45,9 +46,22 @@ def is_mine(pid: int) -> bool:
         return False
 
 
-def _step_of(pid: int, job_ids: Sequence[str]) -> str:
+def _job_cgroups(job_ids: Sequence[str]) -> set[str]:
+    """Return the names that the job's cgroup may have. From Slurm 26.05 it has no job id, but our own is inside."""
+    folders = {f"job_{job}" for job in job_ids}
+    own = _STEP_CGROUP.search(proc.read("/proc/self/cgroup"))
+    if own and os.environ.get("SLURM_JOB_ID") in job_ids:
+        folders.add(own["job"])
+    return folders
+
+
+def _step_of(pid: int, job_ids: Sequence[str], folders: set[str]) -> str:
+    """Return the process's step, or "" if it is not the job's."""
     cgroup = _STEP_CGROUP.search(proc.read(f"/proc/{pid}/cgroup"))
-    if cgroup and cgroup[2] != "extern":
-        return cgroup[2] if cgroup[1] in job_ids else ""
+    if cgroup and cgroup["step"] != "extern":
+        if cgroup["job"] in folders:
+            return cgroup["step"]
+        if cgroup["job"].startswith("job_"):
+            return ""
     env = environment.initial(pid)
     return env.get("SLURM_STEP_ID", "extern") if env.get("SLURM_JOB_ID") in job_ids else ""

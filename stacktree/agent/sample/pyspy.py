@@ -9,14 +9,16 @@ import shutil
 import struct
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stacktree.agent import limits, proc
 from stacktree.agent.memory.raw import Memory
 
-_OLDEST = (0, 4)
+_WANTED = (0, 4, 4)  # older ones cannot read every Python from 3.14 on
+_OLDEST = (0, 4, 0)  # will do where ours cannot be sent
+_SECOND_SEARCH_SECONDS = 5
 
 
 class Frame(NamedTuple):
@@ -54,16 +56,13 @@ class PySpy(NamedTuple):
 
 
 def _stack(thread: dict[str, Any], tid: int | None) -> Stack:
-    frames = [
-        Frame(
-            each["name"],
-            each["filename"],
-            each["line"],
-            {var["name"]: var["repr"] or "" for var in each["locals"] or ()},
-        )
-        for each in reversed(thread["frames"])
-    ]
+    frames = [_frame(frame) for frame in reversed(thread["frames"])]
     return Stack(frames, thread["thread_name"] or "", tid, thread["owns_gil"])
+
+
+def _frame(frame: dict[str, Any]) -> Frame:
+    variables = {variable["name"]: variable["repr"] or "" for variable in frame["locals"] or ()}
+    return Frame(frame["name"], frame["filename"], frame["line"], variables)
 
 
 def _thread_ids(pid: int, threads: list[dict[str, Any]]) -> list[int | None]:
@@ -77,34 +76,48 @@ def _thread_ids(pid: int, threads: list[dict[str, Any]]) -> list[int | None]:
     return given
 
 
-def find(preferred: str, seconds: float) -> str | None:
-    """Each search has its own limit, since it may touch the file system that hangs."""
+def find(preferred: str, seconds: float, oldest: tuple[int, ...] = _WANTED) -> str | None:
+    """Return the path of a py-spy on this node. Each search has its own limit: it may touch storage that hangs."""
+
+    def first_usable(search: Callable[[], Iterable[str]]) -> str | None:
+        return next((path for path in search() if _version(path) >= oldest), None)
+
     for search in (lambda: [preferred], lambda: [shutil.which("py-spy") or ""], _beside_running_pythons):
-        found = limits.gather(lambda paths: next(filter(_works, paths()), None), [search], seconds / 3)
-        if path := found.get(search):
+        if path := limits.gather(first_usable, [search], seconds / 3).get(search):
             return path
     return None
 
 
 def receive() -> str | None:
-    """Take py-spy from stdin into memory, so that there is no file to clean up, however we end."""
+    """Return the path of the py-spy on stdin, or else of an older one on this node.
+
+    It is kept in memory, so that there is no file to clean up, however we end.
+    """
     with suppress(OSError, zlib.error):
-        program = zlib.decompress(sys.stdin.buffer.read())
+        program = zlib.decompress(b"" if os.isatty(0) else sys.stdin.buffer.read())
         handle = limits.memory_file("py-spy")
         with open(handle, "wb", closefd=False) as file:
             file.write(program)
         path = f"/proc/{os.getpid()}/fd/{handle}"
-        return path if _works(path) else None
-    return None
+        if _version(path):
+            return path
+    return find("", _SECOND_SEARCH_SECONDS, _OLDEST)
 
 
-def _beside_running_pythons() -> Iterator[str]:
+def _beside_running_pythons() -> list[str]:
     """Only the user's own: we must not run what another user has chosen."""
-    programs = (proc.command_line(pid)[:1] for pid in proc.numbered("/proc") if proc.owner(pid) == os.getuid())
-    folders = {os.path.dirname(path) for argv in programs for path in argv if re.fullmatch(r"/.*/python[\d.]*", path)}
-    return (os.path.join(folder, "py-spy") for folder in sorted(folders))
+    folders = set()
+    for pid in proc.numbered("/proc"):
+        argv = proc.command_line(pid) if proc.owner(pid) == os.getuid() else ()
+        if argv and re.fullmatch(r"/.*/python[\d.]*", argv[0]):
+            folders.add(os.path.dirname(argv[0]))
+    return [os.path.join(folder, "py-spy") for folder in sorted(folders)]
 
 
-def _works(path: str) -> bool:
-    version = re.match(rb"py-spy (\d+)\.(\d+)", limits.run([path, "--version"], 5)[0]) if path else None
-    return version is not None and (int(version[1]), int(version[2])) >= _OLDEST
+def _version(path: str) -> tuple[int, ...]:
+    """Return the version of the py-spy at this path, or () if none runs there."""
+    if not path:
+        return ()
+    output, _ = limits.run([path, "--version"], 5, harmless=True)
+    version = re.match(rb"py-spy (\d+)\.(\d+)\.(\d+)", output)
+    return tuple(map(int, version.groups())) if version else ()

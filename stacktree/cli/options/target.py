@@ -37,9 +37,11 @@ def _leave_printing_to_the_root(context: click.Context, option: click.Parameter,
         callback=_leave_printing_to_the_root,
         help="The hosts that `mpiexec -ppn 1` has started this command on.",
     ),
-    click.option("--match", metavar="REGEX", help="Pick the job by its command line; alone, on this host."),
+    click.option("--match", metavar="REGEX", help="Pick processes by their command line; alone, on this host."),
     click.option("--via", type=click.Choice(["srun", "ssh"]), default="srun", help="How to enter a Slurm job (srun)."),
-    click.option("--exec", metavar="TEMPLATE", help="In place of ssh, such as 'kubectl exec -i {host} --'."),
+    click.option("--srun-flag", multiple=True, metavar="FLAG", help="Add this flag to our srun."),
+    click.option("--clusters", "-M", metavar="NAME", help="The Slurm cluster that the job runs on."),
+    click.option("--exec", metavar="TEMPLATE", help="In place of ssh, such as 'docker exec -i {host}'."),
 )
 def target_options(
     job: str | None,
@@ -50,11 +52,23 @@ def target_options(
     mpi: bool,
     match: str | None,
     via: str,
+    srun_flag: tuple[str, ...],
+    clusters: str | None,
     exec: str | None,
 ) -> Target:
     if more_pids and not pid:
         raise UsageError(
             f"{more_pids[0]!r} could be a job, a process or a host.", "Put --job, --pid or --hosts before it."
         )
-    pids = tuple(chain(*pid, *map(Pids(), more_pids)))
-    return Target(job, pids, " ".join(hosts) if hosts else None, hostfile, mpi, via, exec, match)
+    return Target(
+        job=job,
+        pids=tuple(chain(*pid, *map(Pids(), more_pids))),
+        hosts=" ".join(hosts) if hosts else None,
+        hostfile=hostfile,
+        mpi=mpi,
+        via=via,
+        exec=exec,
+        match=match,
+        clusters=clusters,
+        srun_flags=srun_flag,
+    )

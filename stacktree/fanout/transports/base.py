@@ -2,22 +2,53 @@
 
 from __future__ import annotations
 
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple
 
+from stacktree.fanout.wire import Lost, Record
 from stacktree.model.snapshot import Job
 
 
-class Running(Protocol):
-    """As much of `subprocess.Popen` as a launch needs."""
+class Startup(enum.Enum):
+    """What a host says before its agent runs."""
 
-    stdout: IO[bytes] | None
-    stderr: IO[bytes] | None
+    WAITS_FOR_INPUT = enum.auto()
+    GOT_NO_INPUT = enum.auto()
 
-    def terminate(self) -> None: ...
-    def kill(self) -> None: ...
-    def wait(self, timeout: float | None = None) -> int: ...
+
+Message = tuple[str, Record | Startup]  # with its host
+
+
+class Launch(ABC):
+    """A running command, through which the agents of some hosts answer."""
+
+    hosts: Sequence[str]
+    output: IO[bytes]  # readable when `read` would not wait
+    errors: IO[bytes] | None = None  # the same for `read_errors`
+
+    @abstractmethod
+    def read(self) -> list[Message] | None:
+        """Return what has arrived, or None once the launch has ended."""
+
+    @abstractmethod
+    def send_signal(self, number: int) -> None: ...
+
+    @abstractmethod
+    def wait(self, seconds: float) -> None:
+        """Wait at most this long for it to end."""
+
+    def read_errors(self) -> bool:
+        """Return False once there can be no more."""
+        return False
+
+    def complaint(self) -> str:
+        """Return the line of its errors that best tells why it failed."""
+        return ""
+
+    def pipes(self) -> list[IO[bytes]]:
+        return [self.output, self.errors] if self.errors else [self.output]
 
 
 class Command(NamedTuple):
@@ -25,7 +56,7 @@ class Command(NamedTuple):
     hosts: Sequence[str]  # where it starts an agent
     labelled: bool = False  # each line of output begins with `TASK: `
     env: Mapping[str, str] | None = None
-    start: Callable[[bytes], Running] | None = None  # given the agents' stdin, if it is not a process that runs them
+    start: Callable[[bytes], Launch] | None = None  # given the agents' stdin, if it is not a process that runs them
 
 
 class Transport(ABC):
@@ -34,24 +65,32 @@ class Transport(ABC):
 
     @abstractmethod
     def selection(self) -> dict[str, Any]:
-        """The fields of the agent's orders that say which processes to sample."""
+        """Return the fields of the agent's orders that say which processes to sample."""
 
     @abstractmethod
     def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
-        """How to run `agent` once on each of `hosts`, for at most `seconds`."""
+        """Return the commands that run `agent` once on each of `hosts`, for at most `seconds`."""
 
     @abstractmethod
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        """The job that these steps make up. `alone`: no other step has ranks."""
+        """Return the job that these steps make up. `alone`: no other step has ranks."""
 
     def hosts_of(self, steps: Sequence[str]) -> Sequence[str]:
-        """Where these steps may have ranks."""
+        """Return the hosts where these steps may have ranks."""
         return self.hosts
 
+    def closed_hosts(self) -> Mapping[str, Lost]:
+        """Return the hosts that are known to take no command, each with the reason."""
+        return {}
+
+    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
+        """Return True if the next command for these hosts will differ in a way that may avoid this complaint."""
+        return False
+
     def blames_node(self, complaint: str) -> bool:
-        """Whether a command that ended with this, and no answer, shows that its node cannot be reached."""
+        """Return whether a command that ended with this, and no answer, shows that its node cannot be reached."""
         return False
 
     def explain(self, complaint: str, host: str) -> str:
-        """Why a host gave no answer, from the last words of its command."""
+        """Return why a host gave no answer, from the last words of its command."""
         return complaint

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from stacktree.fanout import bundle
 from stacktree.fanout.transports.base import Command, Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Job
+from stacktree.model.target import Target
 
 
 class _ThisHost(Transport):
@@ -23,7 +25,7 @@ class _ThisHost(Transport):
 
 class Local(_ThisHost):
     def __init__(self, pids: Sequence[int]) -> None:
-        self._pids = list(dict.fromkeys(map(self._process_of, pids)))
+        self._pids = tuple(dict.fromkeys(map(self._process_of, pids)))
 
     def _process_of(self, pid: int) -> int:
         """`top -H` shows thread ids, which stand for their process."""
@@ -36,16 +38,17 @@ class Local(_ThisHost):
         return {"pids": self._pids}
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        name = f"pid {self._pids[0]}" + (f" and {len(self._pids) - 1} more" if self._pids[1:] else "")
-        return Job(origin="local", name=name, again=" ".join(f"--pid {pid}" for pid in self._pids))
+        first, *others = self._pids
+        name = f"pid {first} and {len(others)} more" if others else f"pid {first}"
+        return Job(origin="local", name=name, again=shlex.join(Target(pids=self._pids).arguments()))
 
 
 class LocalSearch(_ThisHost):
-    def __init__(self, match: str | None, again: str) -> None:
-        self._match, self._again = match, again
+    def __init__(self, target: Target) -> None:
+        self._target = target
 
     def selection(self) -> dict[str, Any]:
-        return {"match": self._match}
+        return {"match": self._target.match}
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        return Job(origin="local", name=f"job on {self.hosts[0]}", again=self._again)
+        return Job(origin="local", name=f"job on {self.hosts[0]}", again=shlex.join(self._target.arguments()))

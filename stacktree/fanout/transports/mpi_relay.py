@@ -18,7 +18,7 @@ from typing import NamedTuple
 import msgspec
 
 from stacktree.fanout import bundle
-from stacktree.fanout.process import Launch, stop
+from stacktree.fanout.process import ProcessLaunch, stop
 from stacktree.fanout.transports.base import Command
 
 _GAP_SECONDS = 0.2  # between two batches; what arrives meanwhile is merged
@@ -111,26 +111,27 @@ class Relay:
 
 class _Agent:
     def __init__(self, order: Order) -> None:
-        self._launch = Launch(Command(bundle.with_python(sys.executable, order.agent), ()), order.stdin)
-        os.set_blocking(self._launch.stdout.fileno(), False)
+        self._launch = ProcessLaunch(Command(bundle.with_python(sys.executable, order.agent), ()), order.stdin)
+        os.set_blocking(self._launch.output.fileno(), False)
         self._unfinished = b""
         self.running = True
 
     def read(self) -> list[tuple[Fields, dict[bytes, bytes]]]:
-        self._launch.read_complaints()
+        self._launch.read_errors()
         try:
-            data = os.read(self._launch.stdout.fileno(), 1 << 20)
+            data = os.read(self._launch.output.fileno(), 1 << 20)
         except BlockingIOError:
             return []
         self.running = bool(data)
         *frames, self._unfinished = (self._unfinished + data).split(b">")
-        return [_taken_apart(frame) for frame in frames]
+        return [take_apart(frame) for frame in frames]
 
     def stop(self) -> None:
         stop([self._launch])
 
 
-def _taken_apart(frame: bytes) -> tuple[Fields, dict[bytes, bytes]]:
+def take_apart(frame: bytes) -> tuple[Fields, dict[bytes, bytes]]:
+    """Return a record's fields with digests in place of the shared ones, and those by their digests."""
     text = zlib.decompress(base64.b64decode(frame.rpartition(b"<")[2]))
     fields = {name: bytes(raw) for name, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items()}
     shared = {}
@@ -140,7 +141,7 @@ def _taken_apart(frame: bytes) -> tuple[Fields, dict[bytes, bytes]]:
     return fields, shared
 
 
-def labelled_line(rank: int, fields: Fields, shared: dict[bytes, bytes]) -> bytes:
-    """The record again, as `srun --label` would have printed it."""
+def put_together(fields: Fields, shared: dict[bytes, bytes]) -> bytes:
+    """Return the JSON of a record that was taken apart."""
     whole = {name: msgspec.Raw(shared[value] if name in _SHARED_FIELDS else value) for name, value in fields.items()}
-    return b"%d: <%s>\n" % (rank, base64.b64encode(zlib.compress(msgspec.json.encode(whole), 0)))
+    return msgspec.json.encode(whole)

@@ -128,8 +128,9 @@ class World:
     def start(self, timeout: float) -> None:
         self._thread.start()
         # The others wait longer: their exit makes the launcher kill the root, which has yet to say why.
+        seconds = timeout if launched_as() == ROOT else timeout + _FAREWELL_SECONDS
         try:
-            error = self._started.get(timeout=timeout + _FAREWELL_SECONDS * (launched_as() != ROOT))
+            error = self._started.get(timeout=seconds)
         except queue.Empty:
             cause = f"MPI did not start within {timeout:g} s; one frozen node is enough for that."
             remedy = "Press Ctrl-C if mpiexec waits for it, and use --hosts or --job, which get past it and name it."
@@ -142,7 +143,8 @@ class World:
         try:
             mpi, finalize = _initialize()
             self.rank = mpi.COMM_WORLD.rank
-            if mpi.COMM_WORLD.size == 1 < (number(os.environ, *_SIZE_VARIABLES) or 1):
+            launched = number(os.environ, *_SIZE_VARIABLES) or 1
+            if mpi.COMM_WORLD.size == 1 and launched > 1:
                 raise RuntimeError("each process believes that it is alone")
             names = mpi.COMM_WORLD.gather(os.uname().nodename.partition(".")[0], ROOT) or []
         except Exception as error:

@@ -9,10 +9,9 @@ from typing import Any
 
 from stacktree.fanout import bundle
 from stacktree.fanout.transports.base import Command, Transport
-from stacktree.fanout.transports.slurm import Slurm
-from stacktree.fanout.transports.slurm_jobs import SlurmJob
 from stacktree.model.errors import UsageError
 from stacktree.model.snapshot import Job
+from stacktree.model.target import Target
 
 HOST = "{host}"
 # The user's configuration holds, except what would ask a question, need a terminal or clash between connections.
@@ -30,13 +29,12 @@ class Shell:
         self._words = _SSH if template is None else _split(template)
         self.names_host = any(HOST in word for word in self._words)
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str]) -> list[Command]:
-        remote = bundle.through_any_shell(agent)
-        return [Command([*(word.replace(HOST, host) for word in self._words), *remote], [host]) for host in hosts]
+    def prefix(self, address: str) -> list[str]:
+        return [word.replace(HOST, address) for word in self._words]
 
 
 def _split(template: str) -> list[str]:
-    example = "Write it like 'kubectl exec -i {host} --'."
+    example = "Write it like 'docker exec -i {host}'."
     try:
         words = shlex.split(template)
     except ValueError as error:
@@ -46,36 +44,40 @@ def _split(template: str) -> list[str]:
     return words
 
 
-class _OverShell(Transport):
+def without_name(complaint: str, host: str, placeholder: str) -> str:
+    """Return the complaint in general form, so that the report gives a reason that many hosts share once."""
+    return re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-])", placeholder, complaint).rstrip(".")
+
+
+class OverShell(Transport):
     shell: Shell
 
+    def address(self, host: str) -> str:
+        return host
+
     def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
-        return self.shell.commands(hosts, agent)
+        remote = bundle.through_any_shell(agent)
+        return [Command([*self.shell.prefix(self.address(host)), *remote], [host]) for host in hosts]
 
     def blames_node(self, complaint: str) -> bool:
         return bool(_UNREACHABLE.search(complaint))
 
     def explain(self, complaint: str, host: str) -> str:
-        """Without the host's name, so that the report gives a reason that many hosts share once."""
-        general = re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-])", "HOST", complaint).rstrip(".")
-        return f"{general}; make `ssh HOST true` work without a prompt" if _NEEDS_A_PROMPT.search(general) else general
+        general = without_name(complaint, self.address(host), "HOST")
+        if _NEEDS_A_PROMPT.search(general):
+            return f"{general}; make `ssh HOST true` work without a prompt"
+        return general
 
 
-class Hosts(_OverShell):
-    def __init__(self, shell: Shell, hosts: Sequence[str], match: str | None, name: str, again: str) -> None:
-        self.shell, self.hosts, self._match = shell, hosts, match
-        self._job = Job(origin=shell.origin, name=name, again=again)
+class Hosts(OverShell):
+    def __init__(self, target: Target, shell: Shell, hosts: Sequence[str], name: str) -> None:
+        self._target = target
+        self._name = name
+        self.shell = shell
+        self.hosts = hosts
 
     def selection(self) -> dict[str, Any]:
-        return {"match": self._match}
+        return {"match": self._target.match}
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        return self._job
-
-
-class SlurmOverShell(_OverShell, Slurm):
-    """For sites that refuse overlapping steps: Slurm still tells the nodes, and the agent the job's processes."""
-
-    def __init__(self, job: SlurmJob, shell: Shell, flags: str) -> None:
-        super().__init__(job, flags)
-        self.shell = shell
+        return Job(origin=self.shell.origin, name=self._name, again=shlex.join(self._target.arguments()))

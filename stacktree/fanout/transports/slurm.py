@@ -1,87 +1,189 @@
-"""The nodes of a Slurm job, reached by a step that overlaps the job's own."""
+"""The nodes of a Slurm job, reached by a step that overlaps the job's own, or by ssh."""
 
 from __future__ import annotations
 
 import math
 import re
+import shlex
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
-
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from stacktree.fanout import bundle
 from stacktree.fanout.hosts import fold
+from stacktree.fanout.transports import slurm_nodes
 from stacktree.fanout.transports.base import Command, Transport
-from stacktree.fanout.transports.slurm_jobs import STEP_NAME, Row, SlurmJob, ask, client_environment
+from stacktree.fanout.transports.shell import OverShell, Shell
+from stacktree.fanout.transports.slurm_jobs import STEP_NAME, Row, SlurmJob
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Job
+from stacktree.model.target import Target
 
 # Each overrides a default that a site may have changed.
 _STEP_FLAGS = ("--label", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--chdir=/", "--mem=0")
+_OVERLAP_EXISTS = (20, 11)
+_OVERLAP_SHARES_GPUS = (22, 5)
+
 _UNREACHABLE = re.compile(r"Communication connection failure|Socket timed out|No route to host|Node failure|Zero Bytes")
+_GPUS_REFUSED = re.compile(r"\bgres\b", re.IGNORECASE)
+_TIME_REFUSED = "time limit is invalid"
+_NAME_UNKNOWN = "Could not resolve hostname"
 
 
-class Slurm(Transport):
-    def __init__(self, job: SlurmJob, flags: str = "") -> None:
-        """`flags` are those besides `--job` that led here."""
-        self._job, self._flags = job, flags
-        self._components = {host: row for row in job.rows for host in _expand(row.nodes)}
-        self._sharing = _sharing_flags("".join(ask(["srun", "--version"], job.timeout)))
-        self.hosts = list(self._components)
+class _SlurmJobTransport(Transport):
+    """Slurm tells the nodes, and the agent finds the job's processes there, however it got in."""
+
+    def __init__(self, job: SlurmJob, target: Target) -> None:
+        self._job = job
+        self._target = target
+        self._row_of = {host: row for row in job.rows for host in slurm_nodes.expand(row.nodes)}
+        self.hosts = list(self._row_of)
         self.wanted_step = job.step
 
     def selection(self) -> dict[str, Any]:
-        ids = {row.raw_id for row in self._job.rows} | {row.job for row in self._job.rows if row.het_group}
-        return {"slurm_jobs": sorted(ids)}
-
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
-        # Should we be killed at just the wrong moment, the time limit still ends the step.
-        flags = [*self._sharing, *_STEP_FLAGS, f"--job-name={STEP_NAME}", f"--time={math.ceil(seconds / 60) + 1}"]
-        shares = {row: [host for host in hosts if self._components[host] is row] for row in self._job.rows}
-        return [
-            Command(
-                ["srun", *_place(row, share), *flags, *bundle.with_any_python(agent)], share, True, client_environment()
-            )
-            for row, share in shares.items()
-            if share
-        ]
+        ids = {row.raw_id for row in self._job.rows}
+        ids.update(row.job for row in self._job.rows if row.het_group)
+        return {"slurm_jobs": sorted(ids), "match": self._target.match}
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        named = [step for step in (self.wanted_step, *steps) if step in steps and step != "extern"]
-        name = f"{self._job.id}.{named[0]}" if named and (self.wanted_step or not alone) else self._job.id
-        raw_id = self._job.rows[0].raw_id
-        again = f"--job {name} {self._flags}".strip()
-        return Job(origin="slurm", name=f"job {name}", slurm_id=raw_id, again=again, whole=self._job.whole)
+        step = self._step_to_name(steps, alone)
+        name = f"{self._job.id}.{step}" if step else self._job.id
+        return Job(
+            origin="slurm",
+            name=f"job {name}",
+            slurm_id=self._job.rows[0].raw_id,
+            again=shlex.join(replace(self._target, job=name).arguments()),
+            whole=self._job.whole and not self._target.match,
+        )
+
+    def _step_to_name(self, steps: Sequence[str], alone: bool) -> str | None:
+        if self.wanted_step in steps:
+            return self.wanted_step
+        if alone and not self.wanted_step:
+            return None
+        return next((step for step in steps if step != "extern"), None)
 
     def hosts_of(self, steps: Sequence[str]) -> Sequence[str]:
-        """A batch script can start ranks anywhere, over ssh."""
-        with suppress(StacktreeError, KeyError):
-            if all(step.isdigit() for step in steps):
-                nodes = self._job.steps()
-                # One srun per node: the step of a silent node may be part of the job too.
-                return _expand(",".join(nodes[step] for step in steps)) if len(steps) == 1 else self.hosts
-        return self.hosts
+        # A batch script can start ranks anywhere, over ssh. With one srun per node, a silent node's step counts too.
+        if len(steps) != 1 or not steps[0].isdigit():
+            return self.hosts
+        try:
+            return slurm_nodes.expand(self._job.steps()[steps[0]])
+        except (StacktreeError, KeyError):
+            return self.hosts
+
+
+class Slurm(_SlurmJobTransport):
+    """A step that names no GPUs inherits the job's request, which gives it too few or is refused.
+
+    So it asks for all that the job has on its nodes. That takes one step for each number of GPUs.
+    """
+
+    def __init__(self, job: SlurmJob, target: Target) -> None:
+        super().__init__(job, target)
+        self._version = _version(job.client.ask("srun", "--version")[0])
+        self._gpus: dict[str, int] = {}
+        self._without_gpus: set[str] = set()
+        self._without_time_limit: set[str] = set()
+        if self._version < _OVERLAP_SHARES_GPUS:
+            self._without_gpus.update(self.hosts)
+        else:
+            self._count_gpus()
+
+    def _count_gpus(self) -> None:
+        try:
+            for row in self._job.rows:
+                self._gpus |= slurm_nodes.gpus_by_node(self._job.client, row.raw_id)
+        except StacktreeError:
+            self._without_gpus.update(self.hosts)
+
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+        groups: dict[tuple[Row, int], list[str]] = {}
+        for host in hosts:
+            groups.setdefault((self._row_of[host], self._gpus.get(host, 0)), []).append(host)
+        environment = self._job.client.environment()
+        commands = []
+        for (row, gpus), group in groups.items():
+            flags = [*_placement(row, group), *self._gpu_flags(row, gpus, group), *self._step_flags(group, seconds)]
+            argv = ["srun", *flags, *self._target.srun_flags, *bundle.with_any_python(agent)]
+            commands.append(Command(argv, group, labelled=True, env=environment))
+        return commands
+
+    def _gpu_flags(self, row: Row, gpus: int, hosts: Sequence[str]) -> list[str]:
+        if not self._without_gpus.isdisjoint(hosts):
+            return ["--gres=none"]
+        if not gpus:
+            return []
+        flags = [f"--gres=gpu:{gpus}"]
+        # Slurm 22.05 holds the request against every node of the job that is not excluded.
+        if smaller := [host for host, count in self._gpus.items() if count < gpus and self._row_of.get(host) is row]:
+            flags.append(f"--exclude={fold(smaller)}")
+        return flags
+
+    def _step_flags(self, hosts: Sequence[str], seconds: float) -> list[str]:
+        flags = [*_STEP_FLAGS, f"--job-name={STEP_NAME}"]
+        if self._version >= _OVERLAP_EXISTS:
+            flags.append("--overlap")
+        # Should we be killed at just the wrong moment, the time limit still ends the step.
+        if self._without_time_limit.isdisjoint(hosts):
+            flags.append(f"--time={math.ceil(seconds / 60) + 1}")
+        return flags
+
+    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
+        if _TIME_REFUSED in complaint:  # the partition's limit is shorter, and ends the step anyway
+            exempt = self._without_time_limit
+        elif _GPUS_REFUSED.search(complaint):
+            exempt = self._without_gpus
+        else:
+            return False
+        already_tried = exempt.issuperset(hosts)
+        exempt.update(hosts)
+        return not already_tried
 
     def blames_node(self, complaint: str) -> bool:
         return bool(_UNREACHABLE.search(complaint))
 
     def explain(self, complaint: str, host: str) -> str:
-        return f"{complaint}; try --via ssh" if "Unable to create step" in complaint else complaint
+        if "configuring interconnect" in complaint:
+            return f"{complaint}; try --srun-flag=--network=no_vni, or --via ssh"
+        if "Unable to create step" in complaint:
+            return f"{complaint}; try --via ssh"
+        return complaint
 
 
-def _place(row: Row, hosts: Sequence[str]) -> list[str]:
+class SlurmOverShell(OverShell, _SlurmJobTransport):
+    """For sites that refuse overlapping steps. A node whose Slurm name does not resolve is tried by its others."""
+
+    def __init__(self, job: SlurmJob, target: Target, shell: Shell) -> None:
+        super().__init__(job, target)
+        self.shell = shell
+        self._addresses: dict[str, str] = {}
+        self._untried_names: dict[str, list[str]] | None = None
+
+    def address(self, host: str) -> str:
+        return self._addresses.get(host, host)
+
+    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
+        if _NAME_UNKNOWN not in complaint:
+            return False
+        if self._untried_names is None:
+            try:
+                self._untried_names = slurm_nodes.other_names(self._job.client, fold(self.hosts))
+            except StacktreeError:
+                self._untried_names = {}
+        (host,) = hosts
+        if not self._untried_names.get(host):
+            return False
+        self._addresses[host] = self._untried_names[host].pop(0)
+        return True
+
+
+def _placement(row: Row, hosts: Sequence[str]) -> list[str]:
     job = [f"--jobid={row.job}", f"--het-group={row.het_group}"] if row.het_group else [f"--jobid={row.raw_id}"]
-    nodes = fold(hosts)
-    return [*job, f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1", f"--nodelist={nodes}"]
+    return [*job, f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1", f"--nodelist={fold(hosts)}"]
 
 
-def _expand(nodes: str) -> list[str]:
-    return list(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
-
-
-def _sharing_flags(version_text: str) -> list[str]:
-    """From 22.05 `--overlap` shares the GPUs too, and `--gres=none` would hide them from the agent."""
-    match = re.search(r"(\d+)\.(\d+)", version_text)
-    version = (int(match[1]), int(match[2])) if match else (99, 0)
-    return ["--overlap"] * (version >= (20, 11)) + ["--gres=none"] * (version < (22, 5))
+def _version(text: str) -> tuple[int, int]:
+    """Return the year and month of a release. One that cannot be told is taken for new."""
+    match = re.search(r"(\d+)\.(\d+)", text)
+    return (int(match[1]), int(match[2])) if match else (99, 0)

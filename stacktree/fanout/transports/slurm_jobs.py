@@ -4,16 +4,39 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from typing import NamedTuple
 
+from stacktree.fanout.transports.slurm_client import SlurmClient
+from stacktree.fanout.transports.slurm_states import Phase, phase_of
 from stacktree.model.errors import StacktreeError, UsageError
 
+STEP_NAME = "stacktree-agent"  # a step of `srun stacktree ...` is named plain `stacktree`
+
 _JOB_ID = re.compile(
-    r"(?P<job>[0-9]{1,10}(?:_[0-9]{1,10})?)(?:\+(?P<part>[0-9]{1,4}))?(?:\.(?P<step>[0-9]{1,10}|batch))?"
+    r"(?P<job>[0-9]{1,10}(?:_[0-9]{1,10})?)(?P<component>\+[0-9]{1,4})?(?:\.(?P<step>[0-9]{1,10}|batch))?"
 )
-_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-_ENDED = {"COMPLETED", "COMPLETING", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
+_STEP = re.compile(
+    r"StepId=(?P<job>[0-9_]+)\S*?\.(?P<number>\w+)\S* .*? NodeList=(?P<nodes>\S+) .*? Name=(?P<name>.*) Network="
+)
+_SRUN = re.compile(r" SrunHost:Pid=(?P<host>\S+):(?P<pid>[0-9]+)")
+_MAX_CHOICES = 10
+
+
+class JobId(NamedTuple):
+    job: str  # 7 or 7_3
+    component: str  # +1, or empty
+    step: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> JobId:
+        match = _JOB_ID.fullmatch(text.strip())
+        if not match:
+            raise UsageError(f"{text!r} is not a Slurm job id.", "Give one such as 123, 123_4, 123+1 or 123.2.")
+        return cls(match["job"], match["component"] or "", match["step"])
+
+    @property
+    def without_step(self) -> str:
+        return self.job + self.component
 
 
 class Row(NamedTuple):
@@ -35,120 +58,134 @@ class Row(NamedTuple):
     def het_group(self) -> str:
         return self.id.partition("+")[2]
 
+    @property
+    def phase(self) -> Phase:
+        return phase_of(self.state)
+
+
+class Step(NamedTuple):
+    job: str  # 7 or 7_3
+    number: str  # or batch, extern
+    nodes: str
+    srun_host: str  # where the srun runs that started it
+    srun_pid: int
+
 
 class SlurmJob(NamedTuple):
     id: str  # without the step
     rows: list[Row]
     whole: bool  # not just one component
     step: str | None
-    timeout: float
+    client: SlurmClient
 
     def steps(self) -> dict[str, str]:
-        """The nodes of each running step that is not one of ours."""
-        ids = ",".join(row.raw_id for row in self.rows)
-        lines = ask(["squeue", "--noheader", "--steps", f"--jobs={ids}", "--format=%i|%N|%j"], self.timeout)
+        """Return the nodes of each running step that is not one of ours."""
         nodes: dict[str, list[str]] = {}
-        for id_, hosts, name in (line.split("|", 2) for line in lines if line.count("|") >= 2):
-            if name != STEP_NAME:
-                nodes.setdefault(id_.rpartition(".")[2].partition("+")[0], []).append(hosts)
-        return {step: ",".join(hosts) for step, hosts in nodes.items()}
+        for row in self.rows:
+            for step in list_steps(self.client, row.raw_id):
+                # The raw id of an array's last task also stands for the whole array.
+                if "_" not in step.job or step.job == row.id:
+                    nodes.setdefault(step.number, []).append(step.nodes)
+        return {number: ",".join(parts) for number, parts in nodes.items()}
 
 
-STEP_NAME = "stacktree-agent"  # a step of `srun stacktree ...` is named plain `stacktree`
+def list_steps(client: SlurmClient, raw_id: str) -> list[Step]:
+    """Return a job's steps, without ours. squeue would miss those in a hidden partition or under a step manager."""
+    steps = []
+    for line in client.ask("scontrol", "--all", "--oneliner", "show", "step", raw_id):
+        step = _STEP.match(line)
+        if not step or step["name"] == STEP_NAME or step["number"] == "TBD":
+            continue
+        srun = _SRUN.search(line)
+        host, pid = (srun["host"], int(srun["pid"])) if srun else ("", 0)
+        steps.append(Step(step["job"], step["number"], step["nodes"], host, pid))
+    return steps
 
 
-def client_environment() -> dict[str, str]:
-    """Inside another allocation, Slurm's variables would reshape our step and filter squeue's answers."""
-    inherited = re.compile("(SLURM|SRUN|SQUEUE|SLURMD)_")
-    return {name: value for name, value in os.environ.items() if name in _KEPT_VARIABLES or not inherited.match(name)}
+def list_rows(client: SlurmClient, job: str) -> list[Row]:
+    """Return every task and component of a job, in any state."""
+    return _squeue(client, "--states=all", f"--jobs={job}")
 
 
-def ask(command: list[str], timeout: float) -> list[str]:
-    try:
-        done = subprocess.run(
-            command, capture_output=True, stdin=subprocess.DEVNULL, env=client_environment(), timeout=timeout
-        )
-    except OSError as error:
-        remedy = "Run stacktree where Slurm's commands work, or name the job with --pid or --hosts."
-        raise StacktreeError(f"Cannot run {command[0]}: {error.strerror}.", remedy) from error
-    except subprocess.TimeoutExpired as error:
-        remedy = "Check the controller with `scontrol ping`, or name the job's nodes with --hosts."
-        raise StacktreeError(f"{command[0]} did not answer in {timeout:g} s.", remedy) from error
-    complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    if done.returncode and "Invalid job id" not in complaint:
-        raise StacktreeError(f"{command[0]} failed: {complaint}.", "Check Slurm with `scontrol ping`.")
-    return done.stdout.decode(errors="replace").split("\n")
+def own_running_jobs(client: SlurmClient) -> list[Row]:
+    return _squeue(client, "--states=RUNNING", f"--user={os.getuid()}")
 
 
-def find_job(text: str | None, timeout: float) -> SlurmJob:
-    match = _JOB_ID.fullmatch(_only_running_job(timeout) if text is None else text.strip())
-    if not match:
-        raise UsageError(f"{text!r} is not a Slurm job id.", "Give one such as 123, 123_4, 123+1 or 123.2.")
-    rows = _rows(["--states=all", f"--jobs={match['job']}"], timeout)
-    asked = match[0].partition(".")[0]
-    named = [row for row in rows if asked in (row.id, row.job)]
-    named = named or _array_tasks(rows, asked) or [row for row in rows if row.raw_id == asked] or _waiting(rows, asked)
-    _check(asked, named)
-    name = named[0].id if len(named) == 1 else named[0].job
-    job = SlurmJob(name, named, "+" not in name, match["step"], timeout)
-    if job.step is not None and job.step not in (steps := job.steps()):
-        choices = ", ".join(f"{name}.{step}" for step in list(steps)[:10]) or "none"
-        raise StacktreeError(f"Job {name} has no running step {job.step}.", f"Its steps: {choices}.")
+def find_job(client: SlurmClient, text: str | None) -> SlurmJob:
+    """Return the running job with this id; without one, the user's only running job."""
+    asked = JobId.parse(_only_running_job(client) if text is None else text)
+    rows = _rows_meant(list_rows(client, asked.job), asked.without_step)
+    _check_running(asked.without_step, rows)
+    name = rows[0].id if len(rows) == 1 else rows[0].job
+    job = SlurmJob(name, rows, "+" not in name, asked.step, client)
+    if job.step is not None:
+        steps = list(job.steps())
+        if job.step not in steps:
+            steps.sort(key=lambda step: not step.isdigit())
+            choices = ", ".join(f"{name}.{step}" for step in steps[:_MAX_CHOICES]) or "none"
+            raise StacktreeError(f"Job {name} has no running step {job.step}.", f"Its steps: {choices}.")
     return job
 
 
 def check_enterable(job: SlurmJob) -> None:
     """Root may look at any job, but srun refuses it too."""
-    if (row := job.rows[0]).uid != str(os.getuid()):
+    row = job.rows[0]
+    if row.uid != str(os.getuid()):
         remedy = f"Slurm lets only its owner in: add --via ssh, or run stacktree as {row.user}."
         raise StacktreeError(f"Job {job.id} belongs to {row.user}.", remedy)
 
 
-def _rows(filters: list[str], timeout: float) -> list[Row]:
-    lines = ask(["squeue", "--noheader", "--all", *filters, "--format=%i|%A|%T|%U|%u|%N|%j"], timeout)
+def _squeue(client: SlurmClient, *filters: str) -> list[Row]:
+    lines = client.ask("squeue", "--noheader", "--all", *filters, "--format=%i|%A|%T|%U|%u|%N|%j")
     rows = [Row(*line.split("|", 6)) for line in lines if line.count("|") >= 6]
     return sorted(rows, key=lambda row: [int(number) for number in re.findall("[0-9]+", row.id)])
 
 
-def _array_tasks(rows: list[Row], asked: str) -> list[Row]:
+def _rows_meant(rows: list[Row], asked: str) -> list[Row]:
+    if named := [row for row in rows if asked in (row.id, row.job)]:
+        return named
+    if task := _array_task(rows, asked):
+        return task
+    if by_raw_id := [row for row in rows if row.raw_id == asked]:
+        return by_raw_id
+    # Array tasks that have not started share one row, such as `7_[4-9]`.
+    array = asked.partition("_")[0]
+    return [row for row in rows if row.id.startswith(f"{array}_[")]
+
+
+def _array_task(rows: list[Row], array: str) -> list[Row]:
     """An array's id is also the raw id of its last task, which srun would enter without a word."""
-    tasks = [row for row in rows if row.id.startswith(f"{asked}_")]
-    running = [row for row in tasks if row.state == "RUNNING"]
+    tasks = [row for row in rows if row.id.startswith(f"{array}_")]
+    running = [row for row in tasks if row.phase is Phase.RUNNING]
     if len(running) > 1:
-        raise StacktreeError(f"Job {asked} is an array with {len(running)} running tasks.", _choices(running))
+        raise StacktreeError(f"Job {array} is an array with {len(running)} running tasks.", _choices(running))
     return running or tasks[-1:]
 
 
-def _waiting(rows: list[Row], asked: str) -> list[Row]:
-    """Array tasks that have not started share one row, such as `7_[4-9]`."""
-    return [row for row in rows if row.id.startswith(asked.partition("_")[0] + "_[")]
-
-
-def _only_running_job(timeout: float) -> str:
-    rows = _rows(["--states=RUNNING", f"--user={os.getuid()}"], timeout)
-    jobs = list({row.job: row for row in rows}.values())
-    if len(jobs) == 1:
-        return jobs[0].job
+def _only_running_job(client: SlurmClient) -> str:
+    jobs = list({row.job: row for row in own_running_jobs(client)}.values())
     if not jobs:
-        raise StacktreeError(
-            "You have no running Slurm job.", "Name processes on this host with --pid, or other hosts with --hosts."
-        )
-    raise StacktreeError(f"You have {len(jobs)} running jobs.", _choices(jobs))
+        remedy = "Name processes on this host with --pid, other hosts with --hosts, or pods with --pods."
+        raise StacktreeError("You have no running Slurm job.", remedy)
+    if len(jobs) > 1:
+        raise StacktreeError(f"You have {len(jobs)} running jobs.", _choices(jobs))
+    return jobs[0].job
 
 
 def _choices(rows: list[Row]) -> str:
-    listed = ", ".join(f"{row.job} ({row.name[:30]})" for row in rows[:10])
-    return f"Choose one with --job: {listed}{', ...' if rows[10:] else '.'}"
+    listed = ", ".join(f"{row.job} ({row.name[:30]})" for row in rows[:_MAX_CHOICES])
+    ending = ", ..." if len(rows) > _MAX_CHOICES else "."
+    return f"Choose one with --job: {listed}{ending}"
 
 
-def _check(asked: str, rows: list[Row]) -> None:
+def _check_running(asked: str, rows: list[Row]) -> None:
     if not rows:
         raise StacktreeError(f"Slurm knows no job {asked}.", "It may have ended long ago; `squeue --me` lists yours.")
     row = rows[0]
-    if row.state in _ENDED:
+    if row.phase in (Phase.STOPPING, Phase.ENDED):
         raise StacktreeError(f"Job {asked} has ended ({row.state}).", "Only a running job has stacks to sample.")
     if os.getuid() != 0 and row.uid != str(os.getuid()):
         remedy = f"Slurm lets only its owner in: run stacktree as {row.user}."
         raise StacktreeError(f"Job {asked} belongs to {row.user}.", remedy)
-    if row.state != "RUNNING":
+    if row.phase is Phase.WAITING:
         raise StacktreeError(f"Job {asked} is {row.state.lower()}.", "Attach when it is running.")

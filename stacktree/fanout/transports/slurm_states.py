@@ -1,0 +1,40 @@
+"""What the states of a Slurm job mean to us."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Phase(enum.Enum):
+    RUNNING = enum.auto()
+    WAITING = enum.auto()  # it will run, or run on
+    STOPPING = enum.auto()  # its processes are being ended; after that it has ended, or is requeued
+    ENDED = enum.auto()
+
+
+_STATES = {
+    Phase.RUNNING: ("RUNNING",),
+    Phase.STOPPING: ("COMPLETING", "STAGE_OUT"),
+    Phase.ENDED: (
+        "BOOT_FAIL",
+        "CANCELLED",
+        "COMPLETED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "REVOKED",
+        "TIMEOUT",
+    ),
+}
+_PHASES = {state: phase for phase, states in _STATES.items() for state in states}
+
+
+def phase_of(state: str) -> Phase:
+    """Return the phase of a state as squeue prints it.
+
+    All the others pass: PENDING, SUSPENDED, REQUEUE_HOLD, SIGNALING, EXPEDITING and so on. Slurm keeps adding such
+    states, and one that we do not know must not end a watch.
+    """
+    return _PHASES.get(state, Phase.WAITING)
