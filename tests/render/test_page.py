@@ -190,9 +190,7 @@ def test_hostile_text_stays_text(visit):
 
 
 def test_a_host_name_cannot_add_to_a_command(visit):
-    hostile = reports.hostile()
-    waiting = replace(hostile.classes[1], command="true")
-    report = replace(hostile, classes=(hostile.classes[0], waiting))
+    report = reports.hostile()
     assert visit(report, "#ranks=2").texts("#details .command") == []
     plain_host = replace(report.placements[0], host="gpu1")
     page = visit(replace(report, placements=(plain_host,)), "#ranks=2")

@@ -10,6 +10,9 @@ from stacktree.render.html.tables import Data, Tables, differences
 from stacktree.render.palette import Swatch, spare_swatches, swatches, unlettered
 from stacktree.render.safe import plain
 
+# No command looks deeper at a process in one of these states.
+_OUT_OF_REACH = ("dead", "stopped", "traced", "unreadable", "unreached")
+
 
 def views(report: Report, tables: Tables) -> list[Data]:
     """Return the last sample's view, then the others, each with its sample counted from 1."""
@@ -79,6 +82,7 @@ def _rank_class(rank_class: RankClass, tables: Tables) -> Data:
         "details": [_detail(detail, tables) for detail in rank_class.details],
         "threads": [_strand(strand, tables) for strand in rank_class.threads],
         "children": [_strand(strand, tables) for strand in rank_class.children],
+        "readable": rank_class.state not in _OUT_OF_REACH,
         "command": plain(rank_class.command),
     }
 

@@ -101,9 +101,11 @@ class Details {
   }
 
   command(rankClass, ownProcess) {
-    if (!rankClass.command) return null;
-    const { name, program } = rankClass.representative;
-    if (ownProcess) return titled(`Look deeper at ${name}${program && ` (${program})`}`, copyable(rankClass.command));
+    if (!rankClass.readable) return null;
+    if (ownProcess && rankClass.command) {
+      const { name, program } = rankClass.representative;
+      return titled(`Look deeper at ${name}${program && ` (${program})`}`, copyable(rankClass.command));
+    }
     const rank = firstRank(this.selection);
     const command = commandFor(this.report, rank);
     return titled(`Look deeper at rank ${rank}`, command && copyable(command));
