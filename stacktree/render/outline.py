@@ -138,7 +138,10 @@ class _Pruner:
         for trace in filter(self._is_latest, traces):
             by_class[trace.rank_class].append(trace.members)
         if not by_class:
-            return [] if all(trace.thread for trace in traces) else [Ending("in an earlier sample")]
+            if all(trace.thread for trace in traces):
+                return []
+            sample = self.report.options.sample
+            return [Ending(f"in sample {sample}" if sample else "in an earlier sample")]
         indices, classes = sorted(by_class), self.report.classes
         shown = [indices[at] for at in leading_classes([classes[index] for index in indices], ENDINGS)]
         endings = [Ending(_label(classes[index], Members.union(by_class[index]), entered), index) for index in shown]
