@@ -10,6 +10,7 @@ from collections.abc import Callable
 from stacktree.agent.sample.access import REFUSED
 from stacktree.checks.result import Problem, Result
 from stacktree.fanout import Request, Target, collect
+from stacktree.fanout.targets import resolve
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Process, Snapshot
@@ -26,7 +27,11 @@ def check(target: Target, timeout: float, progress: Callable[[int, int], None] |
     request = Request(samples=1, timeout=timeout, source=False, gpus=False)
     if target == Target():
         return _check_this_host(request)
-    snapshot = collect(target, request, progress)
+    transport = resolve(target, timeout)
+    try:
+        snapshot = collect(transport, request, progress)
+    except StacktreeError as error:  # the job exists, and none of it could be read
+        return Result(check="access", scope=transport.job([], alone=True).name, problems=[Problem("agent", str(error))])
     processes = sum(len(node.processes) for node in snapshot.nodes)
     scope = f"{snapshot.job.name}, {count(processes, 'rank')} on {count(len(snapshot.nodes), 'node')}"
     return Result(check="access", scope=scope, problems=_problems(snapshot), notes=list(snapshot.notes))

@@ -17,6 +17,7 @@ _COMPATIBLE = [
     {"--hosts", "--exec", "--match"},
     {"--hostfile", "--exec", "--match"},
     {"--mpi", "--match"},
+    {"--pods", "--namespace", "--container", "--match"},
 ]
 
 
@@ -26,6 +27,10 @@ def resolve(target: Target, timeout: float) -> Transport:
         raise StacktreeError("Attaching needs Linux.", "Attach on the cluster; `stacktree report` runs anywhere.")
     if is_slurm(target):
         return _slurm(target, timeout)
+    if target.pods:
+        from stacktree.fanout.transports.kubernetes import Kubernetes, find_pods
+
+        return Kubernetes(target, find_pods(target, timeout))
     if target.mpi:
         from stacktree.fanout.transports.mpi import Mpi
 
@@ -49,6 +54,10 @@ def check(target: Target) -> None:
             raise UsageError(f"{one} and {other} do not go together.", "Give only one of them.")
     if target.via not in ("srun", "ssh"):
         raise UsageError(f"Cannot reach a job's nodes via {target.via!r}.", "Choose srun or ssh, or use --exec.")
+    if target.pods is not None and not target.pods.strip():
+        raise UsageError("--pods is empty.", "Give a label selector, such as job-name=llama.")
+    if target.pods is None and (target.namespace is not None or target.container is not None):
+        raise UsageError("--namespace and --container need --pods.", "Add a label selector: --pods job-name=llama.")
     for flag in target.srun_flags:
         if not flag.startswith("-"):
             raise UsageError(f"{flag!r} is not a flag of srun.", "Write it like --srun-flag=--network=no_vni.")

@@ -19,6 +19,9 @@ class Target:
     match: str | None = None  # picks processes by their command line; alone, on this host
     clusters: str | None = None  # the Slurm cluster of `job`
     srun_flags: tuple[str, ...] = ()
+    pods: str | None = None  # a label selector
+    namespace: str | None = None
+    container: str | None = None
 
     def flags(self) -> list[tuple[str, str]]:
         """Return the flags that are set, each with its value."""
@@ -28,6 +31,9 @@ class Target:
             *(("--pid", str(pid)) for pid in self.pids),
             ("--hosts", None if self.hosts is None else " ".join(self.hosts.split())),
             ("--hostfile", self.hostfile),
+            ("--pods", self.pods),
+            ("--namespace", self.namespace),
+            ("--container", self.container),
             ("--mpi", "" if self.mpi else None),
             ("--via", None if self.via == "srun" else self.via),
             ("--exec", self.exec),

@@ -23,6 +23,7 @@ from stacktree.model.snapshot import Snapshot
 from stacktree.watch import evidence, family
 from stacktree.watch.evidence import Evidence
 from stacktree.watch.history import has_living_ranks
+from stacktree.watch.pods import Pods
 from stacktree.watch.watcher import Subject
 
 _BUSY_SHARE = 0.1  # of a core
@@ -35,6 +36,8 @@ def named(target: Target, timeout: float) -> Subject:
         job = SlurmJob(target, timeout)
         job.locate()
         return job
+    if target.pods:
+        return Pods(target, timeout)
     transport = resolve(target, timeout)
     if target.pids:
         return Processes(transport, target.pids)

@@ -19,6 +19,8 @@ class Circumstances(NamedTuple):
     capable: bool = False  # we have CAP_SYS_PTRACE
     dumpable: bool = True
     confined: bool = False  # by a container or a seccomp filter
+    in_pod: bool = False
+    root: bool = False
 
 
 def is_denial(complaint: str) -> bool:
@@ -38,11 +40,25 @@ def circumstances(pid: int) -> Circumstances:
         capable=bool(int(me.get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1),
         dumpable=dumpable,
         confined=in_container or me.get("Seccomp", "0") != "0" or os.geteuid() == 0,
+        in_pod="KUBERNETES_SERVICE_HOST" in os.environ,
+        root=os.geteuid() == 0,
     )
 
 
 def explain(facts: Circumstances) -> str:
-    return "{}: {}; {}".format(REFUSED, *_cause_and_remedy(facts))
+    cause, remedy = _cause_and_remedy(facts)
+    if facts.in_pod and not facts.capable and facts.yama_scope < 3:
+        remedy = _remedy_in_pod(facts)
+    return f"{REFUSED}: {cause}; {remedy}"
+
+
+def _remedy_in_pod(facts: Circumstances) -> str:
+    """`kubectl exec` cannot choose a user, and a capability has no effect in a container that is not root's."""
+    if facts.root:
+        return "add SYS_PTRACE to the container's securityContext.capabilities"
+    if facts.yama_scope == 1 and facts.dumpable and facts.other_user is None:
+        return "start the job with `stacktree run --allow-attach`"
+    return "run the container as root, with SYS_PTRACE in its securityContext.capabilities"
 
 
 def _cause_and_remedy(facts: Circumstances) -> tuple[str, str]:
