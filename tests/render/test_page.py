@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from stacktree import analyze, load
 from stacktree.model.ranks import RankSet
+from stacktree.model.report import Local
 from stacktree.model.tree import TreeOptions
 from tests.render import reports
 from tests.support import ROOT, wait_for
@@ -38,6 +39,13 @@ def test_the_verdict_and_the_suspects_details(visit):
     page.click("#details summary", "pid 15146 (python train.py): reading a pipe")
     for fact in ("batch = next(batches)", "index=13", "3 rank 137", "thread QueueFeederThread", "_worker_loop"):
         page.expect("#details", fact)
+
+
+def test_a_large_number_is_not_rounded(visit):
+    seeds = Local("main", "seed", (0, 137), (), (2**63 + 1, 2**63 + 2))
+    tokens = Local("main", "tokens", (0, 137), (), (-5, 2**40))
+    page = visit(replace(reports.straggler(), locals=(seeds, tokens)))
+    assert page.texts(".local-value code") == [str(2**63 + 2), str(2**63 + 1), str(2**40), "-5"]
 
 
 def test_low_confidence_is_as_loud_as_the_accusation(visit):

@@ -12,6 +12,7 @@ from stacktree.render.safe import plain
 
 # No command looks deeper at a process in one of these states.
 _OUT_OF_REACH = ("dead", "stopped", "traced", "unreadable", "unreached")
+_EXACT_IN_JAVASCRIPT = 2**52  # with room for the difference between two numbers
 
 
 def views(report: Report, tables: Tables) -> list[Data]:
@@ -122,11 +123,14 @@ def _trace(trace: Trace, tables: Tables) -> Data:
 
 
 def _local(local: Local) -> Data:
-    """Values are text: JavaScript would round a number such as a 64-bit seed."""
-    return {
+    data: Data = {
         "function": plain(local.function),
         "name": plain(local.name),
         "ranks": differences(local.ranks),
         "unranked": [plain(name) for name in local.unranked],
-        "values": [plain(str(value)) for value in local.values],
     }
+    # Other values go as text: JavaScript would round a number such as a 64-bit seed.
+    numbers = [value for value in local.values if type(value) is int and abs(value) < _EXACT_IN_JAVASCRIPT]
+    if len(numbers) == len(local.values):
+        return data | {"numbers": differences(numbers)}
+    return data | {"texts": [plain(str(value)) for value in local.values]}

@@ -59,7 +59,7 @@ function groupCategories(report) {
   const { palette, collectives } = report;
   const groupCount = new Set(collectives.map((call) => call.group)).size;
   const nameOf = (call) => (groupCount > palette.cool.length && call.kind ? `${call.kind} groups` : call.group);
-  const groups = Array.from(Map.groupBy(collectives, nameOf), ([name, calls]) => ({
+  const groups = Array.from(groupBy(collectives, nameOf), ([name, calls]) => ({
     members: union(calls.map((call) => call.entered)),
     label: `waits in ${name}`,
   }));

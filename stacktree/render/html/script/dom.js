@@ -124,6 +124,17 @@ function debounced(action) {
   };
 }
 
+// As Map.groupBy, which takes seconds in Chromium for 100,000 keys.
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  items.forEach((item, index) => {
+    const key = keyOf(item, index);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  });
+  return groups;
+}
+
 function clamp(number, lowest, highest) {
   return Math.max(lowest, Math.min(number, highest));
 }

@@ -22,13 +22,15 @@ async function loadReport() {
 }
 
 function readData() {
-  const packed = Uint8Array.from(atob(byId("data").textContent), (char) => char.charCodeAt(0));
+  const text = atob(byId("data").textContent);
+  const packed = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) packed[index] = text.charCodeAt(index);
   const unpacked = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Response(unpacked).json();
 }
 
-function runningTotals(differences) {
-  const totals = new Int32Array(differences.length);
+function runningTotals(differences, ArrayType = Int32Array) {
+  const totals = new ArrayType(differences.length);
   let total = 0;
   differences.forEach((difference, index) => {
     total += difference;

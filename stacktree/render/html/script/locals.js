@@ -20,16 +20,17 @@ function localTable(local, selection, suspects, select) {
   return el("div", "local", title, paged(values, SHOWN_VALUES, ["more value"], row));
 }
 
-// The ranks and names that `local.values` belong to.
+// The ranks and names that the values belong to, in the same order.
 function ownersOf(local) {
-  local.owners ??= [...runningTotals(local.ranks), ...local.unranked];
+  local.owners ??= Array.from(runningTotals(local.ranks)).concat(local.unranked);
   return local.owners;
 }
 
 // [value, owners] pairs, the commonest first.
 function valuesOf(local) {
   if (!local.byValue) {
-    const owners = Map.groupBy(ownersOf(local), (_, index) => local.values[index]);
+    const values = local.texts ?? runningTotals(local.numbers, Float64Array);
+    const owners = groupBy(ownersOf(local), (_, index) => values[index]);
     local.byValue = [...owners].sort((a, b) => b[1].length - a[1].length);
   }
   return local.byValue;

@@ -80,7 +80,7 @@ class TreeView {
     const ending = stacks.filter((stack) => stack.frames.length === depth && !stack.otherThread);
     const current = ending.filter((stack) => stack.current);
     if (ending.length && !current.length) return el("div", "ranks quiet", "in an earlier sample");
-    const byClass = [...Map.groupBy(current, (stack) => stack.rankClass)];
+    const byClass = [...groupBy(current, (stack) => stack.rankClass)];
     return paged(byClass, CHILDREN, ["more class", "more classes"], ([rankClass, classStacks]) => {
       const members = union(classStacks.map((stack) => stack.members));
       const ranks = sizeOf(members) < sizeOf(entered) && el("span", "ranks", who(members));
@@ -90,7 +90,7 @@ class TreeView {
 
   children(stacks, depth) {
     const deeper = stacks.filter((stack) => stack.frames.length > depth);
-    const children = [...Map.groupBy(deeper, (stack) => this.keyOf(stack.frames[depth])).values()];
+    const children = [...groupBy(deeper, (stack) => this.keyOf(stack.frames[depth])).values()];
     const lettered = children.filter((child) => child[0].rankClass.letter).length;
     const shown = children.length > 2 * CHILDREN ? clamp(lettered, 3, CHILDREN) : children.length;
     const branch = (child) => this.branch(child, depth, this.startsOpen(child));
