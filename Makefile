@@ -7,20 +7,30 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint hangs simulate benchmarks system-packages
+# Python and torch, beside those of the virtual environment.
+SECOND_TORCH := 3.13-2.9.1
+OTHER_TORCHES := 3.10-2.8.0 3.14-2.10.0 3.12-2.13.0 3.12-2.9.1+cuda 3.11-2.14.1+cuda
+
+.PHONY: demo test lint hangs torch-matrix simulate benchmarks system-packages
 
 demo: $(VENV)/.demo
 	"$(BIN)/stacktree" demo
 
 test: system-packages lint
 	tests/install-cuda-gdb
-	"$(BIN)/pytest" -n 2 --dist loadgroup
+	tests/install-torch $(SECOND_TORCH)
+	TORCH_BUILDS=$(SECOND_TORCH) "$(BIN)/pytest" -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# The memory reads on every Python and torch, and on the NCCL objects of the CUDA wheels. It takes 20 GB of disk.
+torch-matrix: $(VENV)/.dev
+	tests/install-torch $(SECOND_TORCH) $(OTHER_TORCHES)
+	"$(BIN)/pytest" tests/agent/memory
 
 # Every job in tests/corpus, live.
 hangs: $(VENV)/.dev

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import synthetic
 from benchmarks.measure import Cost, Row, measure
 
-LARGE, LARGEST = 262_144, 1_048_576
+GROUPED, LARGE, LARGEST = 131_072, 262_144, 1_048_576
 _SIMULATE = (sys.executable, "-m", "benchmarks.simulate")
 
 
@@ -43,14 +43,32 @@ def all_differ(folder: Path) -> Iterator[Row]:
     )
 
 
+def with_positions(folder: Path) -> Iterator[Row]:
+    synthetic.write_answers(folder / "without", GROUPED)
+    wire = synthetic.write_answers(folder / "with", GROUPED, positions=True)
+    without, known = _medians(folder, [(GROUPED, "without"), (GROUPED, "with")])
+    time, memory = known.seconds / without.seconds, known.megabytes / without.megabytes
+    yield Row(
+        f"{GROUPED:,} ranks with positions in five groups each",
+        f"{known.seconds:.1f} s ({time:.1f}x), {known.megabytes:.0f} MB ({memory:.1f}x), {wire / 1000:.1f} KB a node",
+        "2x the time and memory of the same job without them, 16 KB",
+        time <= 2 and memory <= 2 and wire <= 16_000,
+    )
+
+
 def _attach(folder: Path, sizes: tuple[int, int], all_differ: bool = False) -> tuple[list[Cost], int]:
     """Each size's median run, from the first answer to the last file, and the most bytes that a node sent."""
     wire = max(synthetic.write_answers(folder / str(ranks), ranks, all_differ) for ranks in sizes)
+    return _medians(folder, [(ranks, str(ranks)) for ranks in sizes]), wire
 
-    def once(ranks: int) -> Cost:
-        cost = measure(*_SIMULATE, "attach", ranks, folder / str(ranks), folder / "report")
+
+def _medians(folder: Path, jobs: list[tuple[int, str]]) -> list[Cost]:
+    """Return the median run of each job, given by its size and the file of its answers."""
+
+    def once(ranks: int, answers: str) -> Cost:
+        cost = measure(*_SIMULATE, "attach", ranks, folder / answers, folder / "report")
         return cost._replace(seconds=float(cost.output))
 
     # In turns, so that a change in the machine's speed hits both.
-    rounds = [[once(ranks) for ranks in sizes] for _ in range(3)]
-    return [sorted(runs)[1] for runs in zip(*rounds, strict=True)], wire
+    rounds = [[once(*job) for job in jobs] for _ in range(3)]
+    return [sorted(runs)[1] for runs in zip(*rounds, strict=True)]

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from stacktree.agent import wire
+from stacktree.agent.memory import ledgers
+from stacktree.agent.memory.calls import Call, Position
+from stacktree.agent.memory.collectives import Collectives, Communicator, Entry
+from stacktree.agent.memory.interpreter import Place
 from stacktree.agent.sample.pyspy import Frame, Stack
 from stacktree.agent.sample.sampler import Look, Thread
 
 DEPTH, SAMPLES, PER_NODE = 40, 3, 8
+STAGES, EXPERTS = 16, 64
 _SITE = "/opt/env/lib/python3.12/site-packages"
 _SOURCES = {"/job/train.py": {210: "train(model, batches)", 96: "loss = step_once(batch)", 53: "data = shard.read()"}}
 
@@ -45,7 +51,7 @@ def _library_frames() -> list[Frame]:
     ]
 
 
-def write_answers(path: Path, ranks: int, all_differ: bool = False) -> int:
+def write_answers(path: Path, ranks: int, all_differ: bool = False, positions: bool = False) -> int:
     """All nodes answer in step, as they would. Returns the most bytes that one node sent."""
     nodes = range(ranks // PER_NODE)
     sent = [0] * len(nodes)
@@ -53,8 +59,10 @@ def write_answers(path: Path, ranks: int, all_differ: bool = False) -> int:
     with path.open("wb") as file:
         for turn in range(SAMPLES + 3):
             for node in nodes:
-                record = wire.frame(_record(turn, node, ranks, all_differ, noise))
-                sent[node] += file.write(b"%d: %s" % (node, record))
+                record = _record(turn, node, ranks, all_differ, noise)
+                if positions and turn == 1:
+                    record["ledgers"] = [(0, *_ledger(node, ranks, noise))]
+                sent[node] += file.write(b"%d: %s" % (node, wire.frame(record)))
     return max(sent)
 
 
@@ -72,6 +80,52 @@ def _record(turn: int, node: int, ranks: int, all_differ: bool, noise: random.Ra
     entries = [(noise.randrange(4 << 20), "python train.py", True, True, 0, r, r % PER_NODE, 0) for r in mine]
     roster = {"groups": [("0", "head:29500", ranks, 0)], "started": [list(mine)], "entries": entries}
     return record | {"roster": roster, "tables": tables.fields()}
+
+
+def _ledger(node: int, ranks: int, noise: random.Random) -> tuple[object, ...]:
+    """The culprit's tensor group waits for it, their data groups wait for them, the rest in the world group."""
+    absent = culprit(ranks)
+    stage_size = ranks // STAGES
+    found = {}
+    for rank in range(node * PER_NODE, (node + 1) * PER_NODE):
+        if rank == absent:
+            waits_in = ""
+        elif node == absent // PER_NODE:
+            waits_in = "tensor"
+        else:
+            waits_in = "data" if rank // stage_size == absent // stage_size else "default_pg"
+        issued = time.time() - time.monotonic() + 4600 + node + noise.random()
+        entries = [
+            Entry(group, _position(group.description == waits_in), issued if group.description == waits_in else None)
+            for group in _groups_of(rank, ranks)
+        ]
+        found[rank] = Collectives(tuple(entries), whole=True)
+    return ledgers.ledger(found)
+
+
+def _groups_of(rank: int, ranks: int) -> Iterator[Communicator]:
+    """As Megatron lays them out: only tensor groups lie within a node, so each rank of a node has its own others."""
+    stage_size = ranks // STAGES
+    shapes = {  # the distance between members, and their number
+        "default_pg": (1, ranks),
+        "tensor": (1, PER_NODE),
+        "expert": (PER_NODE, EXPERTS),
+        "data": (PER_NODE, stage_size // PER_NODE),
+        "pipeline": (stage_size, STAGES),
+    }
+    for kind, (name, (step, count)) in enumerate(shapes.items()):
+        first = rank - rank // step % count * step
+        yield Communicator(str(kind * ranks + first), name, ((first, step, count),))
+
+
+@lru_cache
+def _position(waits: bool) -> Position:
+    site = Place("train", "/job/train.py", 96)
+    call = Call(0, "all_reduce", True, "[4096, 4096]", 4096 * 4096, "BFloat16", site=site)
+    calls = [call._replace(number=number) for number in range(1197, 1201)]
+    if waits:
+        calls.append(call._replace(number=1201, finished=False, oldest=True))
+    return Position(calls[-1].number, 1200, tuple(calls))
 
 
 def _looks(mine: range, ranks: int, all_differ: bool, noise: random.Random | None) -> Iterator[Look]:

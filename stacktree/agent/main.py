@@ -19,6 +19,7 @@ from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roles import Rank
 from stacktree.agent.discover.roster import Roster, Scope
 from stacktree.agent.discover.search import by_search, by_search_in_job
+from stacktree.agent.memory import ledgers
 from stacktree.agent.memory.counters import CounterRules
 from stacktree.agent.memory.node import NodeMemory
 from stacktree.agent.sample import hooked, pyspy
@@ -178,6 +179,7 @@ class Session:
             roster=wire.roster_fields(self._roster),
             tables=tables.fields(),
             exceptions=wire.exception_fields(self._memory.readings, self._orders.string_locals),
+            ledgers=ledgers.fields(members, self._memory.readings),
         )
         wire.send("sample", time=round(now, 3), rows=rows, **changes)
         return now

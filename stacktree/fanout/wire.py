@@ -67,6 +67,7 @@ class _Sampled(msgspec.Struct, tag="sample", gc=False):
     tables: msgspec.Raw = _UNCHANGED
     roster: Roster | None = None
     exceptions: dict[int, Raised] | None = None
+    ledgers: msgspec.Raw = _UNCHANGED
 
 
 class Sampled(NamedTuple):
@@ -74,6 +75,7 @@ class Sampled(NamedTuple):
     roster: Roster  # the same object for as long as nothing changes
     samples: list[Sample]  # for each of its entries
     exceptions: Mapping[int, Raised] = _NO_EXCEPTIONS  # by pid
+    ledgers: bytes = b"[]"  # JSON for `ledgers.py`, which unpacks only the first and the last
 
 
 class Statements(msgspec.Struct, tag="sources", eq=False):
@@ -131,13 +133,14 @@ _decode_once = lru_cache(maxsize=64)(_decode_json)
 class Reader:
     """Turns one agent's output, in pieces of any size, into records."""
 
-    __slots__ = ("_exceptions", "_last", "_pieces", "_roster", "_rows", "_size")
+    __slots__ = ("_exceptions", "_last", "_ledgers", "_pieces", "_roster", "_rows", "_size")
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._size = 0
         self._last: list[Sample] = []
         self._exceptions = _NO_EXCEPTIONS
+        self._ledgers = b"[]"
         self._roster: Roster | None = None
         self._rows: msgspec.json.Decoder[list[Sample]] | None = None
 
@@ -187,7 +190,9 @@ class Reader:
         self._last = samples
         if record.exceptions is not None:
             self._exceptions = record.exceptions or _NO_EXCEPTIONS
-        return Sampled(record.time, self._roster, samples, self._exceptions)
+        if record.ledgers:
+            self._ledgers = bytes(record.ledgers)
+        return Sampled(record.time, self._roster, samples, self._exceptions, self._ledgers)
 
 
 @lru_cache(maxsize=64)

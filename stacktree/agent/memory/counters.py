@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from stacktree.agent.memory.interpreter import Code, Frame, Interpreter
@@ -18,7 +20,7 @@ from stacktree.agent.sample import variables
 
 Path = tuple[str, ...]
 
-_MAX_PATHS = 48  # followed in one look at one thread
+_MAX_PATHS = 40  # followed in one look at one thread
 _MAX_DEPTH = 2  # attributes below a variable
 _MAX_GLOBALS, _MAX_ATTRIBUTES, _MAX_ITEMS = 1000, 200, 32
 _SEARCH_BUDGET = 2000  # values looked at in one look
@@ -57,6 +59,7 @@ class CounterReader:
         self._steps = [tuple(path.split(".")) for path in rules.steps]
         self._names = re.compile(rules.names or "(?!)", re.IGNORECASE)
         self._searches: dict[Code, _Search] = {}
+        self._is_likely = lru_cache(maxsize=1024)(self._fits_rules)
         self._budget = 0
         self._visited: set[int] = set()
 
@@ -77,9 +80,10 @@ class CounterReader:
                     wanted += [(depth, path) for path in self._paths(python, frame)]
         wanted.sort(key=lambda item: not self._is_likely(item[1]))
         found: dict[int, Counter] = {}
+        owners: dict[int, dict[Path, int]] = defaultdict(dict)
         for depth, path in wanted[:_MAX_PATHS]:
             with suppress(*FAILURES):
-                slot = _follow(python, frames[depth], path)
+                slot = _follow(python, frames[depth], path, owners[depth])
                 if slot and slot not in found and (value := python.integer_in(slot)) is not None:
                     found[slot] = Counter(depth, ".".join(path), value, self._is_likely(path))
         return list(found.values())
@@ -97,7 +101,7 @@ class CounterReader:
                 if counts := [python.integer_in(slot) or 0 for slot in slots if slot]:
                     yield Counter(0, f"{module.partition('.')[0]}.{last}", sum(counts), likely=True)
 
-    def _is_likely(self, path: Path) -> bool:
+    def _fits_rules(self, path: Path) -> bool:
         if self._names.fullmatch(path[-1].lstrip("_")):
             return True
         return any(step[0] in ("*", path[0]) and step[1:] == path[1:] for step in self._steps)
@@ -185,13 +189,14 @@ def _shape(python: Interpreter, frame: Frame) -> tuple[int, int]:
     return python.dictionary(frame.globals).size, sum(value > 3 for value in values)
 
 
-def _follow(python: Interpreter, frame: Frame, path: Path) -> int:
-    """Return the slot at the end of a path, or 0."""
-    slot = python.local_slot(frame, path[0]) or python.find(python.dictionary(frame.globals), path[0])
-    for name in path[1:]:
-        owner = python.value_in(slot)
-        slot = python.attribute_slot(owner, name) if owner else 0
-    return slot
+def _follow(python: Interpreter, frame: Frame, path: Path, owners: dict[Path, int]) -> int:
+    """Return the slot at the end of a path, or 0. `owners` remembers the objects on the way."""
+    if len(path) == 1:
+        return python.local_slot(frame, path[0]) or python.find(python.dictionary(frame.globals), path[0])
+    above = path[:-1]
+    if above not in owners:
+        owners[above] = python.value_in(_follow(python, frame, above, owners))
+    return python.attribute_slot(owners[above], path[-1]) if owners[above] else 0
 
 
 def _step(python: Interpreter, owner: int, step: str) -> list[int]:

@@ -23,7 +23,7 @@ class Raised(NamedTuple):
 def current(python: Interpreter, thread: int) -> Raised | None:
     if handled := _being_handled(python, thread):
         return _describe(python, _cause_of_exit(python, handled), fatal=False)
-    last = python.get(python.sys(), "last_value")
+    last = python.in_sys("last_value")
     if not python.is_a(last, EXCEPTION):
         return None
     # pytest and notebooks set `sys.last_value` too, but they catch the exception below the top level.

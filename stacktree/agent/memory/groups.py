@@ -16,7 +16,6 @@ Run = tuple[int, int, int]  # of ranks: the first, the step and how many
 _MAX_GROUPS = 1024
 _MAX_LISTED = 1 << 14  # members of a group that follow no pattern
 _PROBES = 32
-_GROUP_BYTES = 400
 _UNKNOWN = "this release of torch keeps its groups in an unknown layout"
 
 
@@ -43,7 +42,7 @@ def standing_of(pid: int, maps: str) -> Standing | None:
 def standing(python: Interpreter) -> Standing | None:
     """Return the rank and size of the default group, or None while there is none."""
     module = python.module(MODULE)
-    default = python.attribute(python.attribute(module, "_world"), "_default_pg")
+    default = default_group(python)
     members = _table(python, module, "_pg_group_ranks").get(default) if default else None
     if not members:
         return None
@@ -54,6 +53,10 @@ def standing(python: Interpreter) -> Standing | None:
             require(numbers & 0xFFFFFFFF < size)
             return Standing(numbers & 0xFFFFFFFF, size)
     raise Unreadable(_UNKNOWN)
+
+
+def default_group(python: Interpreter) -> int:
+    return python.attribute(python.attribute(python.module(MODULE), "_world"), "_default_pg")
 
 
 def groups_made(python: Interpreter) -> int | None:

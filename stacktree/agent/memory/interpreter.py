@@ -47,7 +47,7 @@ class Runtime:
         self.address = address
         self.layout = layout
         self.codes: dict[tuple[int, ...], Code] = {}
-        self.absent_modules: dict[str, int] = {}  # each with the size of sys.modules at the time
+        self.lacking: dict[str, Table] = {}  # names that were not in a table, as it was then
 
 
 def find_runtime(memory: Memory, pid: int, maps: str) -> Runtime:
@@ -150,13 +150,18 @@ class Interpreter(Objects):
 
     def module(self, name: str) -> int:
         """Return an imported module, or 0."""
-        modules = self.dictionary(self.memory.word(self._address + self.layout.interpreter_modules))
-        if self._runtime.absent_modules.get(name) == modules.size:
-            return 0
-        found = self.get(modules, name)
-        if not found:
-            self._runtime.absent_modules[name] = modules.size
-        return found
+        return self._from_table(self.layout.interpreter_modules, name)
 
-    def sys(self) -> Table:
-        return self.dictionary(self.memory.word(self._address + self.layout.interpreter_sys))
+    def in_sys(self, name: str) -> int:
+        """Return an attribute of `sys`, or 0."""
+        return self._from_table(self.layout.interpreter_sys, name)
+
+    def _from_table(self, offset: int, name: str) -> int:
+        """Searching in vain is slow, so it is not done again until the table has grown."""
+        table = self.dictionary(self.memory.word(self._address + offset))
+        if self._runtime.lacking.get(name) == table:
+            return 0
+        found = self.get(table, name)
+        if not found:
+            self._runtime.lacking[name] = table
+        return found

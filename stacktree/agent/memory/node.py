@@ -34,7 +34,7 @@ class NodeMemory:
         keys = [(program.pid, program.stat.born) for program in programs]
         readers = self._readers = {key: self._readers.get(key) or RankReader(key[0], self._rules) for key in keys}
         found = limits.gather(lambda key: readers[key].read(looks[key[0]].threads), keys, seconds)
-        self.readings = {key[0]: found.get(key, Reading()) for key in keys}
+        self.readings = {key[0]: found.get(key) or readers[key].timed_out() for key in keys}
         self._choose(looks)
         return looks | {pid: self._with_counters(looks[pid], reading) for pid, reading in self.readings.items()}
 
@@ -43,6 +43,8 @@ class NodeMemory:
         reading = self.readings.get(pid, Reading())
         if reading.exception and reading.exception.place:
             yield reading.exception.place
+        for entry in reading.collectives.entries:
+            yield from (call.site for call in entry.position.calls if call.site)
 
     def misnumbered(self, ranks: list[Rank]) -> frozenset[int]:
         """Return the pids that torch numbers otherwise than we do, as when we came before it was set up."""

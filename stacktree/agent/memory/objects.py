@@ -50,7 +50,7 @@ class Table(NamedTuple):
 
 
 class Objects:
-    """Make a new one for each look: it remembers types and names by address, and addresses are reused."""
+    """Make a new one for each look: it remembers what it has found at an address, and addresses are reused."""
 
     def __init__(self, memory: Memory, layout: Layout) -> None:
         self.memory = memory
@@ -58,6 +58,7 @@ class Objects:
         self._types: dict[int, Type] = {}
         self._names: dict[int, str] = {}
         self._slots: dict[Type, dict[str, int]] = {}
+        self._attributes: dict[int, Table] = {}
 
     def type_of(self, address: int) -> Type:
         return self._type(self.memory.word(address + 8))
@@ -143,6 +144,11 @@ class Objects:
 
     def attributes(self, address: int) -> Table:
         """Return the attributes of an instance, a class or a module, apart from those in `__slots__`."""
+        if address not in self._attributes:
+            self._attributes[address] = self._find_attributes(address)
+        return self._attributes[address]
+
+    def _find_attributes(self, address: int) -> Table:
         kind = self.type_of(address)
         if kind.flags & _MANAGED_DICT and self.layout.minor >= 11:
             return self._managed_attributes(address, kind)

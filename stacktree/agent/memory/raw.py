@@ -11,9 +11,10 @@ class Unreadable(ValueError):
 
 
 FAILURES = (OSError, OverflowError, ValueError, struct.error)
+TORN = "it kept changing, or has an unknown layout"
 
 
-def require(condition: object, reason: str = "its memory changed while it was read") -> None:
+def require(condition: object, reason: str = TORN) -> None:
     if not condition:
         raise Unreadable(reason)
 
@@ -40,7 +41,8 @@ class Memory:
 
     def exactly(self, address: int, size: int) -> bytes:
         data = self.read(address, size)
-        require(len(data) == size)
+        if len(data) != size:
+            raise Unreadable(TORN)
         return data
 
     def unpack(self, layout: str, address: int) -> tuple[int, ...]:

@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from stacktree.agent import proc
 from stacktree.agent.memory import exceptions, groups
+from stacktree.agent.memory.blocked import Blocked, blocked_call
+from stacktree.agent.memory.collectives import Collectives, CollectivesReader
 from stacktree.agent.memory.counters import Counter, CounterReader, CounterRules
 from stacktree.agent.memory.exceptions import Raised
 from stacktree.agent.memory.groups import Standing
 from stacktree.agent.memory.interpreter import Frame, Interpreter, Runtime, find_runtime
-from stacktree.agent.memory.raw import FAILURES, Memory
+from stacktree.agent.memory.raw import FAILURES, TORN, Memory, Unreadable
 from stacktree.agent.sample.pyspy import Stack
 from stacktree.agent.sample.sampler import Thread
 
-_MAX_THREADS = 16  # whose counters are read
+_MAX_THREADS = 16  # whose frames are read
+_ATTEMPTS = 3
 
 
 class Reading(NamedTuple):
@@ -24,6 +27,7 @@ class Reading(NamedTuple):
     groups_made: int | None = None
     exception: Raised | None = None
     standing: Standing | None = None
+    collectives: Collectives = Collectives()
 
 
 class RankReader:
@@ -31,31 +35,53 @@ class RankReader:
         self._pid = pid
         self._busy = threading.Lock()
         self._runtime: Runtime | None = None
+        self._has_torch = False
         self._counter_reader = CounterReader(rules)
         self._counters: dict[int, tuple[Stack, list[Counter]]] = {}  # by thread state, from the look before
+        self._collectives = CollectivesReader(pid)
 
     def read(self, threads: list[Thread]) -> Reading:
         """`threads` are those of a look that was just taken."""
         if not self._busy.acquire(blocking=False):
-            return Reading()
+            return self.timed_out()
         try:
             with Memory(self._pid) as memory:
-                self._runtime = self._runtime or find_runtime(memory, self._pid, proc.read(f"/proc/{self._pid}/maps"))
+                self._runtime = self._runtime or self._find_runtime(memory)
                 return self._read(Interpreter(memory, self._runtime), threads)
-        except FAILURES:
+        except FAILURES as error:
             self._runtime = None  # it may have run another program since
-            return Reading()
+            return self._unread(_reason(error))
         finally:
             self._busy.release()
+
+    def timed_out(self) -> Reading:
+        return self._unread("reading it timed out")
+
+    def _unread(self, reason: str) -> Reading:
+        """The reason matters only where there could have been collectives."""
+        return Reading(collectives=Collectives(problem=reason if self._has_torch else ""))
+
+    def _find_runtime(self, memory: Memory) -> Runtime:
+        maps = proc.read(f"/proc/{self._pid}/maps")
+        self._has_torch = "/libtorch" in maps
+        return find_runtime(memory, self._pid, maps)
 
     def _read(self, python: Interpreter, threads: list[Thread]) -> Reading:
         states = python.threads()
         reading = Reading(self._read_counters(python, states, threads))
         with suppress(*FAILURES):
             reading = reading._replace(exception=exceptions.current(python, states[0]) if states else None)
-        with suppress(*FAILURES):
-            reading = reading._replace(groups_made=groups.groups_made(python), standing=groups.standing(python))
-        return reading
+        if not python.module(groups.MODULE):
+            return reading
+        self._has_torch, problem = True, ""
+        for _ in range(_ATTEMPTS):
+            try:
+                reading = reading._replace(groups_made=groups.groups_made(python), standing=groups.standing(python))
+                blocked = _blocked_call(python, states, threads)
+                return reading._replace(collectives=self._collectives.read(python, blocked))
+            except FAILURES as error:
+                problem = _reason(error)
+        return reading._replace(collectives=Collectives(problem=problem))
 
     def _read_counters(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, list[Counter]]:
         """py-spy lists the threads in the interpreter's order too."""
@@ -74,10 +100,22 @@ class RankReader:
         return found
 
     def _of_thread(self, python: Interpreter, state: int, stack: Stack) -> list[Counter]:
-        for _ in range(3):  # a running thread's frames can end under us
+        for _ in range(_ATTEMPTS):  # a running thread's frames can end under us
             with suppress(*FAILURES):
                 return self._counter_reader.of_thread(python, _still_there(python.frames(state), stack))
         return []
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, Unreadable) else TORN
+
+
+def _blocked_call(python: Interpreter, states: list[int], threads: list[Thread]) -> Blocked | None:
+    for state, thread in zip(states[:_MAX_THREADS], threads):
+        if thread.stack.frames and thread.stack.frames[-1].file.endswith("/distributed_c10d.py"):
+            with suppress(*FAILURES):
+                return blocked_call(python, _still_there(python.frames(state), thread.stack), thread.stack)
+    return None
 
 
 def _still_there(frames: list[Frame], stack: Stack) -> list[Frame]:
