@@ -23,7 +23,7 @@ def against_py_spy(folder: Path) -> Iterator[Row]:
         assert peer.output.count("light_rank.py:") >= 128
         ours = _attach(lab, job, 128, "--samples", "1", repeat=5)
     result = f"{ours:.2f} s; py-spy by hand {peer.seconds:.2f} s ({ours / peer.seconds:.1f}x)"
-    yield Row("attach --samples 1, 4 nodes x 32 ranks", result, "3x", ours <= 3 * peer.seconds)
+    yield Row("attach --samples 1, 4 nodes x 32 ranks", result, "2x", ours <= 2 * peer.seconds)
 
 
 def many_nodes(folder: Path) -> Iterator[Row]:
@@ -44,9 +44,12 @@ def _hung_job(nodes: int, ranks_per_node: int) -> Iterator[tuple[Lab, str]]:
 
 
 def _attach(lab: Lab, job: str, reachable: int, *flags: str, repeat: int = 1) -> float:
-    cost = measure(*lab.command(STACKTREE, "attach", "--job", job, "--format", "json", *flags), repeat=repeat)
+    # An installed stacktree has its bytecode. The lab's user cannot write that into a checkout.
+    with_bytecode = ["env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={lab.home}/bytecode"]
+    attach = [*with_bytecode, STACKTREE, "attach", "--job", job, "--format", "json", *flags]
+    cost = measure(*lab.command(*attach), repeat=repeat)
     report = json.loads(cost.output)
-    sampled = [each["ranks"] for each in report["classes"] if each["frames"]]
+    sampled = [group["ranks"] for group in report["classes"] if group["frames"]]
     assert report["verdict"]["suspects"] == "5", report["verdict"]
     assert sum(len(RankSet.parse(ranks)) for ranks in sampled) == reachable, report["problems"]
     return cost.seconds

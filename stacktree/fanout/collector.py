@@ -70,7 +70,8 @@ class Collector:
                 yield answers
                 answers = []
             self._unasked |= dict.fromkeys(self._pool.drop_queue())
-            yield answers + [self._give_up(host, self._out_of_time(host)) for host in list(self._open)]
+            all_silent = not self._speaker and len(self._open) == len(self._transport.hosts)
+            yield answers + [self._give_up(host, self._out_of_time(host, all_silent)) for host in list(self._open)]
             self._let_finish()
         finally:
             self._pool.close()
@@ -223,14 +224,17 @@ class Collector:
             return Lost(f"cannot be reached ({complaint})", silent=not heard)
         return Lost(complaint)
 
-    def _out_of_time(self, host: str) -> Lost:
+    def _out_of_time(self, host: str, all_silent: bool) -> Lost:
         if host in self._speaker or host in self._restarted or host in self._wants_py_spy:
             return Lost("it stopped answering; a longer --timeout may help")
         if host in self._offered_py_spy:
             return Lost("py-spy could not be sent there in time; install it there, or raise --timeout")
         if host in self._unasked:
             return Lost("no answer, and no time was left to ask it directly; raise --timeout")
-        return Lost(f"no answer in {self._seconds:g} s, even when asked directly", silent=True)
+        problem = f"no answer in {self._seconds:g} s, even when asked directly"
+        if all_silent and self._transport.remedy_if_all_silent:
+            problem += f"; {self._transport.remedy_if_all_silent}"
+        return Lost(problem, silent=True)
 
     def _give_up(self, host: str, lost: Lost) -> Answer:
         del self._open[host]

@@ -18,11 +18,9 @@ from stacktree.fanout.request import Depth, Request
 from stacktree.fanout.transports.base import Command, Transport
 from stacktree.fanout.wire import End, Lost, RasAnswer, Record, SeenDeeper
 from stacktree.model.depth import NOT_PYTHON, DeepLook
-from stacktree.model.report import Report
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.model.stacks import USAGE_WIDTH, Sample, View
 
-MAX_SUSPECTS, MAX_CLASSES = 16, 16
 _RANKS_AT_ONCE = 4000  # their pids may have to go into one argument
 _RAS_HOSTS = 3
 _LOOKS_WITHOUT_PYTHON = 3
@@ -42,16 +40,18 @@ class _Visit(Transport):
 
     def __init__(self, whole: Transport, chosen: Chosen, orders: dict[str, object]) -> None:
         self._whole = whole
-        self._orders = orders | {"chosen": [(each.pid, each.rank) for ranks in chosen.values() for each in ranks]}
+        ranks = [(process.pid, process.rank) for processes in chosen.values() for process in processes]
+        self._orders = orders | {"chosen": ranks}
         self.hosts = list(chosen)
 
     def selection(self) -> dict[str, Any]:
         return self._whole.selection() | {"deep": self._orders}
 
     def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+        if self._orders.get("cuda_gdb") is None:
+            return self._whole.commands(hosts, agent, seconds)
         # A slow node of a shared launch is asked twice, and the spare agent is killed. Not while cuda-gdb is attached.
-        shares = [[host] for host in hosts] if self._orders.get("cuda_gdb") is not None else [hosts]
-        return [command for share in shares for command in self._whole.commands(share, agent, seconds)]
+        return [command for host in hosts for command in self._whole.commands([host], agent, seconds)]
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         return self._whole.job(steps, alone)
@@ -69,53 +69,43 @@ class _Visit(Transport):
 
 
 def ask_ras(transport: Transport, request: Request, snapshot: Snapshot) -> RasReadings:
-    """Any one node answers for the whole job. Those whose ranks all run are asked first."""
-    nodes = sorted(
-        (node for node in snapshot.nodes if _living(node)), key=lambda node: not all(map(_runs, node.processes))
-    )
+    """Return the last two RAS reports. Any one node answers for the whole job; those whose ranks all run come first."""
+    nodes = [node for node in snapshot.nodes if _living(node)]
+    nodes.sort(key=lambda node: not all(map(_runs, node.processes)))
     problems = []
     for node in nodes[:_RAS_HOSTS]:
         visit = _Visit(transport, {node.host: _living(node)}, {"ras_interval": min(request.interval, 10)})
         records = [record for _, record in visit.records(request, _RAS_SECONDS)]
         if answers := [record.text for record in records if isinstance(record, RasAnswer)]:
             return RasReadings(answers[-2:])
-        problems += [f"{node.host}: {each.problem}" for each in records if isinstance(each, End | Lost)]
-    return RasReadings([], next(iter(problems), "any node: no rank is alive"))
-
-
-def choose(snapshot: Snapshot, report: Report, depth: Depth) -> Chosen:
-    """The suspects and one rank of each class. Of a rank that is not Python, only the GPU is left to see."""
-    named = [*report.verdict.processes[:MAX_SUSPECTS], *(each.representative for each in report.classes[:MAX_CLASSES])]
-    wanted = {(each.host, each.pid) for each in named if each}
-
-    def is_wanted(node: Node, process: Process) -> bool:
-        view = process.samples[-1].view
-        unwound = any(frame.kind == "native" for thread in view.threads[:1] for frame in thread.frames)
-        has_more = depth.cuda_gdb if unwound else _is_python(process)
-        return has_more and (depth.all_ranks or (node.host, process.pid) in wanted)
-
-    return _where(snapshot, is_wanted)
+        problems += [f"{node.host}: {record.problem}" for record in records if isinstance(record, End | Lost)]
+    return RasReadings([], problems[0] if problems else "any node: no rank is alive")
 
 
 def not_python(snapshot: Snapshot) -> Chosen:
-    return _where(snapshot, lambda node, process: not _is_python(process))
+    return living_where(snapshot, lambda node, process: not is_python(process))
 
 
-def _where(snapshot: Snapshot, is_wanted: Callable[[Node, Process], bool]) -> Chosen:
-    found = {node.host: [each for each in _living(node) if is_wanted(node, each)] for node in snapshot.nodes}
-    return {host: processes for host, processes in found.items() if processes}
+def living_where(snapshot: Snapshot, is_wanted: Callable[[Node, Process], bool]) -> Chosen:
+    chosen = {}
+    for node in snapshot.nodes:
+        if processes := [process for process in _living(node) if is_wanted(node, process)]:
+            chosen[node.host] = processes
+    return chosen
 
 
 def _living(node: Node) -> list[Process]:
-    seen = (each for each in node.processes if each.pid and each.samples and node.reach == "answered")
-    return [each for each in seen if each.samples[-1].view.condition not in ("zombie", "gone")]
+    if node.reach != "answered":
+        return []
+    sampled = [process for process in node.processes if process.pid and process.samples]
+    return [process for process in sampled if process.samples[-1].view.condition not in ("zombie", "gone")]
 
 
 def _runs(process: Process) -> bool:
     return bool(process.samples) and process.samples[-1].view.condition == "alive"
 
 
-def _is_python(process: Process) -> bool:
+def is_python(process: Process) -> bool:
     return process.samples[-1].view.problem != NOT_PYTHON
 
 
@@ -129,8 +119,12 @@ def look_deeper(
 ) -> Snapshot:
     seen: dict[str, dict[int, SeenDeeper]] = defaultdict(dict)
     failures: dict[str, str] = {}
-    seconds = request.window + _STACK_SECONDS + _CUDA_GDB_SECONDS * depth.cuda_gdb
-    for batch in _batches(chosen, MAX_LAUNCHES if depth.cuda_gdb else len(chosen)):
+    seconds = request.window + _STACK_SECONDS
+    hosts_at_once = len(chosen)
+    if depth.cuda_gdb:
+        seconds += _CUDA_GDB_SECONDS
+        hosts_at_once = MAX_LAUNCHES
+    for batch in _batches(chosen, hosts_at_once):
         with _signals_put_off(tell) if depth.cuda_gdb else nullcontext():
             records = _Visit(transport, batch, _orders(request, depth, batch)).records(request, seconds)
         for host, record in records:
@@ -138,10 +132,10 @@ def look_deeper(
                 seen[host][record.pid] = record
             elif isinstance(record, End | Lost):
                 failures[host] = record.problem
-    nodes = (
-        _deepened(node, chosen[node.host], seen[node.host], failures[node.host]) if node.host in chosen else node
-        for node in snapshot.nodes
-    )
+    nodes = list(snapshot.nodes)
+    for index, node in enumerate(nodes):
+        if node.host in chosen:
+            nodes[index] = _deepened(node, chosen[node.host], seen[node.host], failures.get(node.host, ""))
     return replace(snapshot, nodes=tuple(nodes))
 
 
@@ -149,6 +143,7 @@ def look_deeper(
 def _signals_put_off(tell: Callable[[str], None]) -> Iterator[None]:
     """Slurm answers the end of our step by killing all its processes, cuda-gdb among them."""
     caught: list[int] = []
+    handlers: dict[signal.Signals, Any] = {}
 
     def restore() -> None:
         for number, handler in handlers.items():
@@ -159,18 +154,20 @@ def _signals_put_off(tell: Callable[[str], None]) -> Iterator[None]:
         restore()
         tell("Waiting for cuda-gdb to let go of the ranks. A second signal ends the wait, and can kill them.")
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) * (threading.current_thread() is threading.main_thread())
-    handlers = {each: signal.signal(each, put_off) for each in numbers if signal.getsignal(each) != signal.SIG_IGN}
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                handlers[number] = signal.signal(number, put_off)
     try:
         yield
     finally:
         restore()
-    for number in caught:
-        signal.raise_signal(number)
+    if caught:
+        signal.raise_signal(caught[0])
 
 
 def _orders(request: Request, depth: Depth, chosen: Chosen) -> dict[str, object]:
-    all_sampled = all(_is_python(process) for processes in chosen.values() for process in processes)
+    all_sampled = all(is_python(process) for processes in chosen.values() for process in processes)
     looks = 0 if all_sampled else min(request.samples, _LOOKS_WITHOUT_PYTHON)
     return {
         "gdb": (shutil.which("gdb") or "") if depth.gdb else None,
@@ -199,8 +196,9 @@ def _deepened(node: Node, chosen: Sequence[Process], seen: dict[int, SeenDeeper]
         pid = process.pid or 0
         found = seen.get(pid) or SeenDeeper(pid, [], (f"No deeper look: {failure or 'the rank is gone'}.",))
         views = [View(tuple(threads)) for threads in found.samples if threads]
-        if views and not _is_python(process):
-            processes[id(process)], views = _resampled(process, views), []
+        if views and not is_python(process):
+            processes[id(process)] = _resampled(process, views)
+            views = []
         looks[pid] = DeepLook(pid, views[-1] if views else None, found.kernels, found.device, found.problems)
     return replace(node, processes=tuple(processes.values()), deep=tuple(looks.values()))
 

@@ -12,6 +12,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from stacktree.model.errors import UsageError
 
 MAX_HOSTS = 200_000
+_MAX_NAME_CHARACTERS = 40
 _MAX_FILE_BYTES = 64 << 20
 # Neither an option nor anything that means something to a shell, should the user's command hand it to one.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@:/%+-]{0,254}")
@@ -19,7 +20,7 @@ _SLOTS = re.compile(r"([^:]+):[0-9]+(:\w+=.*)?")  # Hydra's `node1:8`, but no IP
 
 
 def expand(text: str) -> list[str]:
-    """`gpu[01-64],login1`, with commas or white space between the parts."""
+    """Return the hosts of `gpu[01-64],login1`, with commas or white space between the parts."""
     hosts = _checked(host for word in text.split() for host in _expand_word(word))
     if not hosts:
         raise UsageError("--hosts names no host.", "Give names such as 'gpu[01-64]' or node1,node2.")
@@ -27,14 +28,15 @@ def expand(text: str) -> list[str]:
 
 
 def read_hostfile(path: str) -> list[str]:
-    """The first word of each line: `node1` (PBS), `node1:8` (Hydra) or `node1 slots=8` (Open MPI, DeepSpeed)."""
+    """Return the host of each line: `node1` (PBS), `node1:8` (Hydra) or `node1 slots=8` (Open MPI, DeepSpeed)."""
     try:
         with Path(path).open("rb") as file:
             text = file.read(_MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Give a file with a host on each line.") from error
-    words = dict.fromkeys(word for line in text.splitlines() for word in line.partition("#")[0].split()[:1])
-    hosts = _checked(host for word in words for host in _expand_word(_without_slots(word)))
+    lines = [line.partition("#")[0].split() for line in text.splitlines()]
+    first_words = dict.fromkeys(words[0] for words in lines if words)
+    hosts = _checked(host for word in first_words for host in _expand_word(_without_slots(word)))
     if not hosts:
         raise UsageError(f"{path} names no host.", "Give a file with a host on each line.")
     return hosts
@@ -48,9 +50,11 @@ def fold(hosts: Sequence[str]) -> str:
 
 
 def name_of(hosts: Sequence[str]) -> str:
-    """For a job that has no other."""
+    """Return a name for a job that has no other."""
     folded = fold(hosts)
-    return f"job on {folded}" if len(folded) <= 40 else f"job on {hosts[0]}" + " and others" * (len(hosts) > 1)
+    if len(folded) <= _MAX_NAME_CHARACTERS or len(hosts) == 1:
+        return f"job on {folded}"
+    return f"job on {len(hosts):,} hosts"
 
 
 def _without_slots(word: str) -> str:
@@ -70,7 +74,7 @@ def _expand_word(word: str) -> Iterable[str]:
 
 
 def _size(word: str) -> int:
-    """At most this many hosts. NodeSet would make each of them before it could tell."""
+    """Return how many hosts it names at most. NodeSet would make each of them before it could tell."""
 
     def members(ranges: str) -> int:
         spans = re.findall(r"([0-9]{1,30})(?:-([0-9]{1,30}))?", ranges)

@@ -12,9 +12,13 @@ from stacktree.fanout.targets import resolve
 from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.recorders import merge_ledgers
-from stacktree.model.snapshot import Snapshot
+from stacktree.model.report import Report
+from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.readers.formats import ras
 from stacktree.util.words import count
+
+MAX_SUSPECTS = 16
+MAX_CLASSES = 16
 
 
 def stages(
@@ -36,11 +40,29 @@ def stages(
             # All of them: they have no stacks yet, and so no classes to choose from.
             tell(_announcement(Depth(gdb=True), chosen))
             yield (snapshot := deep.look_deeper(transport, request, Depth(gdb=True), snapshot, chosen, tell))
-        if depth.pauses and (chosen := deep.choose(snapshot, analyze(snapshot, rules), depth)):
+        if depth.pauses and (chosen := choose(snapshot, analyze(snapshot, rules), depth)):
             tell(_announcement(depth, chosen))
             yield deep.look_deeper(transport, request, depth, snapshot, chosen, tell)
     except StacktreeError as error:
         yield _noted(snapshot, f"No deeper look. {error}")
+
+
+def choose(snapshot: Snapshot, report: Report, depth: Depth) -> deep.Chosen:
+    """Return the suspects and one rank of each class. Of a rank that is not Python, only the GPU is left to see."""
+    suspects = report.verdict.processes[:MAX_SUSPECTS]
+    representatives = [group.representative for group in report.classes[:MAX_CLASSES]]
+    wanted = {(place.host, place.pid) for place in (*suspects, *representatives) if place}
+
+    def is_wanted(node: Node, process: Process) -> bool:
+        has_more = depth.cuda_gdb if _has_native_stack(process) else deep.is_python(process)
+        return has_more and (depth.all_ranks or (node.host, process.pid) in wanted)
+
+    return deep.living_where(snapshot, is_wanted)
+
+
+def _has_native_stack(process: Process) -> bool:
+    threads = process.samples[-1].view.threads
+    return bool(threads) and any(frame.kind == "native" for frame in threads[0].frames)
 
 
 def _with_ras(snapshot: Snapshot, transport: Transport, request: Request) -> Snapshot:

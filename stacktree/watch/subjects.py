@@ -168,17 +168,20 @@ class Command(Subject):
 
     def works_unseen(self, latest: Snapshot) -> bool:
         """Beside ranks, only CPU time counts: a launcher relays their heartbeats."""
-        before, elapsed = self._efforts, time.monotonic() - self._measured
-        self._efforts, self._measured = {each.pid: _effort(each.pid) for each in self._members()}, time.monotonic()
+        before = self._efforts
+        elapsed = time.monotonic() - self._measured
+        self._efforts = {member.pid: _effort(member.pid) for member in self._members()}
+        self._measured = time.monotonic()
         if not has_living_ranks(latest):
             return bool(self._sruns) or self._efforts != before
-        sampled = {each.pid for _, process in latest.processes() for each in (process, *process.children)}
+        sampled = {member.pid for _, rank in latest.processes() for member in (rank, *rank.children)}
         others = (before.keys() & self._efforts.keys()) - sampled
-        return any(self._efforts[pid][0] - before[pid][0] > max(_BUSY_SHARE * 1000 * elapsed, 20) for pid in others)
+        busy_ms = max(_BUSY_SHARE * 1000 * elapsed, 20)
+        return any(self._efforts[pid][0] - before[pid][0] > busy_ms for pid in others)
 
     def _find_sruns(self) -> set[int]:
         """An srun forks a helper as soon as it has its step, so this changes then too."""
-        return {each.pid for each in self._members() if each.name == "srun"}
+        return {member.pid for member in self._members() if member.name == "srun"}
 
     def _step(self) -> str | None:
         """Return `4242.0`, or `4242` for several steps; None while srun waits for its nodes."""
@@ -204,6 +207,6 @@ def _own_jobs(client: SlurmClient) -> list[str]:
 
 
 def _effort(pid: int) -> tuple[int, int]:
-    """CPU time in milliseconds, and bytes read and written."""
+    """Return the CPU time in milliseconds, and the bytes read and written."""
     found = list(filter(None, (threads.activity(pid, tid) for tid in proc.numbered(f"/proc/{pid}/task"))))
-    return sum(each.cpu_ms for each in found), sum(each.io_bytes for each in found)
+    return sum(thread.cpu_ms for thread in found), sum(thread.io_bytes for thread in found)

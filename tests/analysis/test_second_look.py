@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 import stacktree
 from stacktree.fanout import Depth, deep
+from stacktree.flow import deeper
 from stacktree.model import snapshot_file
 from stacktree.model.depth import NOT_PYTHON, DeepLook
 from stacktree.model.snapshot import merge
@@ -41,7 +42,7 @@ def classes(snapshot):
 
 
 def chosen(snapshot, depth):
-    found = deep.choose(snapshot, stacktree.analyze(snapshot), depth)
+    found = deeper.choose(snapshot, stacktree.analyze(snapshot), depth)
     return [process.rank for processes in found.values() for process in processes]
 
 
@@ -52,7 +53,7 @@ def test_the_suspects_and_one_of_each_class_are_chosen():
 
 
 def test_a_job_of_suspects_is_not_paused_whole():
-    assert len(chosen(gpu_job([stuck()] * 400), Depth(native=True))) == deep.MAX_SUSPECTS
+    assert len(chosen(gpu_job([stuck()] * 400), Depth(native=True))) == deeper.MAX_SUSPECTS
 
 
 def test_ranks_that_are_not_python_are_all_unwound_but_few_get_cuda_gdb():

@@ -139,3 +139,9 @@ def test_a_cgroup_without_a_job_id_is_told_by_our_own(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "42")
     folders = selection._job_cgroups(["42"])
     assert [selection._step_of(pid, ["42"], folders) for pid in (1, 2)] == ["2", ""]
+
+
+def test_ssh_is_suggested_when_no_step_starts_anywhere(lab):
+    job, _ = start(lab, f"srun {TASK}", "-wnode1", ranks=1)
+    with lab.frozen("node1"):
+        assert "try --via ssh" in lab.stacktree("attach", "--job", job, *QUICK, "--timeout", 1).stderr

@@ -62,6 +62,7 @@ class Command(NamedTuple):
 class Transport(ABC):
     hosts: Sequence[str]
     wanted_step: str | None = None
+    remedy_if_all_silent = ""
 
     @abstractmethod
     def selection(self) -> dict[str, Any]:

@@ -111,7 +111,7 @@ def parse_pods(text: bytes, container: str | None) -> list[ListedPod]:
         ) from error
     listed = [_listed(item, name) for item in items if (name := _choose_container(item, container))]
     if items and not listed:
-        names = sorted({each.name for item in items for each in item.spec.containers})
+        names = sorted({other.name for item in items for other in item.spec.containers})
         raise UsageError(f"No pod has a container {container!r}.", f"Their containers: {', '.join(names)}.")
     return listed
 

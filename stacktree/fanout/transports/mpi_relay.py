@@ -51,7 +51,7 @@ class Batch:
 
 
 def branches(ranks: Sequence[int]) -> Iterator[Sequence[int]]:
-    """Half of them, a quarter, and so on. The first rank of each branch answers for it."""
+    """Yield half of them, a quarter, and so on. The first rank of each branch answers for it."""
     while ranks:
         middle = len(ranks) // 2
         yield ranks[middle:]
@@ -68,7 +68,8 @@ class Relay:
         self._sent_at = time.monotonic()
         self._deadline = time.monotonic() + order.seconds + _HEARTBEAT_SECONDS
         self._patience = min(max(order.seconds / 4, 3 * _HEARTBEAT_SECONDS), 10)
-        self._below = {branch[0]: branch for branch in branches([rank for rank in order.members if rank != me])}
+        others = [rank for rank in order.members if rank != me]
+        self._below = {branch[0]: branch for branch in branches(others)}
         self._heard_at: dict[int, float] = {}
         for child, branch in self._below.items():
             send(child, order._replace(members=branch))
@@ -87,15 +88,17 @@ class Relay:
         self._passed_on.update(shared)
 
     def tick(self) -> bool:
-        """False once its part is done."""
+        """Return False once its part is done."""
         now, batch = time.monotonic(), self._batch
-        for fields, shared in self._agent.read() if self._agent else ():
-            self._add([(self._me, fields)], shared)
+        if self._agent:
+            for fields, shared in self._agent.read():
+                self._add([(self._me, fields)], shared)
         for child, branch in list(self._below.items()):
             if len(branch) > 1 and now > self._heard_at.get(child, now) + self._patience:
                 batch.silent.append(child)
                 del self._heard_at[child]
-        batch.done = now > self._deadline or not (self._below or (self._agent and self._agent.running))
+        agent_runs = self._agent is not None and self._agent.running
+        batch.done = now > self._deadline or not (self._below or agent_runs)
         pause = _GAP_SECONDS if batch.records else _HEARTBEAT_SECONDS
         if batch.done or batch.silent or now > self._sent_at + pause:
             self._batch, self._sent_at = Batch(batch.run), now

@@ -79,6 +79,8 @@ class Slurm(_SlurmJobTransport):
     So it asks for all that the job has on its nodes. That takes one step for each number of GPUs.
     """
 
+    remedy_if_all_silent = "try --via ssh"  # under stepmgr, a frozen first node lets no step start anywhere
+
     def __init__(self, job: SlurmJob, target: Target) -> None:
         super().__init__(job, target)
         self._version = _version(job.client.ask("srun", "--version")[0])
