@@ -53,7 +53,7 @@ def main(orders_text: str) -> None:
     deadline = time.monotonic() + orders.seconds
     threading.Thread(target=_watchdog, args=(deadline,), daemon=True).start()
     try:
-        wire.send("hello", host=_host(orders))
+        wire.send("hello", host=_host(orders), machine=selection.machine_id())
         _serve(orders, deadline)
     except BrokenPipeError:
         pass

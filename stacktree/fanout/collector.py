@@ -16,7 +16,7 @@ from stacktree.fanout import bundle
 from stacktree.fanout.pool import Pool
 from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Launch, Startup, Transport
-from stacktree.fanout.wire import End, Hello, Lost, Record
+from stacktree.fanout.wire import End, Hello, Lost, Record, Statements
 
 MAX_LAUNCHES = 64
 _QUIET_SECONDS = 1.5  # with no new node heard, before the rest are asked again
@@ -35,6 +35,7 @@ class Collector:
         self._deadline = time.monotonic() + self._seconds
         self._retry_at = time.monotonic() + self._patience
         self._pool = Pool()
+        self._host_of_machine: dict[str, str] = {}
         # The rest is by host. A dict without values is a set that keeps its order.
         self._open = dict.fromkeys(transport.hosts)  # without a last record so far
         self._unasked = dict.fromkeys(transport.hosts)  # neither heard from nor asked directly
@@ -152,6 +153,8 @@ class Collector:
             self._speaker.setdefault(host, launch)
             self._mark_asked(host)
             self._retry_after(_QUIET_SECONDS)
+            if record.machine and self._host_of_machine.setdefault(record.machine, host) != host:
+                return self._drop_alias(host, self._host_of_machine[record.machine])
         if self._speaker.get(host) is not launch:
             return None
         if not isinstance(record, End):
@@ -164,6 +167,11 @@ class Collector:
         if record.wants_py_spy_for:
             return host, End(self._why_no_py_spy(host, record))
         return host, record
+
+    def _drop_alias(self, alias: str, host: str) -> Answer:
+        del self._open[alias]
+        self._transport.hosts = [name for name in self._transport.hosts if name != alias]
+        return host, Statements({}, [f"{alias} and {host} are the same host. It is shown as {host}."])
 
     def _why_no_py_spy(self, host: str, end: End) -> str:
         install = "install py-spy there, on PATH or in the job's environment"

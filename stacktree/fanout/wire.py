@@ -32,6 +32,7 @@ class Hello(msgspec.Struct, tag="hello", gc=False):
     """Begins a node's answer. A second one means that the node was asked again and starts over."""
 
     host: str
+    machine: str = ""  # the same for two agents that see the same processes
 
 
 class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -94,6 +94,15 @@ def test_a_command_that_passes_no_input_works(start_job, tag, redirection):
     assert pids(found(search(tag, exec=f"sh -c 'exec \"$@\" {redirection}' sh"))) == pids(truth)
 
 
+def test_one_host_under_two_names_counts_once(start_job, tag):
+    truth = parked(start_job(*python("launcher.py", tag)), 1)
+    snapshot = search(tag, hosts="box,box-ib", exec="env NAME={host}")
+    (node,) = snapshot.nodes
+    assert found(snapshot) == {0: (node.host, truth[0][1])}
+    (note,) = snapshot.notes
+    assert f"are the same host. It is shown as {node.host}." in note
+
+
 class TestOddHosts:
     """Each host has a PID namespace and a PATH of its own, so the agent finds no py-spy but those that we put there."""
 

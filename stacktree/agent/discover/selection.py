@@ -14,6 +14,15 @@ _STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.(\w+)")
 _STEP_CGROUP = re.compile(r"/(?P<job>[^/\n]+)/step_(?P<step>\w+)")
 
 
+def machine_id() -> str:
+    """Return what two agents share if they see the same processes, or "" if that cannot be told."""
+    boot = proc.read("/proc/sys/kernel/random/boot_id").strip()
+    namespace = proc.link("/proc/self/ns/pid")
+    if not boot or not namespace:
+        return ""
+    return f"{os.uname().nodename} {boot} {namespace} {os.getuid()}"
+
+
 def by_pid(table: proc.Table, pids: Sequence[int]) -> dict[int, str]:
     """Return the roots of the selection, each with its Slurm step, which here is none."""
     covered = set(table.family(child for pid in pids for child in table.children[pid]))

@@ -43,7 +43,10 @@ class _SlurmJobTransport(Transport):
     def selection(self) -> dict[str, Any]:
         ids = {row.raw_id for row in self._job.rows}
         ids.update(row.job for row in self._job.rows if row.het_group)
-        return {"slurm_jobs": sorted(ids), "match": self._target.match}
+        selection: dict[str, Any] = {"slurm_jobs": sorted(ids)}
+        if self._target.match:
+            selection["match"] = self._target.match
+        return selection
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         step = self._step_to_name(steps, alone)
