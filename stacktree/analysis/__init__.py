@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from stacktree.analysis import verdict
+from stacktree.analysis.explain import waits
 from stacktree.analysis.explain.classes import classify
+from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.tree import build_tree, traces_of
+from stacktree.analysis.explain.verdict import verdict_of
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import size
 from stacktree.analysis.observe.rollcall import problems
@@ -26,34 +28,35 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
     case = Case(snapshot, rules or load_rules())
     if options.sample is not None and not 1 <= options.sample <= case.sample_count:
         raise UsageError(f"There is no sample {options.sample}.", f"This snapshot has {case.sample_count}.")
-    finding = verdict.find(case)
-    classified = classify(case, finding)
+    conclusion = Conclusion(case)
+    classified = classify(case, conclusion)
     classes = tuple(each.rank_class for each in classified)
     traces = traces_of(case, classified, options.all_threads)
-    seen = case.roll.found | snapshot.ranks_on_record()
+    seen = case.seen
     return Report(
         job=snapshot.job.name,
         coverage=_coverage(case, seen),
         taken=snapshot.job.taken,
         world_size=snapshot.job.world_size,
         ranks_seen=seen,
-        verdict=verdict.word(case, finding),
+        verdict=verdict_of(conclusion),
         classes=classes,
-        problems=(*problems(snapshot, case.roll, case.groups), *case.gpus.problems(), *case.depths.problems()),
-        waits=tuple(finding.waits),
+        problems=(*problems(snapshot, case.roll, case.cohorts), *case.gpus.problems(), *case.depths.problems()),
+        waits=waits.edges(conclusion),
         tree=build_tree(traces, classes, options),
         options=options,
         traces=traces,
         sample_count=case.sample_count,
         placements=_placements(snapshot),
         gpus=tuple(case.gpus.uses()),
+        collectives=waits.collectives(conclusion),
     )
 
 
 def _coverage(case: Case, seen: RankSet) -> str:
     """`512 of 512 ranks on 64 nodes`"""
     world, nodes = case.snapshot.job.world_size, case.snapshot.nodes
-    unranked = size(case.groups) - len(case.roll.found)
+    unranked = size(case.cohorts) - len(case.roll.found)
     parts = [f"{len(seen):,} of {count(world, 'rank')}" if world else count(len(seen), "rank")] if seen else []
     if unranked > 0:
         parts.append(count(unranked, "process", "processes") + " of unknown rank" * bool(seen))

@@ -8,12 +8,12 @@ from functools import cache
 from math import log, sqrt
 from typing import NamedTuple
 
+from stacktree.analysis.explain.verdict import reference
 from stacktree.analysis.observe.case import Case, located
-from stacktree.analysis.observe.cohorts import Group, Member, who
+from stacktree.analysis.observe.cohorts import Cohort, Member, who
 from stacktree.analysis.observe.rollcall import problems
 from stacktree.analysis.observe.threads import ThreadChooser
 from stacktree.analysis.rules import Rules
-from stacktree.analysis.verdict import reference
 from stacktree.model.profile import Balance, Excess, Profile, RankTime, Shares
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Sample, View
@@ -82,7 +82,7 @@ def profile(snapshot: Snapshot, rules: Rules) -> Profile:
         hosts=fold_hosts(member.host for member in members),
         lines=lines,
         ranks=tuple(_row(each, id(each) in named) for each in sorted(ranks, key=lambda each: id(each) not in named)),
-        problems=problems(snapshot, case.roll, case.groups),
+        problems=problems(snapshot, case.roll, case.cohorts),
     )
 
 
@@ -93,7 +93,7 @@ def _timed(case: Case) -> Iterable[Timed]:
     @cache
     def moment(view: View, gpu_runtime: bool | None) -> Moment | None:
         alone = Member("", Process(samples=(Sample(view),), gpu_runtime=gpu_runtime))
-        return _moment(case, Group([alone], case.reader, chooser, case.interval))
+        return _moment(case, Cohort([alone], case.reader, chooser, case.interval))
 
     for node, process in everyone:
         moments = Counter(filter(None, (moment(sample.view, process.gpu_runtime) for sample in process.samples)))
@@ -101,15 +101,15 @@ def _timed(case: Case) -> Iterable[Timed]:
             yield Timed(Member(node.host, process), node, Tally(moments))
 
 
-def _moment(case: Case, group: Group) -> Moment | None:
-    if not group.thread.frames:
+def _moment(case: Case, cohort: Cohort) -> Moment | None:
+    if not cohort.thread.frames:
         return None
-    activity = group.activity
+    activity = cohort.activity
     if activity.waits:
         return Moment(activity.role, ())
-    use = "data" if group.state == "data-loading" else "other" if activity.block else "compute"
-    own = tuple(dict.fromkeys(each for each in case.reader.locations(group.thread) if not each.library))
-    return Moment(use, own or case.reader.locations(group.thread))
+    use = "data" if cohort.state == "data-loading" else "other" if activity.block else "compute"
+    own = tuple(dict.fromkeys(each for each in case.reader.locations(cohort.thread) if not each.library))
+    return Moment(use, own or case.reader.locations(cohort.thread))
 
 
 def _waiting_least(by_wait: Sequence[Timed], usual: Tally) -> list[Timed]:

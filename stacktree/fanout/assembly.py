@@ -15,7 +15,7 @@ from stacktree.fanout.wire import End, Entry, GpuReadings, Group, Hello, Load, L
 from stacktree.model.errors import StacktreeError
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
-from stacktree.model.snapshot import HostLoad, Job, Node, Process, Reach, Snapshot, merge_sources
+from stacktree.model.snapshot import HostLoad, Job, Node, Process, Reach, Snapshot, merge_by_line
 from stacktree.model.stacks import Sample
 from stacktree.util.bulk import without_cycle_collection
 
@@ -119,7 +119,7 @@ class Assembly:
         return Snapshot(
             job=self._job(chosen, others),
             nodes=tuple(nodes),
-            sources=merge_sources(each.files for each in self._statements),
+            sources=merge_by_line(each.files for each in self._statements),
             notes=tuple(self._notes(chosen, others)),
         )
 

@@ -17,7 +17,7 @@ from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Command, Transport
 from stacktree.fanout.wire import End, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
-from stacktree.model.snapshot import Job, Snapshot, Sources, merge_sources
+from stacktree.model.snapshot import Job, Snapshot, Sources, merge_by_line
 
 SHIFT_SECONDS = 1200  # how long one set of agents stays; in Slurm, one step
 _REVIVE_SECONDS = 300  # before a shift that has lost a node gives way to a new one
@@ -76,7 +76,7 @@ class _RoundBuffer:
             self._sampled.setdefault(host, []).append(record)
             self._awaited.discard(host)
         elif isinstance(record, Statements) and record.files:
-            self._sources = merge_sources((self._sources, record.files))
+            self._sources = merge_by_line((self._sources, record.files))
         elif isinstance(record, End | Lost):
             self.ended[host] = record
             self._awaited.discard(host)

@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from stacktree.model.ranks import Rank, RankSet
 from stacktree.model.stacks import Frame
 
-MAX_CALLS = 8  # in one entry of the ledger
+KEPT_CALLS = 4  # an entry keeps this many finished calls, as many unfinished ones, and the whole oldest batch
+UNKNOWN_OPERATION = "collective"
+GLOO = ":gloo"  # ends the id of a gloo group, since a group with two backends has a count for each
 
 # readers/logs/messages.py names the `facts` of each kind.
 EventKind = Literal["out-of-memory", "oom-kill", "watchdog", "store-barrier", "mismatch", "exception", "exit"]
-Recorder = Literal["flight-recorder", "ras"]
+Recorder = Literal["flight-recorder", "ras", "watchdog"]  # torch's counters for each group count as its recorder
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,33 +38,40 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return next((value for key, value in self.facts if key == name), "")
 
 
-class Call(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """One operation that a rank has entered."""
+class Call(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """One operation that a rank has issued."""
 
     number: int  # counted from 1 in its group; sends and receives are counted apart
-    operation: str  # `all_reduce`
+    operation: str  # `all_reduce`; UNKNOWN_OPERATION if the recorder only counts
     finished: bool = False
-    sizes: str = ""  # of the inputs: `[8, 2]`
+    sizes: str = ""  # of the inputs: `[8, 2]`; empty if unknown
     elements: int = 0  # in all inputs
     dtype: str = ""
     p2p: bool = False
-    peer: int | None = None  # of a send or receive, as a rank within the group
+    peer: int | None = None  # of a send or receive, as a global rank
     site: Frame | None = None  # the innermost caller outside torch
+    # No unfinished call of the rank, in any group, is older. All parts of a batch have this mark.
+    # Where the order is unknown, the first unfinished call of each group has it.
+    oldest: bool = False
+    started: bool = False  # the device is known to have begun it; few recorders can tell
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """How far one rank has come in one group."""
+    """How far some ranks have come in one group. Ranks at the same position share an entry."""
 
     group: str  # a `Communicator.id`
-    rank: Rank  # global
-    entered: int = 0  # collectives so far; Flight Recorder's last sequence number, or the sum of `counts`
+    ranks: RankSet  # global
+    entered: int = 0  # collectives issued so far: the last sequence number, or the sum of `counts`
+    finished: int = 0  # all collectives up to this number have finished
     calls: tuple[Call, ...] = ()  # oldest first: the last finished ones, then the first unfinished ones
+    rough: bool = False  # `entered` and `finished` may count sends and receives instead, as torch's status does
+    moved: int | None = None  # calls that finished between the first and the last read; None with one read
+    age: float | None = None  # of the `oldest` call at the last read, in seconds; the least among the ranks
     counts: tuple[tuple[str, int], ...] = ()  # by operation, from a recorder that has no single calls
-    steady: bool = False  # two readings, some time apart, gave the same numbers
-    error: str = ""  # what the library reports of this rank's communicator
+    error: str = ""  # what the library reports of these ranks' communicator
 
 
-class Communicator(msgspec.Struct, frozen=True, omit_defaults=True):
+class Communicator(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     id: str  # the same on every rank, and unique in the job
     recorder: Recorder
     name: str = ""  # for people: `default_pg`
@@ -80,7 +90,7 @@ class LostPeer(msgspec.Struct, frozen=True, omit_defaults=True):
 class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
     groups: tuple[Communicator, ...] = ()
     entries: tuple[Entry, ...] = ()
-    recorded: RankSet = RankSet()  # ranks whose whole record is here: without an entry, they never used that group
+    recorded: RankSet = RankSet()  # the ranks of which every unfinished call, in any group, shows in `entries`
     lost: tuple[LostPeer, ...] = ()
 
 
@@ -90,29 +100,61 @@ def merge_events(parts: Iterable[Iterable[Event]]) -> tuple[Event, ...]:
 
 
 def merge_ledgers(ledgers: Iterable[Ledger]) -> Ledger:
-    """Of several readings of one rank and group, the latest stays."""
+    """Return one ledger for all. Of several reads of one rank and group, the latest stays."""
     parts = list(ledgers)
-    groups, entries = defaultdict(set), defaultdict(set)
+    groups, entries = defaultdict(set), defaultdict(list)
     for part in parts:
         for group in part.groups:
             groups[group.id].add(group)
         for entry in part.entries:
-            entries[entry.group, entry.rank].add(entry)
+            entries[entry.group].append(entry)
     return Ledger(
         groups=tuple(_merge_groups(groups[key]) for key in sorted(groups)),
-        entries=tuple(_latest(entries[key]) for key in sorted(entries)),
+        entries=tuple(entry for key in sorted(entries) for entry in _merge_entries(entries[key])),
         recorded=RankSet.union(part.recorded for part in parts),
         lost=tuple(sorted({peer for part in parts for peer in part.lost}, key=repr)),
     )
 
 
 def _merge_groups(views: set[Communicator]) -> Communicator:
+    if len(views) == 1:
+        return views.pop()
     named = max(views, key=lambda group: (group.name, group.recorder))
-    return msgspec.structs.replace(named, members=RankSet.union(group.members for group in views))
+    return replace(named, members=RankSet.union(group.members for group in views))
 
 
-def _latest(readings: set[Entry]) -> Entry:
-    def age(entry: Entry) -> tuple[int, int, bool, str]:
-        return entry.entered, -sum(not call.finished for call in entry.calls), entry.steady, repr(entry)
+def _merge_entries(entries: list[Entry]) -> list[Entry]:
+    """Return one entry for each position in one group, in the order of their ranks."""
+    if len(entries) == 1:
+        return entries
+    alike = defaultdict(list)
+    for entry in entries:
+        position = entry.entered, entry.finished, entry.calls, entry.rough, entry.moved, entry.counts, entry.error
+        alike[position].append(entry)
+    joined = [_join(same) for same in alike.values()]
+    everyone = RankSet.union(entry.ranks for entry in joined)
+    if len(everyone) < sum(len(entry.ranks) for entry in joined):
+        joined = _latest_of_each_rank(joined)
+    return sorted(joined, key=lambda entry: entry.ranks.spans)
 
-    return max(readings, key=age) if len(readings) > 1 else readings.pop()
+
+def _join(same: list[Entry]) -> Entry:
+    if len(same) == 1:
+        return same[0]
+    ages = [entry.age for entry in same if entry.age is not None]
+    return replace(same[0], ranks=RankSet.union(entry.ranks for entry in same), age=min(ages, default=None))
+
+
+def _latest_of_each_rank(entries: list[Entry]) -> list[Entry]:
+    def lateness(entry: Entry) -> tuple[bool, int, int, bool, str]:
+        position = repr(replace(entry, ranks=RankSet(), age=None))
+        return not entry.rough, entry.entered, entry.finished, entry.moved is not None, position
+
+    kept = []
+    taken: set[int] = set()
+    for entry in sorted(entries, key=lateness, reverse=True):
+        ranks = set(entry.ranks) - taken
+        taken |= ranks
+        if ranks:
+            kept.append(replace(entry, ranks=RankSet(ranks)))
+    return kept

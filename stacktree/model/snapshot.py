@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, TypeVar, get_args
 
 import msgspec
 
@@ -16,6 +16,8 @@ from stacktree.model.stacks import Frame, Sample
 
 WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]
 Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one line
+Branches = dict[str, dict[int, tuple[int, ...]]]  # file, line: the lines of each `if` or `else` around it
+_OfLine = TypeVar("_OfLine", str, tuple[int, ...])
 
 # From the least to the most that we know about a node.
 Reach = Literal["silent", "failed", "partial", "answered"]
@@ -67,6 +69,7 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True):
     world_size: WorldSize | None = None
     whole: bool = False  # every node of the job was asked, so a rank that nobody has is missing
     taken: str = ""  # ISO 8601
+    patience: float = 0.0  # a wait counts as a hang from this age, in seconds; with 0, any two samples stand for it
 
 
 class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -76,14 +79,17 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     notes: tuple[str, ...] = ()  # what limits the evidence: other steps, an unreadable file
     events: tuple[Event, ...] = ()
     ledger: Ledger = Ledger()
+    branches: Branches = {}
 
     def processes(self) -> Iterator[tuple[Node, Process]]:
         return ((node, process) for node in self.nodes for process in node.processes)
 
     def ranks_on_record(self) -> RankSet:
-        """Those with a line in a log or an entry in the ledger."""
+        """Return the ranks that have a line in a log, a record of their calls, or counts from RAS."""
         logged = RankSet(event.rank for event in self.events if event.rank is not None)
-        return logged | RankSet(entry.rank for entry in self.ledger.entries)
+        by_ras = {group.id for group in self.ledger.groups if group.recorder == "ras"}
+        counted = (entry.ranks for entry in self.ledger.entries if entry.group in by_ras)
+        return RankSet.union([logged, self.ledger.recorded, *counted])
 
 
 def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
@@ -96,20 +102,22 @@ def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
     return Snapshot(
         job=max((part.job for part in parts), key=_job_detail, default=Job()),
         nodes=tuple(_merge_nodes(by_host[host]) for host in sorted(by_host)),
-        sources=merge_sources(part.sources for part in parts),
+        sources=merge_by_line(part.sources for part in parts),
         notes=tuple(sorted({note for part in parts for note in part.notes})),
         events=merge_events(part.events for part in parts),
         ledger=merge_ledgers(part.ledger for part in parts),
+        branches=merge_by_line(part.branches for part in parts),
     )
 
 
-def merge_sources(parts: Iterable[Sources]) -> Sources:
-    merged: Sources = {}
+def merge_by_line(parts: Iterable[dict[str, dict[int, _OfLine]]]) -> dict[str, dict[int, _OfLine]]:
+    """Return the union of several `Sources`, or of several `Branches`."""
+    merged: dict[str, dict[int, _OfLine]] = {}
     for part in parts:
-        for file, statements in part.items():
+        for file, lines in part.items():
             known = merged.setdefault(file, {})
-            for line, text in statements.items():
-                known[line] = max(text, known.get(line, ""))
+            for line, value in lines.items():
+                known[line] = max(value, known.get(line, value))
     return merged
 
 

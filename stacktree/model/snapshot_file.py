@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from stacktree.model import format_1
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Snapshot
@@ -18,7 +19,7 @@ from stacktree.util.bulk import without_cycle_collection
 from stacktree.util.files import atomic_write
 
 FORMAT = "stacktree-snapshot"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "snapshot.json.gz"
 MAX_BYTES = 1 << 30  # unpacked; a million ranks take about a fifth of this
 _NODES_AT_ONCE = 512
@@ -91,6 +92,8 @@ def decode(data: bytes, name: str) -> Snapshot:
 
     try:
         views = msgspec.json.decode(envelope.tables, type=Tables).unpack()
+        if envelope.format_version == 1:
+            return format_1.decode(envelope.snapshot, rich)
         return msgspec.json.decode(envelope.snapshot, type=Snapshot, dec_hook=rich)
     except (msgspec.DecodeError, IndexError, RecursionError, UnicodeDecodeError) as error:
         raise StacktreeError(f"{name} is a damaged snapshot ({error}).", _COPY_AGAIN) from error

@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from stacktree.model.errors import StacktreeError
 from stacktree.model.recorders import merge_events
-from stacktree.model.snapshot import Job, Snapshot, merge, merge_sources
-from stacktree.readers import inputs, saved
+from stacktree.model.snapshot import Job, Snapshot, merge, merge_by_line
+from stacktree.readers import inputs, runs, saved
 from stacktree.readers.detection import read_file
 from stacktree.readers.harvest import Page
 from stacktree.readers.identity import events
 from stacktree.readers.identity.identities import Identities
 from stacktree.readers.identity.processes import Roster
 from stacktree.readers.limits import Refusal
+from stacktree.util.words import count, listing
 
 _LISTED = 5
 _SLURM_LOG = re.compile(r"\bslurm-(\d+(?:_\d+)?)\.(?:out|err)")
@@ -27,7 +28,7 @@ _SEE_DOCS = "docs/dumps.md lists what is understood."
 class Reading:
     def __init__(self, paths: Sequence[Path | str]) -> None:
         self._pages: list[Page] = []
-        self._parts: list[Snapshot] = []
+        self._parts: dict[Page, list[Snapshot]] = {}
         self._saved: dict[str, Snapshot] = {}
         self._errors: list[str] = []
         self._empty: list[str] = []
@@ -39,6 +40,10 @@ class Reading:
                 self._errors.append(f"{source.shown} {error}")
             except StacktreeError as error:
                 self._errors.append(str(error))
+        periods = {page.origin.name: page.period for page in self._pages if page.period}
+        self._stale = sorted(runs.of_earlier_runs(periods))
+        stale = set(self._stale)
+        self._pages = [page for page in self._pages if page.origin.name not in stale]
 
     def _add(self, source: inputs.Input) -> None:
         page, parts, snapshot = read_file(source)
@@ -46,7 +51,7 @@ class Reading:
             self._saved[source.origin.name] = snapshot
         elif parts or page.series() or page.events() or page.notes:
             self._pages.append(page)
-            self._parts += parts
+            self._parts[page] = parts
         else:
             self._empty.append(source.origin.name)
 
@@ -55,6 +60,9 @@ class Reading:
         if self._empty:
             more = f" and {len(self._empty) - _LISTED:,} more" * (len(self._empty) > _LISTED)
             found.append(f"No stacks or other evidence in {', '.join(self._empty[:_LISTED])}{more}.")
+        if self._stale:
+            dumps = count(len(self._stale), "Flight Recorder dump")
+            found.append(f"Left out {dumps} of an earlier run: {listing(self._stale)}.")
         return found
 
     def snapshot(self) -> Snapshot:
@@ -71,12 +79,12 @@ class Reading:
         identities = Identities(self._pages)
         roster = Roster(self._pages, identities)
         damage = _bounded(sorted(note for page in self._pages for note in page.notes), "notes on damaged text")
-        parts = merge(self._parts)
+        parts = merge(part for page in self._pages for part in self._parts[page])
         return replace(
             parts,
             job=Job(world_size=parts.job.world_size),
             nodes=roster.nodes(),
-            sources=merge_sources(page.sources for page in self._pages),
+            sources=merge_by_line(page.sources for page in self._pages),
             notes=(*self.warnings(), *damage, *sorted(roster.notes), *self._other_jobs(), *parts.notes),
             events=merge_events([events.attributed(self._pages, identities), parts.events]),
         )

@@ -15,6 +15,7 @@ from stacktree.readers.harvest import Page
 from stacktree.readers.limits import MAX_DOCUMENT, Refusal, checked_rank
 from stacktree.readers.logs import text
 from stacktree.readers.logs.walk import Log
+from stacktree.readers.runs import Period
 
 _HEAD = 4096
 _NAMES = ("host", "role", "pid")  # the parts of a label that are never ranks
@@ -60,6 +61,8 @@ def _read_document(document: Document, data: bytes, contents: Contents) -> None:
     for each in [found] if isinstance(found, Snapshot) else found:
         if isinstance(each, Snapshot):
             contents.parts.append(each)
+        elif isinstance(each, Period):
+            contents.page.period = each
         else:
             contents.page.dump(each)
 

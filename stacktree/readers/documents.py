@@ -9,13 +9,14 @@ from stacktree.model.snapshot import Snapshot
 from stacktree.readers.dumps import Dump
 from stacktree.readers.formats import flight_recorder, pyspy_json, ras
 from stacktree.readers.identity.labels import Origin
+from stacktree.readers.runs import Period
 
 
 class Document(NamedTuple):
     """Text reaches both functions as UTF-8, without Markdown fences or leading space."""
 
     recognises: Callable[[bytes], bool]  # by the first 4 KiB
-    read: Callable[[bytes, Origin], Snapshot | Iterable[Snapshot | Dump]]  # raises `Refusal`
+    read: Callable[[bytes, Origin], Snapshot | Iterable[Snapshot | Dump | Period]]  # raises `Refusal`
 
 
 DOCUMENTS = (

@@ -12,6 +12,7 @@ from stacktree.readers.dumps import Dump
 from stacktree.readers.formats.tokens import Message
 from stacktree.readers.identity.labels import Label, Origin, time_in
 from stacktree.readers.limits import KEPT_SAMPLES, KEPT_UNNAMED, MAX_PROCESSES, Refusal
+from stacktree.readers.runs import Period
 
 _FIRST_EVENTS, _LAST_EVENTS = 4, 2  # of one kind and one writer
 _MAX_STATEMENTS = 50_000
@@ -31,6 +32,7 @@ class Page:
         self.labels: set[Label] = set()
         self.notes: set[str] = set()
         self.sources: Sources = {}
+        self.period: Period | None = None  # of a recorder's dump
         self._named: dict[object, list[Dump]] = {}
         self._unnamed: dict[object, list[Dump]] = {}
         self._first: dict[object, list[Labelled]] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from stacktree.model.snapshot import Node, Process, Snapshot, merge_sources
+from stacktree.model.snapshot import Node, Process, Snapshot, merge_by_line
 from stacktree.model.stacks import USAGE_WIDTH, Sample, View
 
 
@@ -18,7 +18,7 @@ def join(snapshots: Sequence[Snapshot]) -> Snapshot:
         for node in snapshot.nodes:
             by_host[node.host].append(node)
     nodes = tuple(_join_node(by_host[node.host]) for node in snapshots[-1].nodes)
-    return replace(snapshots[-1], nodes=nodes, sources=merge_sources(each.sources for each in snapshots))
+    return replace(snapshots[-1], nodes=nodes, sources=merge_by_line(each.sources for each in snapshots))
 
 
 def newcomers(earlier: Snapshot, later: Snapshot) -> bool:

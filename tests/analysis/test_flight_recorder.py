@@ -77,26 +77,27 @@ def test_dumps_settle_what_stacks_cannot():
     assert gist(stacktree.load(log, FLIGHT / "group")) == ("mismatch", "2", "medium")
 
 
-def test_a_rank_without_a_dump_is_not_accused(read):
+def test_a_rank_without_a_dump_is_only_a_hint(read):
     snapshot = read(dumps([call(1)], None, [call(1)], [call(1)]))
-    assert gist(snapshot) == ("all-waiting", "", "low")
-    assert "no Flight Recorder dump of rank 1" in told(snapshot)
+    assert gist(snapshot) == ("all-waiting", "1", "low")
+    assert "Rank 1 is without a dump" in told(snapshot)
     assert snapshot.job.world_size == 4
 
 
 def test_everyone_has_entered(read):
     snapshot = read(dumps(*[[done(1), call(2), call(3)]] * 4))
     assert gist(snapshot) == ("all-waiting", "", "low")
-    assert "Every member has entered it" in told(snapshot)
+    assert "Every member has entered the call" in told(snapshot)
 
 
 def test_a_healthy_job_gives_no_finding(read):
     assert gist(read(dumps([done(1)], [done(1), done(2)], [done(1)], [done(1)])))[:2] == ("none", "")
 
 
-def test_dumps_from_different_moments_are_only_a_hint(read):
+def test_a_rank_whose_oldest_call_its_peers_have_finished_waits_for_nobody(read):
     found = verdict(read(dumps([call(1)], *[[done(1), call(2)]] * 3)))
-    assert (found.status, str(found.suspects), found.confidence) == ("unknown", "0", "low")
+    assert (found.status, str(found.suspects), found.confidence) == ("unknown", "0", "medium")
+    assert "Rank 0 has not finished all_reduce #1 of group 0 (default_pg), though" in found.evidence[0]
 
 
 @pytest.mark.parametrize(("name", "sizes"), [("all_to_all", (4,)), ("all_gather", (4,)), ("all_reduce", (2, 4))])
@@ -106,8 +107,8 @@ def test_sizes_that_may_differ(name, sizes, read):
 
 def test_two_groups_in_opposite_orders(read):
     snapshot = read(dumps([call(1)], [call(1, group="a")], [call(1)], [call(1)]))
-    assert gist(snapshot) == ("mismatch", "1", "medium")
-    assert edges(snapshot) == {("0,2-3", "1", True), ("1", "0,2-3", True)}
+    assert gist(snapshot) == ("mismatch", "0-1", "low")  # rank 0 left out a call, or rank 1 made one too many
+    assert edges(snapshot) == {("0", "1", True), ("1", "0", True), ("2-3", "1", False)}
 
 
 def test_a_cycle_of_receives_within_a_group(read):
@@ -120,21 +121,21 @@ def test_a_finished_batch_finishes_its_parts(read):
     assert gist(read(dumps(batch, [done(1)], [done(1)], [done(1)])))[0] == "none"
 
 
-def test_still_stacks_make_a_late_rank_certain(read):
+def test_still_stacks_show_that_a_late_rank_is_stuck(read):
     stacks = {f"rank{rank}.txt": py_spy([WAITING[1], WAITING[2]]) * 2 for rank in range(4)}
     found = verdict(read(dumps([done(1)], *[[done(1), call(2)]] * 3) | stacks))
-    assert (found.status, str(found.suspects), found.confidence) == ("hung", "0", "high")
+    assert (found.status, str(found.suspects), found.confidence) == ("hung", "0", "medium")
 
 
 def test_stale_dumps_yield_to_clear_stacks(read):
     stacks = {f"rank{rank}.txt": py_spy(LOADING if rank == 3 else WAITING) * 2 for rank in range(4)}
-    assert gist(read(dumps([done(1)], *[[done(1), call(2)]] * 3) | stacks)) == ("straggler", "3", "high")
+    assert gist(read(dumps([done(1)], *[[done(1), call(2)]] * 3) | stacks)) == ("straggler", "3", "medium")
 
 
 def test_the_ledger_is_bounded():
     calls = [*map(done, range(1, 1000)), *map(call, range(1000, 2001))]
     [entry] = flight_recorder.ledger(dumps(calls)["nccl_trace_rank_0"], 0).entries
-    assert (entry.entered, [each.number for each in entry.calls]) == (2000, list(range(996, 1004)))
+    assert (entry.entered, [each.number for each in entry.calls]) == (2000, list(range(996, 1005)))
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def barrier(rank, joined):
         ("exception", ("dead-rank", "2", "medium"), "Rank 2 raised ValueError: the batch is empty"),
         ("memory", ("out-of-memory", "2", "high"), "it asked for 4,194,304.00 GiB"),
         ("killed", ("dead-rank", "2", "medium"), "SIGKILL"),
-        ("timeout", ("all-waiting", "", "low"), "timed out in a wait for peers after 5 s"),
+        ("timeout", ("all-waiting", "", "low"), "Ranks 0-1,3 timed out after 5 s"),
     ],
 )
 def test_real_torchrun_logs(fault, expected, words):
@@ -156,7 +156,9 @@ def test_counts_of_another_group_say_nothing(read):
     assert gist(read(timeout(0, group=other) + timeout(1, group=other) + signalled(2, 6)))[1] == ""
 
 
-@pytest.mark.parametrize(("odd", "words"), [({"operation": "BROADCAST"}, "BROADCAST #7"), ({"elements": 4}, "4 elem")])
+@pytest.mark.parametrize(
+    ("odd", "words"), [({"operation": "BROADCAST"}, "BROADCAST of 8"), ({"elements": 4}, "4 elem")]
+)
 @pytest.mark.parametrize(("group", "confidence"), [(DEFAULT, "medium"), ("1", "low")])
 def test_timeouts_in_different_calls(odd, words, group, confidence, read):
     snapshot = read(timeout(0, group=group) + timeout(1, group=group, **odd) + timeout(2, group=group))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from stacktree.model.ranks import RankSet
 from stacktree.model.recorders import Communicator, Entry, Ledger, LostPeer
 from stacktree.model.snapshot import Snapshot
 from tests.readers.samples import gist, told
@@ -13,7 +14,8 @@ def counted(steady=True, **groups):
     for name, by_rank in groups.items():
         for rank, counts in by_rank.items():
             counts = counts if isinstance(counts, dict) else {"all_reduce": counts}
-            entries.append(Entry(name, rank, sum(counts.values()), counts=tuple(counts.items()), steady=steady))
+            total, moved = sum(counts.values()), 0 if steady else None
+            entries.append(Entry(name, RankSet([rank]), total, counts=tuple(counts.items()), moved=moved))
     return Snapshot(ledger=Ledger(tuple(Communicator(name, "ras") for name in groups), tuple(entries)))
 
 
@@ -23,7 +25,7 @@ def counted(steady=True, **groups):
         (counted(a={0: 7, 1: 7, 2: 7}), ("none", "", "low")),
         (counted(a={0: 7, 1: 6, 2: 7}), ("straggler", "1", "medium")),
         (counted(False, a={0: 7, 1: 6, 2: 7}), ("straggler", "1", "low")),
-        (counted(a={0: 7, 1: 6, 2: 6}), ("straggler", "1-2", "low")),
+        (counted(a={0: 7, 1: 6, 2: 6}), ("straggler", "1-2", "medium")),
         (counted(dp={0: 7, 2: 6}, tp={2: 3, 3: 2}), ("straggler", "3", "medium")),
         (counted(a={0: 4, 1: 4, 2: 3}, b={0: 0, 1: 0, 2: 1}), ("mismatch", "2", "medium")),
         (counted(a={0: 7, 1: {"all_reduce": 6, "broadcast": 1}, 2: 7}), ("mismatch", "1", "medium")),
@@ -41,5 +43,5 @@ def test_lost_peers(dead, kind):
 
 
 def test_errors():
-    snapshot = Snapshot(ledger=Ledger(entries=(Entry("a", 0), Entry("a", 1, error="a CUDA call failed"))))
+    snapshot = Snapshot(ledger=Ledger(entries=(Entry("a", RankSet([1]), error="a CUDA call failed"),)))
     assert "a CUDA call failed on rank 1" in told(snapshot)

@@ -95,7 +95,10 @@ def test_a_suspect_that_only_the_records_name_has_a_class():
     snapshot = stacktree.load(recording("sleep_straggler"))
     (node,) = snapshot.nodes
     node = replace(node, started=RankSet(), processes=tuple(each for each in node.processes if each.rank != 2))
-    entries = [Entry("0", 2, 1), *(Entry("0", rank, 2, (Call(2, "all_reduce"),)) for rank in (0, 1, 3))]
+    entries = [
+        Entry("0", RankSet([2]), 1, 1),
+        Entry("0", RankSet([0, 1, 3]), 2, 1, (Call(2, "all_reduce", oldest=True),)),
+    ]
     ledger = Ledger((Communicator("0", "flight-recorder"),), tuple(entries), recorded=RankSet.below(4))
     first = stacktree.analyze(
         replace(snapshot, job=replace(snapshot.job, whole=False), nodes=(node,), ledger=ledger)
@@ -104,7 +107,7 @@ def test_a_suspect_that_only_the_records_name_has_a_class():
 
 
 def test_a_flight_recorder_does_not_settle_who_polls_for_whom():
-    entries = [Entry("0", 0, 2, (Call(2, "barrier"),)), *(Entry("0", rank, 1) for rank in (1, 2, 3))]
+    entries = [Entry("0", RankSet([0]), 2, 1, (Call(2, "barrier", oldest=True),)), Entry("0", RankSet([1, 2, 3]), 1, 1)]
     ledger = Ledger((Communicator("0", "flight-recorder"),), tuple(entries), recorded=RankSet.below(4))
     verdict = stacktree.analyze(replace(stacktree.load(recording("file_poll")), ledger=ledger)).verdict
     assert verdict.confidence == "low"

@@ -16,6 +16,7 @@ from stacktree.model.snapshot import Job, Node, Process, Snapshot, merge
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.render import FORMATS
 from stacktree.util.files import atomic_write
+from tests.readers.samples import RECORDED
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 VERSION_1 = Path(__file__).with_name("format-1.json.gz")
@@ -80,8 +81,14 @@ def holds(new, old):
 def test_format_1_opens_whole():
     snapshot = snapshot_file.load(VERSION_1)
     saved, again = json.loads(gzip.decompress(VERSION_1.read_bytes())), json.loads(snapshot_file.encode(snapshot))
-    assert holds(again, saved)
+    assert holds(again, saved | {"format_version": snapshot_file.FORMAT_VERSION})
     assert str(stacktree.analyze(snapshot).verdict.suspects) == "5"
+
+
+def test_the_ledger_of_format_1_is_converted():
+    old = snapshot_file.load(VERSION_1.with_name("format-1-ledger.json.gz"))
+    assert old.ledger == stacktree.load(RECORDED / "flight" / "chain").ledger
+    assert str(stacktree.analyze(old).verdict.suspects) == "2"
 
 
 def edited(**changes):

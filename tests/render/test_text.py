@@ -131,7 +131,7 @@ def test_ten_thousand_classes_take_one_screen_that_counts_the_rest():
 
 def test_a_long_cycle_shows_how_it_closes():
     output = text(reports.deadlock(40))
-    assert re.search(r"rank 0 waits for rank 1 .*36 more waits.*rank 39 waits for rank 0 ", output, re.DOTALL)
+    assert re.search(r"rank 0 waits for rank 1 .*34 more waits.*rank 39 waits for rank 0 ", output, re.DOTALL)
 
 
 def test_a_long_chain_shows_its_cause():

@@ -7,8 +7,8 @@ host-stops
     The rank is idle and is waited for. It is told exactly.
 device-stops-inside
     Its peers have finished its oldest call. In a collective it is told exactly: where a peer's entry is gone, its
-    pg_status has the number, and lists the groups in the order of their names. In a send or receive it is told exactly
-    from full buffers, where the transfers of a pair can be counted. Otherwise it seems to be in a cycle with its peer.
+    pg_status has the number, and lists the groups in the order of their names. In a send or receive it seems to be in a
+    cycle with its peer, since the numbers of a pair's transfers differ between the two.
 device-stops-before
     All members are at one call, and their dumps are alike. The smallest group is those members.
 skips, other-group, other-size, other-operation
@@ -35,7 +35,7 @@ class Root(NamedTuple):
 
 
 def roots(ranks, now, style):
-    graph = _waits(ranks, style)
+    graph = _waits(ranks)
     faulty = {rank.number for rank in ranks if rank.fault}
     found = []
     for component in nx.attracting_components(graph):
@@ -47,7 +47,7 @@ def roots(ranks, now, style):
     return found
 
 
-def _waits(ranks, style):
+def _waits(ranks):
     """A graph from ranks to their oldest calls, and from those to the members that have not come."""
     finished = {work.key for rank in ranks for work in rank.issued[: rank.done]}
     graph = nx.DiGraph()
@@ -56,7 +56,7 @@ def _waits(ranks, style):
         if work is None:
             continue
         if work.key in finished:
-            if work.call.operation == "p2p" and style.buffer != "full":
+            if work.call.operation == "p2p":
                 graph.add_edge(rank.number, work.members[1])
             continue
         if work.key not in graph:

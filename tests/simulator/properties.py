@@ -43,7 +43,7 @@ def says_what_the_dumps_prove(scenario, verdict):
         return True
     match [fault.kind for fault in scenario.faults]:
         case ["host-stops"]:
-            return (verdict["kind"], verdict["confidence"]) == ("straggler", "high")
+            return (verdict["kind"], verdict["confidence"]) == ("straggler", "medium")  # one read is never `high`
         case ["other-size" | "other-operation"]:
             return (verdict["kind"], verdict["status"]) == ("mismatch", "hung")
         case ["skips" | "other-group"]:

@@ -8,8 +8,6 @@ import pytest
 from tests.simulator.properties import PROPERTIES
 from tests.simulator.scenario import FOLDERS, INJECTIONS, Scenario
 
-pytestmark = pytest.mark.xfail(reason="The verdict does not follow queued calls yet.")
-
 SEEDS = {"complete": 40, "missing": 15, "stale": 5, "leftover": 5}
 
 

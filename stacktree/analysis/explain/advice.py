@@ -5,9 +5,12 @@ from __future__ import annotations
 import shlex
 from itertools import pairwise
 
-from stacktree.analysis.observe.case import LONG_WINDOW, Case, Finding
+from stacktree.analysis.explain.conclusion import Conclusion
+from stacktree.analysis.facts.certainty import OWN_DEVICE, POLLS
+from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Member
 from stacktree.analysis.observe.helpers import awaited
+from stacktree.analysis.solve.status import LONG_WAIT
 from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.report import Kind
 from stacktree.model.snapshot import Job
@@ -25,38 +28,66 @@ _BY_KIND: dict[Kind, str] = {
     "all-waiting": "To tell a mismatch from a fault of the network or a GPU, add the ranks' Flight Recorder dumps: "
     "stacktree report SNAPSHOT DUMPS.",
 }
+_FORM_SUBGROUPS = ("new_group", "new_subgroups", "new_subgroups_by_enumeration", "split_group")
+_EVERY_GROUP = "Make every rank create every group, in the same order, even the groups that it is not in."
+_WHAT_IS_POLLED = "Find what the larger side waits for, and which rank was to provide it."
+_CHECK_HARDWARE = "If it stays so, check the network and the GPUs: stacktree check collectives, stacktree check gpu."
+_CHECK_OWN_DEVICE = "Read the suspect's log for a CUDA error, and its host's kernel log for Xid errors (dmesg)."
+_NEXT_TIME = "To get stacks before a timeout ends the job, run it under stacktree watch or stacktree run --stall."
 _WITHOUT_TORCH = "Check that every rank passes the same communicator, root and count. --native shows MPI's own frames."
 
 
-def next_steps(case: Case, finding: Finding, bad_hosts: str) -> tuple[str, ...]:
+def next_steps(conclusion: Conclusion, bad_hosts: str) -> tuple[str, ...]:
+    case = conclusion.case
     job = case.snapshot.job
-    steps = [*_on_the_suspect(case, finding), *finding.advice]
-    if finding.status in ("unknown", "stalled") and job.again and case.window < LONG_WINDOW:
-        longer = f"stacktree attach {job.again} --samples 5 --interval {LONG_WINDOW / 4 + 1:.0f}"
-        steps.insert(0 if finding.confidence == "low" else len(steps), longer)
-    if not case.depths and job.again and finding.status != "progressing":
-        steps = _with_deeper_flags(case, finding, steps)
-    # A rank that is late for the rendezvous has started well enough.
-    if not finding.advice and finding.kind in _BY_KIND and not (finding.kind == "rendezvous" and finding.suspects):
-        steps.append(_WITHOUT_TORCH if finding.kind == "all-waiting" and _in_mpi(case) else _BY_KIND[finding.kind])
+    steps = _on_the_suspect(case, conclusion)
+    if conclusion.status in ("unknown", "stalled") and job.again and case.window < LONG_WAIT:
+        longer = f"stacktree attach {job.again} --samples 5 --interval {LONG_WAIT / 4 + 1:.0f}"
+        steps.insert(0 if conclusion.confidence == "low" else len(steps), longer)
+    if not case.depths and job.again and conclusion.status != "progressing":
+        steps = _with_deeper_flags(case, conclusion, steps)
+    steps += _remedies(conclusion)
     if bad_hosts:
         flag = f" with --exclude={shlex.quote(bad_hosts)}" if job.slurm_id else f" without {bad_hosts}"
         steps.append(f"To rule out the hardware, run the job again{flag}")
     return tuple(steps)
 
 
+def _remedies(conclusion: Conclusion) -> list[str]:
+    case, solution, kind = conclusion.case, conclusion.solution, conclusion.kind
+    if solution.fault and solution.fault.advice:
+        return list(solution.fault.advice)
+    if kind == "mismatch" and any(POLLS in end.caveats for end in solution.ends):
+        return [_WHAT_IS_POLLED]
+    if kind == "rendezvous":
+        if case.cohorts and all(cohort.activity.operation in _FORM_SUBGROUPS for cohort in case.cohorts):
+            return [_EVERY_GROUP]
+        # A rank that is late for the rendezvous has started well enough.
+        return [] if conclusion.suspects else [_BY_KIND[kind]]
+    if kind == "all-waiting" and _in_mpi(case):
+        return [_WITHOUT_TORCH]
+    if kind == "all-waiting" and any(not wait.is_open for wait in solution.unexplained):
+        return [_CHECK_HARDWARE]
+    if any(OWN_DEVICE in end.caveats for end in solution.ends):
+        return [_CHECK_OWN_DEVICE]
+    remedies = [_BY_KIND[kind]] if kind in _BY_KIND else []
+    if not case.sample_count and not case.snapshot.job.again and kind in ("straggler", "all-waiting"):
+        remedies.insert(0, _NEXT_TIME)
+    return remedies
+
+
 def _in_mpi(case: Case) -> bool:
     """torch.distributed's calls have frames in its library. A call that the user's own line ends in is mpi4py's."""
-    threads = (group.thread for group in case.groups if group.state == "collective" and group.thread.frames)
+    threads = (cohort.thread for cohort in case.cohorts if cohort.state == "collective" and cohort.thread.frames)
     return any(not case.reader.locate(thread.frames[-1]).library for thread in threads)
 
 
-def _with_deeper_flags(case: Case, finding: Finding, steps: list[str]) -> list[str]:
+def _with_deeper_flags(case: Case, conclusion: Conclusion, steps: list[str]) -> list[str]:
     again = case.snapshot.job.again
-    if any(group.view.problem == NOT_PYTHON for group in case.groups):
+    if any(cohort.view.problem == NOT_PYTHON for cohort in case.cohorts):
         return [f"stacktree attach {again} --gdb", *steps]
-    on_gpus = any(group.first.process.gpu_runtime for group in case.groups)
-    undecided = finding.confidence == "low" and not case.snapshot.ledger.entries
+    on_gpus = any(cohort.first.process.gpu_runtime for cohort in case.cohorts)
+    undecided = conclusion.confidence == "low" and not case.snapshot.ledger.entries
     return [*steps, f"stacktree attach {again} --ras --native"] if on_gpus and undecided else steps
 
 
@@ -64,25 +95,25 @@ def look_deeper(job: Job, host: str, pid: int | None) -> str:
     return _on_host(job, host, ["py-spy", "dump", "--native", "--pid", str(pid)]) if pid and job.again else ""
 
 
-def _on_the_suspect(case: Case, finding: Finding) -> list[str]:
+def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
     job = case.snapshot.job
-    if not finding.suspects or not job.again or finding.kind in ("mismatch", "deadlock", "gpu-fault"):
+    if not conclusion.suspects or not job.again or conclusion.kind in ("mismatch", "deadlock", "gpu-fault"):
         return []
-    member = min(finding.suspects, key=Member.order)
-    group = next(group for group in case.groups if any(each is member for each in group.members))
+    member = min(conclusion.suspects, key=Member.order)
+    cohort = next(cohort for cohort in case.cohorts if any(each is member for each in cohort.members))
     pid = member.process.pid
-    if group.state == "stopped":
+    if cohort.state == "stopped":
         return [_on_host(job, member.host, ["kill", "-CONT", str(pid)])]
-    if group.state == "traced":
+    if cohort.state == "traced":
         return [_on_host(job, member.host, ["grep", "TracerPid", f"/proc/{pid}/status"])]
-    if group.activity.block == "disk-wait":  # a pausing dump would hang on it
+    if cohort.activity.block == "disk-wait":  # a pausing dump would hang on it
         return [_on_host(job, member.host, ["ls", "-l", f"/proc/{pid}/fd"])]
-    if group.stance == "out":
+    if cohort.stance == "out":
         return []
-    if group.view.problem and not group.thread.frames:  # py-spy has just failed on it
+    if cohort.view.problem and not cohort.thread.frames:  # py-spy has just failed on it
         return [] if case.depths else [f"stacktree attach {job.again} --gdb"]
-    child = next((helper.pid for helper in awaited(case, group, member) if helper.glimpse.thread.frames), None)
-    if not child and any(each.kind == "native" for each in case.depths.stack(group, member)):
+    child = next((helper.pid for helper in awaited(case, cohort, member) if helper.glimpse.thread.frames), None)
+    if not child and any(each.kind == "native" for each in case.depths.stack(cohort, member)):
         return []
     return [look_deeper(job, member.host, child or pid)] if pid else []
 

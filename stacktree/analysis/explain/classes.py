@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 
 from stacktree.analysis.explain.advice import look_deeper
-from stacktree.analysis.observe.case import Case, Finding
-from stacktree.analysis.observe.cohorts import Group, Member, Part, who
+from stacktree.analysis.explain.conclusion import Conclusion
+from stacktree.analysis.explain.verdict import reference
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Cohort, Member, Part, who
 from stacktree.analysis.observe.helpers import Helper, awaited, children_of, threads_of
 from stacktree.analysis.observe.motion import Glimpse
 from stacktree.analysis.observe.variables import Variable, differing_locals, locals_beside, slots, spread
 from stacktree.analysis.rules.states import STATES
-from stacktree.analysis.verdict import reference
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Detail, RankClass, Strand
 from stacktree.model.stacks import Value
@@ -29,106 +30,106 @@ class Classified(NamedTuple):
     parts: list[Part]
 
 
-def classify(case: Case, finding: Finding) -> list[Classified]:
-    accused = {id(member.process) for member in finding.suspects}
+def classify(case: Case, conclusion: Conclusion) -> list[Classified]:
+    accused = {id(member.process) for member in conclusion.suspects}
     alike: dict[tuple[bool, Hashable], list[Part]] = defaultdict(list)
-    for group in case.groups:
-        guilty = [member for member in group.members if id(member.process) in accused] if accused else []
-        if len(guilty) in (0, len(group)):
-            alike[bool(guilty), _likeness(group)].append(Part(group, group.members, group.who))
+    for cohort in case.cohorts:
+        guilty = [member for member in cohort.members if id(member.process) in accused] if accused else []
+        if len(guilty) in (0, len(cohort)):
+            alike[bool(guilty), _likeness(cohort)].append(Part(cohort, cohort.members, cohort.who))
             continue
-        innocent = [member for member in group.members if id(member.process) not in accused]
-        alike[True, _likeness(group)].append(Part(group, guilty, who(guilty)))
-        alike[False, _likeness(group)].append(Part(group, innocent, who(innocent)))
+        innocent = [member for member in cohort.members if id(member.process) not in accused]
+        alike[True, _likeness(cohort)].append(Part(cohort, guilty, who(guilty)))
+        alike[False, _likeness(cohort)].append(Part(cohort, innocent, who(innocent)))
     rows = [(suspect, Members.union(part.who for part in parts), parts) for (suspect, _), parts in alike.items()]
     rows.sort(key=lambda row: (not row[0], -len(row[1]), row[1].order()))
     found = [Classified(_describe(case, *row), row[2]) for row in rows]
     values = differing_locals([part for each in found[:_DETAILED] for part in each.parts], case.reader)
     found[:_DETAILED] = [Classified(_detailed(case, each, values), each.parts) for each in found[:_DETAILED]]
-    return sorted([*found, *_absent(case, finding)], key=lambda each: not each.rank_class.suspect)
+    return sorted([*found, *_absent(case, conclusion)], key=lambda each: not each.rank_class.suspect)
 
 
-def _likeness(group: Group) -> Hashable:
+def _likeness(cohort: Cohort) -> Hashable:
     """The line that a running rank was last seen at is chance, so running ranks are alike."""
-    if group.state == "running" and group.motion == "moving":
-        return group.state, group.place[:1] and group.place[0][:2]
-    return group.state, group.activity.label, group.place
+    if cohort.state == "running" and cohort.motion == "moving":
+        return cohort.state, cohort.place[:1] and cohort.place[0][:2]
+    return cohort.state, cohort.activity.label, cohort.place
 
 
 def _describe(case: Case, suspect: bool, members: Members, parts: list[Part]) -> RankClass:
-    group, member = _representative(parts)
+    cohort, member = _representative(parts)
     return RankClass(
         members=members,
-        state=group.state,
-        label=group.activity.label,
+        state=cohort.state,
+        label=cohort.activity.label,
         suspect=suspect,
         representative=reference(member),
-        frames=case.depths.stack(group, member),
-        site=case.site(group),
+        frames=case.depths.stack(cohort, member),
+        site=case.site(cohort),
     )
 
 
 def _detailed(case: Case, found: Classified, differing: dict[Variable, dict[Value, list[Member]]]) -> RankClass:
-    group, member = _representative(found.parts)
-    if not group.glimpses:
+    cohort, member = _representative(found.parts)
+    if not cohort.glimpses:
         return found.rank_class
-    _, number, position = group.glimpses[-1]
+    _, number, position = cohort.glimpses[-1]
     glimpse = Glimpse(member.process.samples[number], number, position)
     own = differing_locals(found.parts, case.reader) if len(found.rank_class.members) > 1 else {}
-    visible = slots(group, case.reader)
+    visible = slots(cohort, case.reader)
     return msgspec.structs.replace(
         found.rank_class,
-        locals=locals_beside(glimpse, case.reader.site(group.thread), case.reader, {name for _, name in own}),
+        locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, {name for _, name in own}),
         details=(
-            *(_details(case, group, member) if found.rank_class.suspect else ()),
-            *case.depths.details(group, member, found.rank_class.suspect),
+            *(_details(case, cohort, member) if found.rank_class.suspect else ()),
+            *case.depths.details(cohort, member, found.rank_class.suspect),
             *case.gpus.details(each for part in found.parts for each in part.members),
         ),
         threads=(
-            *(_strand(case, helper) for helper in threads_of(case, group, member)),
-            *case.depths.strands(group, member),
+            *(_strand(case, helper) for helper in threads_of(case, cohort, member)),
+            *case.depths.strands(cohort, member),
         ),
         children=tuple(_strand(case, helper) for helper in children_of(case, member)),
         variables=tuple((f"{each[1]} in {each[0]}", spread(differing[each])) for each in visible if each in differing),
-        command="" if group.stance == "out" else look_deeper(case.snapshot.job, member.host, member.process.pid),
+        command="" if cohort.stance == "out" else look_deeper(case.snapshot.job, member.host, member.process.pid),
     )
 
 
-def _representative(parts: list[Part]) -> tuple[Group, Member]:
+def _representative(parts: list[Part]) -> tuple[Cohort, Member]:
     """The lowest rank."""
     firsts = (
-        (part.group, part.group.first if part.members is part.group.members else min(part.members, key=Member.order))
+        (part.cohort, part.cohort.first if part.members is part.cohort.members else min(part.members, key=Member.order))
         for part in parts
     )
     return min(firsts, key=lambda each: each[1].order())
 
 
-def _details(case: Case, group: Group, member: Member) -> Iterator[Detail]:
-    helpers = awaited(case, group, member)
+def _details(case: Case, cohort: Cohort, member: Member) -> Iterator[Detail]:
+    helpers = awaited(case, cohort, member)
     for helper in helpers[:_HELPERS_SHOWN]:
         thread = helper.glimpse.thread
         site = case.reader.site(thread)
         yield Detail(
-            f"{helper.name} holds the GIL" if group.gil_holder else f"{helper.name} is {helper.doing}",
+            f"{helper.name} holds the GIL" if cohort.gil_holder else f"{helper.name} is {helper.doing}",
             None if site is None else case.reader.locate(thread.frames[site]),
             locals_beside(helper.glimpse, site, case.reader, case.reader.rules.counters if helper.pid else ()),
         )
     if len(helpers) > _HELPERS_SHOWN:
         yield Detail(f"and {len(helpers) - _HELPERS_SHOWN} more threads or children that are not idle")
-    if group.activity.block == "disk-wait" and group.thread.wchan:
-        yield Detail(f"in the kernel's {group.thread.wchan}, where no signal can reach it")
-    elif not helpers and group.activity.role == "task" and group.activity.block:
-        leaf, phrase = case.reader.locations(group.thread)[-1], STATES[group.activity.block].phrase
-        yield Detail(phrase) if leaf == case.site(group) else Detail(f"{phrase} in", leaf)
-    if group.glimpses and not group.thread.main and any(thread.main for thread in group.view.threads):
-        yield Detail(f"on thread {group.thread.name}" if group.thread.name else "on an unnamed thread")
+    if cohort.activity.block == "disk-wait" and cohort.thread.wchan:
+        yield Detail(f"in the kernel's {cohort.thread.wchan}, where no signal can reach it")
+    elif not helpers and cohort.activity.role == "task" and cohort.activity.block:
+        leaf, phrase = case.reader.locations(cohort.thread)[-1], STATES[cohort.activity.block].phrase
+        yield Detail(phrase) if leaf == case.site(cohort) else Detail(f"{phrase} in", leaf)
+    if cohort.glimpses and not cohort.thread.main and any(thread.main for thread in cohort.view.threads):
+        yield Detail(f"on thread {cohort.thread.name}" if cohort.thread.name else "on an unnamed thread")
 
 
 def _strand(case: Case, helper: Helper) -> Strand:
     return Strand(helper.name, helper.doing, case.reader.locations(helper.glimpse.thread), helper.idle)
 
 
-def _absent(case: Case, finding: Finding) -> Iterator[Classified]:
+def _absent(case: Case, conclusion: Conclusion) -> Iterator[Classified]:
     roll = case.roll
     for state, ranks in (
         ("dead", RankSet.union([*roll.vanished.values(), roll.missing])),
@@ -137,7 +138,7 @@ def _absent(case: Case, finding: Finding) -> Iterator[Classified]:
         if ranks:
             label = "missing" if state == "dead" else state
             yield Classified(
-                RankClass(members=Members(ranks), state=state, label=label, suspect=ranks <= finding.absent), []
+                RankClass(members=Members(ranks), state=state, label=label, suspect=ranks <= conclusion.absent), []
             )
-    if case.groups and (unseen := finding.absent & roll.not_asked):  # named by a log or a recorder
+    if case.cohorts and (unseen := conclusion.absent & roll.not_asked):  # named by a log or a recorder
         yield Classified(RankClass(members=Members(unseen), state="unreadable", label="no stack", suspect=True), [])

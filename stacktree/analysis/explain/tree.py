@@ -12,7 +12,7 @@ import msgspec
 from stacktree.analysis.explain.classes import Classified
 from stacktree.analysis.observe.activity import frame_key
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Group, Part, who
+from stacktree.analysis.observe.cohorts import Cohort, Part, who
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import Members
 from stacktree.model.report import RankClass
@@ -42,8 +42,8 @@ def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Sta
     extended = {id(branch.member) for branch in deeper if branch.extends}
     rest = who(member for member in part.members if id(member) not in extended) if extended else part.who
     parked: list[int] = []
-    for (thread, name), samples in _stacks(part.group, all_threads).items():
-        last = not name and thread.frames == part.group.thread.frames
+    for (thread, name), samples in _stacks(part.cohort, all_threads).items():
+        last = not name and thread.frames == part.cohort.thread.frames
         parked += samples * last
         if members := rest if last else part.who:
             yield (case.reader.locations(thread), case.reader.activity(thread).depth, name, tuple(samples)), members
@@ -51,10 +51,10 @@ def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Sta
         yield (locations, len(locations), name, tuple(sorted(parked) if extends else parked[-1:])), who([member])
 
 
-def _stacks(group: Group, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:
+def _stacks(cohort: Cohort, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:
     """The samples in which each stack was seen."""
     seen = defaultdict(list)
-    for sample, number, chosen in group.glimpses:
+    for sample, number, chosen in cohort.glimpses:
         for position, thread in enumerate(sample.view.threads):
             if thread.frames and (all_threads or position == chosen):
                 name = "" if position == chosen else re.sub(r"(?<=[-_])\d+", "N", thread.name) or "unnamed"

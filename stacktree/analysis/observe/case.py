@@ -1,45 +1,23 @@
-"""What every step of the verdict looks at, and what it answers with."""
+"""A snapshot with its ranks sorted into cohorts: all that the facts are drawn from."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import median
 
-import msgspec
-
 from stacktree.analysis.observe.activity import Reader
-from stacktree.analysis.observe.cohorts import Group, Member, Place, Stance, group_ranks, sides, who, who_in
+from stacktree.analysis.observe.cohorts import Cohort, Member, Place, Stance, form_cohorts, sides, who, who_in
 from stacktree.analysis.observe.depth import Depths
 from stacktree.analysis.observe.gpus import Gpus
+from stacktree.analysis.observe.records import Records
 from stacktree.analysis.observe.rollcall import call_roll
 from stacktree.analysis.rules import Rules
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.report import Confidence, Kind, Status, Wait
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.tree import Location
 from stacktree.util.words import are, brief_hosts, listing, subject
-
-# Seconds without movement that count as a hang by themselves. Few healthy steps wait this long.
-LONG_WINDOW = 120.0
-
-
-class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    kind: Kind
-    status: Status
-    confidence: Confidence
-    summary: str
-    suspects: Sequence[Member] = ()
-    absent: RankSet = RankSet()  # suspects that have no process in the snapshot
-    hosts: Sequence[str] = ()  # suspected besides those of `suspects`
-    evidence: Sequence[str] = ()
-    advice: Sequence[str] = ()
-    waits: Sequence[Wait] = ()
-
-    @property
-    def blamed(self) -> Members:
-        return Members.union((who(self.suspects), Members(self.absent)))
 
 
 class Case:
@@ -51,62 +29,89 @@ class Case:
         # The shortest, since `watch` adds a sample from long before the others.
         self.interval = median(times[-1] - times[-2] for times in timed) if timed else 1.0
         self.depths = Depths(snapshot, self.reader)
-        self.groups = self.depths.refine(group_ranks(snapshot.nodes, self.reader, self.interval))
-        self.sample_count = max((len(group.first.process.samples) for group in self.groups), default=0)
-        self.roll = call_roll(snapshot, self.groups)
+        self.records = Records(snapshot.ledger)
+        self.cohorts = self.depths.refine(form_cohorts(snapshot.nodes, self.reader, self.interval, self.records))
+        self.sample_count = max((len(cohort.first.process.samples) for cohort in self.cohorts), default=0)
+        self.roll = call_roll(snapshot, self.cohorts)
         self.gpus = Gpus(snapshot)
 
-    def having(self, *stances: Stance) -> list[Group]:
-        return [group for group in self.groups if group.stance in stances]
+    def having(self, *stances: Stance) -> list[Cohort]:
+        return [cohort for cohort in self.cohorts if cohort.stance in stances]
 
-    @property
+    @cached_property
     def partial(self) -> bool:
         """Some ranks could not be seen, and any of them may be the cause."""
-        return self.roll.partial or any(group.state == "unreadable" for group in self.groups)
+        unseen = self.roll.not_asked - self.snapshot.ledger.recorded
+        if unseen or self.roll.unreached or self.roll.lost_nodes:
+            return True
+        return any(cohort.state == "unreadable" for cohort in self.cohorts)
 
     @cached_property
     def ordinary_threads(self) -> set[Place]:
         """Where the threads of waiting ranks are. A suspect's thread at such a place explains nothing."""
-        return {self.reader.place(thread) for group in self.having("waiting") for thread in group.view.threads}
+        return {self.reader.place(thread) for cohort in self.having("waiting") for thread in cohort.view.threads}
 
-    def hung_if(self, proven: bool) -> Status:
-        """`hung` needs positive evidence, or a long window in which nothing moved."""
-        if any(group.stance == "waiting" and group.arrived for group in self.groups) or self.sample_count < 2:
-            return "unknown"
-        parked = all(group.motion != "moving" for group in self.groups)
-        computes = any(group.stance == "elsewhere" and group.motion == "busy" for group in self.groups)
-        return "hung" if proven or (self.window >= LONG_WINDOW and parked and not computes) else "unknown"
+    @property
+    def has_gaps(self) -> bool:
+        """Ranks are missing between those that were seen, though the size of the job is unknown."""
+        return bool(self.seen) and self.seen != RankSet.below(len(self.seen))
 
-    def site(self, group: Group) -> Location | None:
-        index = self.reader.site(group.thread)
-        return None if index is None else self.reader.locate(group.thread.frames[index])
+    @cached_property
+    def read_twice(self) -> bool:
+        return self.sample_count > 1 or bool(self.records.read_twice)
 
-    def at(self, group: Group) -> str:
+    @cached_property
+    def seen(self) -> RankSet:
+        """The ranks of which there is any evidence."""
+        return self.roll.found | self.snapshot.ranks_on_record()
+
+    @cached_property
+    def process_count(self) -> int:
+        unranked = sum(len(cohort.who.unranked) for cohort in self.cohorts)
+        return len(self.seen) + unranked
+
+    def cohort_of(self, who: Members) -> Cohort | None:
+        """Return the cohort of the first of these processes."""
+        if who.ranks:
+            first = who.ranks.spans[0][0]
+            return next((cohort for cohort in self.cohorts if first in cohort.who.ranks), None)
+        return next((cohort for cohort in self.cohorts if set(who.unranked[:1]) & set(cohort.who.unranked)), None)
+
+    def members(self, who: Members) -> list[Member]:
+        """Return those of these processes that the snapshot has."""
+        ranks, names = set(who.ranks), set(who.unranked)
+        found = []
+        for cohort in self.cohorts:
+            for member in cohort.members:
+                rank = member.process.rank
+                if rank in ranks or (rank is None and member.name in names):
+                    found.append(member)
+        return found
+
+    def site(self, cohort: Cohort) -> Location | None:
+        index = self.reader.site(cohort.thread)
+        return None if index is None else self.reader.locate(cohort.thread.frames[index])
+
+    def at(self, cohort: Cohort) -> str:
         """` at train.py:53`"""
-        site = self.site(group)
+        site = self.site(cohort)
         place = site and (site.place() or site.function)
-        return f" at {place}" if place and place != group.activity.operation else ""
+        return f" at {place}" if place and place != cohort.activity.operation else ""
 
-    def doing(self, group: Group) -> str:
+    def doing(self, cohort: Cohort) -> str:
         """`in all_reduce at train.py:43`"""
-        activity = group.activity
+        activity = cohort.activity
         phrase = STATES[activity.state].phrase
         if activity.role == "peers" and activity.operation and activity.state not in ("async-wait", "store"):
             phrase = f"in {activity.operation}"
         elif activity.role == "task" and activity.block:
             phrase = f"{STATES[activity.block].phrase} while {phrase}"
-        return phrase + self.at(group)
+        return phrase + self.at(cohort)
 
-    def describe(self, groups: Iterable[Group]) -> str:
+    def describe(self, cohorts: Iterable[Cohort]) -> str:
         """`ranks 0,2 are in all_reduce at train.py:43; rank 1 is in barrier at train.py:50`"""
-        alike = sides(groups, self.doing)
+        alike = sides(cohorts, self.doing)
         return listing([f"{are(who_in(side))} {self.doing(side[0])}" for side in alike], 3, "; ")
-
-    def operations(self, groups: Iterable[Group]) -> str:
-        """`all_reduce and barrier`"""
-        names = {"wait": "wait()", "device wait": "a device wait", "store wait": "the store", "blocked": "native code"}
-        labels = [side[0].activity.label for side in sides(groups, lambda group: group.activity.label)]
-        return listing([names.get(label, label) for label in labels])
 
 
 def located(members: Sequence[Member]) -> str:
@@ -114,6 +119,3 @@ def located(members: Sequence[Member]) -> str:
     people = who(members)
     hosts = brief_hosts(member.host for member in members) if not people.unranked else ""  # their names say where
     return f"{subject(people)} on {hosts}" if hosts else subject(people)
-
-
-Step = Callable[[Case], "Finding | None"]

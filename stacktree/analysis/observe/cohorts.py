@@ -1,4 +1,4 @@
-"""Ranks that behaved alike through the window. Everything after this costs per group, not per rank."""
+"""Ranks that behaved alike through the window. Everything after this costs per cohort, not per rank."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import msgspec
 
 from stacktree.analysis.observe.activity import Activity, FrameKey, Reader
 from stacktree.analysis.observe.motion import Glimpse, Motion, changed_locals, motion_of, thresholds, without_slips
+from stacktree.analysis.observe.records import Record, Records
 from stacktree.analysis.observe.threads import ThreadChooser
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.snapshot import Node, Process
@@ -24,6 +25,7 @@ from stacktree.model.stacks import Thread, View
 # elsewhere: provably at something else. out: stopped, dead or unreadable.
 Stance = Literal["waiting", "unsure", "elsewhere", "out"]
 Place = tuple[FrameKey, ...]
+_UNREAD = Record()
 
 
 class Member(msgspec.Struct, frozen=True, gc=False):
@@ -51,13 +53,16 @@ def who(members: Iterable[Member]) -> Members:
     return Members(RankSet(ranks), tuple(sorted(names)))
 
 
-class Group:
+class Cohort:
     """What holds for its first member holds for all, apart from the values of locals."""
 
     off_device = False  # native frames show that its wait is not for the GPU
 
-    def __init__(self, members: list[Member], reader: Reader, chooser: ThreadChooser, interval: float) -> None:
+    def __init__(
+        self, members: list[Member], reader: Reader, chooser: ThreadChooser, interval: float, record: Record = _UNREAD
+    ) -> None:
         self.members = members
+        self.record = record
         self.who = who(members)
         self.first = min(members, key=Member.order)
         self._reader, self._interval = reader, interval
@@ -81,7 +86,7 @@ class Group:
     def __len__(self) -> int:
         return len(self.members)
 
-    def narrowed(self, members: list[Member], activity: Activity, off_device: bool = False) -> Group:
+    def narrowed(self, members: list[Member], activity: Activity, off_device: bool = False) -> Cohort:
         """Some members, of whom more is known. Only before anything is derived from the activity."""
         part = copy(self)
         part.members, part.who, part.first = members, who(members), min(members, key=Member.order)
@@ -95,6 +100,10 @@ class Group:
     @property
     def may_use_gpu(self) -> bool:
         return self.first.process.gpu_runtime is not False and not self.off_device
+
+    @property
+    def has_gpu(self) -> bool:
+        return bool(self.first.process.gpu_runtime) and not self.off_device
 
     @cached_property
     def stance(self) -> Stance:
@@ -120,6 +129,8 @@ class Group:
     @cached_property
     def advanced(self) -> bool:
         """It shows the job's own progress: a counter moved, or a wait for peers ended."""
+        if self.record.moved:
+            return True
         if self.motion != "moving":
             return False
         counted = changed_locals(self.glimpses, self._reader) & {*self._reader.rules.counters}
@@ -165,7 +176,8 @@ class Group:
     @property
     def keeps_communicating(self) -> bool:
         states = (self._reader.activity(glimpse.thread) for glimpse in self.glimpses)
-        return self.advanced and any(each.role == "peers" and each.state != "backward" for each in states)
+        in_calls = any(state.role == "peers" and state.state != "backward" for state in states)
+        return self.record.moved or (self.advanced and in_calls)
 
     @property
     def shows_counter(self) -> bool:
@@ -217,28 +229,28 @@ class Group:
 
 
 class Part(NamedTuple):
-    """Some members of a group: a finding may accuse only those."""
+    """Some members of a cohort: a finding may accuse only those."""
 
-    group: Group
+    cohort: Cohort
     members: list[Member]
     who: Members
 
 
-def group_ranks(nodes: Iterable[Node], reader: Reader, interval: float) -> list[Group]:
+def form_cohorts(nodes: Iterable[Node], reader: Reader, interval: float, records: Records) -> list[Cohort]:
     """In the order of their lowest ranks, whatever the order of `nodes`."""
     limits = thresholds(interval)
     alike = defaultdict(list)
     for node in nodes:
         for process in node.processes:
-            alike[_signature(process, limits)].append(Member(node.host, process))
+            alike[records.of(process.rank), _signature(process, limits)].append(Member(node.host, process))
     views = {sample.view for members in alike.values() for sample in members[0].process.samples}
     chooser = ThreadChooser(reader, views)
-    groups = [Group(members, reader, chooser, interval) for members in alike.values()]
-    return sorted(groups, key=lambda group: group.first.order())
+    cohorts = [Cohort(members, reader, chooser, interval, record) for (record, _), members in alike.items()]
+    return sorted(cohorts, key=lambda cohort: cohort.first.order())
 
 
 def _signature(process: Process, limits: tuple[tuple[int, ...], ...]) -> Hashable:
-    """All that a `Group` looks at. This runs once per rank, so it compares shared views by identity."""
+    """All that a `Cohort` looks at. This runs once per rank, so it compares shared views by identity."""
     parts: list[Hashable] = [process.gpu_runtime]
     usage: list[int] = []
     before, busy_ms = None, limits[0][0]
@@ -253,21 +265,23 @@ def _signature(process: Process, limits: tuple[tuple[int, ...], ...]) -> Hashabl
     return tuple(parts)
 
 
-def members_of(groups: Iterable[Group]) -> list[Member]:
-    return [member for group in groups for member in group.members]
+def members_of(cohorts: Iterable[Cohort]) -> list[Member]:
+    return [member for cohort in cohorts for member in cohort.members]
 
 
-def who_in(groups: Iterable[Group]) -> Members:
-    return Members.union(group.who for group in groups)
+def who_in(cohorts: Iterable[Cohort]) -> Members:
+    return Members.union(cohort.who for cohort in cohorts)
 
 
-def size(groups: Iterable[Group]) -> int:
-    return sum(map(len, groups))
+def size(cohorts: Iterable[Cohort]) -> int:
+    return sum(map(len, cohorts))
 
 
-def sides(groups: Iterable[Group], key: Callable[[Group], Hashable] = lambda group: group.place) -> list[list[Group]]:
-    """The groups that share a key, by default their place; the largest side first."""
+def sides(
+    cohorts: Iterable[Cohort], key: Callable[[Cohort], Hashable] = lambda cohort: cohort.place
+) -> list[list[Cohort]]:
+    """The cohorts that share a key, by default their place; the largest side first."""
     found = defaultdict(list)
-    for group in groups:
-        found[key(group)].append(group)
+    for cohort in cohorts:
+        found[key(cohort)].append(cohort)
     return sorted(found.values(), key=size, reverse=True)

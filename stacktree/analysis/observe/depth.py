@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from stacktree.analysis.observe.activity import Activity, Reader
-from stacktree.analysis.observe.cohorts import Group, Member, Part, members_of, sides, who
+from stacktree.analysis.observe.cohorts import Cohort, Member, Part, members_of, sides, who
 from stacktree.analysis.rules.states import OBSERVED, STATES
 from stacktree.model.depth import DeepLook
 from stacktree.model.report import Detail, Problem, Strand
@@ -74,9 +74,9 @@ class Depths:
     def look(self, member: Member) -> DeepLook | None:
         return self._looks.get((member.host, member.process.pid or 0))
 
-    def sights(self, group: Group, members: Iterable[Member]) -> list[Sight]:
+    def sights(self, cohort: Cohort, members: Iterable[Member]) -> list[Sight]:
         looks = ((member, self.look(member)) for member in members) if self else ()
-        return [Sight(member, look, self._same_thread(group.thread, look)) for member, look in looks if look]
+        return [Sight(member, look, self._same_thread(cohort.thread, look)) for member, look in looks if look]
 
     def _same_thread(self, sampled: Thread, look: DeepLook) -> Thread:
         threads = filter(_has_python, look.view.threads if look.view else ())
@@ -86,63 +86,65 @@ class Depths:
     def _lines(self, thread: Thread) -> list[Hashable]:
         return [self._reader.key(frame) for frame in thread.frames if frame.kind == "python"]
 
-    def refine(self, groups: list[Group]) -> list[Group]:
+    def refine(self, cohorts: list[Cohort]) -> list[Cohort]:
         """All classes whose Python frames leave the wait open learn from native frames, or none does."""
-        alike = sides(filter(_is_open, groups), lambda group: (group.state, group.place)) if self else []
+        alike = sides(filter(_is_open, cohorts), lambda cohort: (cohort.state, cohort.place)) if self else []
         refined = [self._refined(side) for side in alike]
         if not refined or not all(refined):
-            return groups
-        settled = [group for group in groups if not _is_open(group)]
-        return sorted(settled + [group for side in refined for group in side], key=lambda group: group.first.order())
+            return cohorts
+        settled = [cohort for cohort in cohorts if not _is_open(cohort)]
+        return sorted(
+            settled + [cohort for side in refined for cohort in side], key=lambda cohort: cohort.first.order()
+        )
 
-    def _refined(self, side: list[Group]) -> list[Group]:
+    def _refined(self, side: list[Cohort]) -> list[Cohort]:
         """Empty if the looks do not tell what the class does."""
         found = {
-            id(sight.member): (self._activity(group, sight), _is_off_device(group, sight))
-            for group in side
-            for sight in self.sights(group, group.members)
-            if sight.native and self._lines(sight.thread) == self._lines(group.thread)
+            id(sight.member): (self._activity(cohort, sight), _is_off_device(cohort, sight))
+            for cohort in side
+            for sight in self.sights(cohort, cohort.members)
+            if sight.native and self._lines(sight.thread) == self._lines(cohort.thread)
         }
         if len(found) == len(members_of(side)):
-            return [part for group in side for part in _split(group, found)]
+            return [part for cohort in side for part in _split(cohort, found)]
         activities = {activity for activity, _ in found.values()}
         if len(activities) != 1:
             return []
         # One rank may speak for those that wait like it. Trouble of its own, such as a lock, says nothing of them.
         activity = activities.pop()
-        return [group.narrowed(group.members, activity) for group in side] if activity.waits else side
+        return [cohort.narrowed(cohort.members, activity) for cohort in side] if activity.waits else side
 
-    def _activity(self, group: Group, sight: Sight) -> Activity:
-        native, known = self._reader.activity(replace(sight.thread, frames=sight.native, variables=())), group.activity
+    def _activity(self, cohort: Cohort, sight: Sight) -> Activity:
+        native, known = self._reader.activity(replace(sight.thread, frames=sight.native, variables=())), cohort.activity
         if native.waits:
             return Activity(native.state, known.depth, operation=native.operation)
         if native.block and not known.block:
             return replace(known, state=known.state if known.role == "task" else native.block, block=native.block)
         return known
 
-    def stack(self, group: Group, member: Member) -> tuple[Location, ...]:
+    def stack(self, cohort: Cohort, member: Member) -> tuple[Location, ...]:
         """All that is known of the thread that matters."""
-        for sight in self.sights(group, [member]):
+        for sight in self.sights(cohort, [member]):
             return self._locate(sight.thread.frames + sight.look.device)
-        return self._reader.locations(group.thread)
+        return self._reader.locations(cohort.thread)
 
     def branches(self, part: Part, all_threads: bool) -> Iterator[Branch]:
         """Native frames between Python ones would fork the tree, so only those below are grafted on."""
-        for sight in self.sights(part.group, part.members):
+        for sight in self.sights(part.cohort, part.members):
             if sight.native or sight.look.device:
                 device = (_ON_THE_GPU, *self._locate(sight.look.device)) if sight.look.device else ()
-                extends = sight.python == part.group.thread.frames
+                extends = sight.python == part.cohort.thread.frames
                 yield Branch(self._locate(sight.python + sight.native) + device, sight.member, extends=extends)
             for thread in dict.fromkeys(sight.hidden_threads) if all_threads else ():
                 yield Branch(self._locate(thread.frames), sight.member, thread.name or "unnamed")
 
-    def strands(self, group: Group, member: Member) -> Iterator[Strand]:
-        for thread in (thread for sight in self.sights(group, [member]) for thread in sight.hidden_threads):
+    def strands(self, cohort: Cohort, member: Member) -> Iterator[Strand]:
+        for thread in (thread for sight in self.sights(cohort, [member]) for thread in sight.hidden_threads):
             state = self._reader.activity(thread).state
             yield Strand(f"thread {thread.name}", STATES[state].phrase, self._locate(thread.frames), state == "idle")
 
-    def details(self, group: Group, member: Member, suspect: bool) -> Iterator[Detail]:
-        for sight in self.sights(group, [member]):
+    def details(self, cohort: Cohort, member: Member, suspect: bool) -> Iterator[Detail]:
+        for sight in self.sights(cohort, [member]):
             if suspect and (named := [frame for frame in sight.native if frame.function != "??"]):
                 yield Detail(f"in native code: {' > '.join(frame.function for frame in named[-3:])}")
             if sight.look.kernels is not None:
@@ -169,21 +171,21 @@ def _has_python(thread: Thread) -> bool:
     return any(frame.kind == "python" for frame in thread.frames)
 
 
-def _is_open(group: Group) -> bool:
+def _is_open(cohort: Cohort) -> bool:
     """It is parked, and not known to wait for a peer or the device."""
-    settled = group.state in OBSERVED - {"unknown"} or "disk-wait" in (group.state, group.activity.block)
-    parked = group.motion != "moving" and _has_python(group.thread)
-    return parked and not (settled or group.activity.waits or group.state == "exiting")
+    settled = cohort.state in OBSERVED - {"unknown"} or "disk-wait" in (cohort.state, cohort.activity.block)
+    parked = cohort.motion != "moving" and _has_python(cohort.thread)
+    return parked and not (settled or cohort.activity.waits or cohort.state == "exiting")
 
 
-def _is_off_device(group: Group, sight: Sight) -> bool:
+def _is_off_device(cohort: Cohort, sight: Sight) -> bool:
     """A thread that runs may be between two calls into the driver, and a stack all in libc may be cut short."""
     libraries = [frame.file for frame in sight.native if not frame.file.startswith(("libc.", "libc-", "libpthread"))]
-    return group.motion == "still" and bool(libraries) and not any(map(_DRIVES_GPUS.search, libraries))
+    return cohort.motion == "still" and bool(libraries) and not any(map(_DRIVES_GPUS.search, libraries))
 
 
-def _split(group: Group, found: dict[int, tuple[Activity, bool]]) -> list[Group]:
+def _split(cohort: Cohort, found: dict[int, tuple[Activity, bool]]) -> list[Cohort]:
     members = defaultdict(list)
-    for member in group.members:
+    for member in cohort.members:
         members[found[id(member)]].append(member)
-    return [group.narrowed(some, *reading) for reading, some in members.items()]
+    return [cohort.narrowed(some, *reading) for reading, some in members.items()]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stacktree.analysis.observe.activity import Activity
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Group, Member
+from stacktree.analysis.observe.cohorts import Cohort, Member
 from stacktree.analysis.observe.motion import Glimpse, Motion, motion_of
 from stacktree.analysis.observe.threads import main_index
 from stacktree.analysis.rules.states import STATES
@@ -64,11 +64,11 @@ def children_of(case: Case, member: Member) -> list[Helper]:
     return found
 
 
-def threads_of(case: Case, group: Group, member: Member) -> list[Helper]:
+def threads_of(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
     """All but the one that matters."""
-    if not group.glimpses:
+    if not cohort.glimpses:
         return []
-    _, last, chosen = group.glimpses[-1]
+    _, last, chosen = cohort.glimpses[-1]
     samples = member.process.samples
     return [
         _helper(case, _thread_name(thread), None, list(_follow(member.process, last, position)))
@@ -77,11 +77,11 @@ def threads_of(case: Case, group: Group, member: Member) -> list[Helper]:
     ]
 
 
-def awaited(case: Case, group: Group, member: Member) -> list[Helper]:
+def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
     """The children and threads that this rank may be waiting for; idle ones and those that every rank has are not."""
-    states = {group.state, group.activity.block}
-    threads = threads_of(case, group, member)
-    if group.gil_holder:
+    states = {cohort.state, cohort.activity.block}
+    threads = threads_of(case, cohort, member)
+    if cohort.gil_holder:
         return [helper for helper in threads if helper.glimpse.thread.holds_gil]
     found = children_of(case, member) if states & _WAITS_FOR_CHILD else []
     if not found and states & {"join", "lock"}:  # as for the future of a process pool
@@ -93,12 +93,12 @@ def awaited(case: Case, group: Group, member: Member) -> list[Helper]:
     return sorted(telling, key=lambda helper: (helper.activity.block == "subprocess", helper.works))
 
 
-def waits_through_thread(case: Case, group: Group) -> bool:
+def waits_through_thread(case: Case, cohort: Cohort) -> bool:
     """It waits for a thread of its own that waits for peers, or spins as one does that waits for the device."""
-    on_gpu = bool(group.first.process.gpu_runtime) and group.may_use_gpu
+    on_gpu = bool(cohort.first.process.gpu_runtime) and cohort.may_use_gpu
     return any(
         each.waits_for_peers or (on_gpu and each.motion == "busy")
-        for each in awaited(case, group, group.first)
+        for each in awaited(case, cohort, cohort.first)
         if each.pid is None
     )
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from stacktree.analysis.observe.activity import Reader
-from stacktree.analysis.observe.cohorts import Group, Member
+from stacktree.analysis.observe.cohorts import Cohort, Member
 from stacktree.model.stacks import Value
 
 Scope = dict[str, Value]
@@ -25,32 +25,32 @@ _WORLD_NAMES = ("comm", "world", "COMM_WORLD", "comm_world", "dist", "distribute
 _ON_A_VARIABLE = re.compile(r"\bcomm\.")
 
 
-def peer_of(group: Group, member: Member, reader: Reader, world_size: int | None) -> int | None:
+def peer_of(cohort: Cohort, member: Member, reader: Reader, world_size: int | None) -> int | None:
     """A global rank, or None: a wrong edge is worse than no edge."""
-    peer = argument(group, member, reader, group.activity.peer, world_size, position=1)
+    peer = argument(cohort, member, reader, cohort.activity.peer, world_size, position=1)
     return peer if peer is not None and 0 <= peer < (world_size or peer + 1) else None
 
 
-def is_presumed(group: Group, reader: Reader) -> bool:
+def is_presumed(cohort: Cohort, reader: Reader) -> bool:
     """The peer was read from a call on a variable such as `comm`, which may hold a part of the world."""
-    frame = group.thread.frames[group.activity.depth - 1]
-    return reader.key(frame)[0] != group.activity.operation and bool(_ON_A_VARIABLE.search(reader.statement(frame)))
+    frame = cohort.thread.frames[cohort.activity.depth - 1]
+    return reader.key(frame)[0] != cohort.activity.operation and bool(_ON_A_VARIABLE.search(reader.statement(frame)))
 
 
 def argument(
-    group: Group, member: Member, reader: Reader, names: tuple[str, ...], world_size: int | None, position: int = 99
+    cohort: Cohort, member: Member, reader: Reader, names: tuple[str, ...], world_size: int | None, position: int = 99
 ) -> int | None:
-    _, number, thread = group.glimpses[-1]
-    depth = group.activity.depth - 1
+    _, number, thread = cohort.glimpses[-1]
+    depth = cohort.activity.depth - 1
     scope = {
         name: value for (at, name), value in member.process.samples[number].locals_of(thread).items() if at == depth
     }
-    frame = group.thread.frames[depth]
-    if reader.key(frame)[0] == group.activity.operation or not group.activity.operation:
+    frame = cohort.thread.frames[depth]
+    if reader.key(frame)[0] == cohort.activity.operation or not cohort.activity.operation:
         return next((value for name in names if type(value := scope.get(name)) is int), None)
     # The call has no frame of its own. A communicator other than the world numbers its ranks differently.
     rank = member.process.rank
-    call = _find_call(reader.statement(frame), group.activity.operation)
+    call = _find_call(reader.statement(frame), cohort.activity.operation)
     if call is None or rank is None or scope.setdefault("rank", rank) != rank:
         return None
     if world_size and scope.setdefault("size", world_size) != world_size:

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import msgspec
 
-from stacktree.analysis.observe.cohorts import Group, who_in
+from stacktree.analysis.observe.cohorts import Cohort, who_in
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Problem
 from stacktree.model.snapshot import Node, Snapshot
@@ -22,20 +22,16 @@ class RollCall(msgspec.Struct, frozen=True):
     lost_nodes: list[Node]
     empty_hosts: list[str]
 
-    @property
-    def partial(self) -> bool:
-        return bool(self.unreached or self.not_asked or self.lost_nodes)
 
-
-def call_roll(snapshot: Snapshot, groups: list[Group]) -> RollCall:
-    everyone = who_in(groups)
+def call_roll(snapshot: Snapshot, cohorts: list[Cohort]) -> RollCall:
+    everyone = who_in(cohorts)
     lost = [node for node in snapshot.nodes if node.reach != "answered" and not node.processes]
     answered = [node for node in snapshot.nodes if node.reach == "answered"]
     absent = RankSet.below(snapshot.job.world_size or 0) - everyone.ranks
     vanished = {node.host: gone for node in answered if (gone := _vanished(node, everyone.ranks))}
     absent -= RankSet.union(vanished.values())
     # A live process of unknown rank may be any of the absent ones.
-    anonymous = any(group.who.unranked and group.state != "dead" for group in groups)
+    anonymous = any(cohort.who.unranked and cohort.state != "dead" for cohort in cohorts)
     all_answered = snapshot.job.whole and len(answered) == len(snapshot.nodes)
     missing = absent if all_answered and not anonymous else RankSet()
     unreached = absent if snapshot.job.whole and lost else RankSet()
@@ -53,9 +49,9 @@ def _vanished(node: Node, found: RankSet) -> RankSet | None:
     return RankSet(rank for rank in node.started if rank not in found)
 
 
-def problems(snapshot: Snapshot, roll: RollCall, groups: list[Group]) -> tuple[Problem, ...]:
+def problems(snapshot: Snapshot, roll: RollCall, cohorts: list[Cohort]) -> tuple[Problem, ...]:
     """Every gap in the evidence, each reason once."""
-    return (*_node_problems(snapshot, roll), *_rank_problems(groups), *_absences(snapshot, roll))
+    return (*_node_problems(snapshot, roll), *_rank_problems(cohorts), *_absences(snapshot, roll))
 
 
 def _node_problems(snapshot: Snapshot, roll: RollCall) -> list[Problem]:
@@ -67,13 +63,13 @@ def _node_problems(snapshot: Snapshot, roll: RollCall) -> list[Problem]:
     return [Problem(reason, ranks, fold_hosts(names)) for reason, names in sorted(hosts.items())]
 
 
-def _rank_problems(groups: list[Group]) -> list[Problem]:
+def _rank_problems(cohorts: list[Cohort]) -> list[Problem]:
     by_reason = defaultdict(list)
-    for group in groups:
-        if group.view.problem:
-            by_reason[group.view.problem].append(group)
+    for cohort in cohorts:
+        if cohort.view.problem:
+            by_reason[cohort.view.problem].append(cohort)
     return [
-        Problem(reason, who_in(some).ranks, fold_hosts(member.host for group in some for member in group.members))
+        Problem(reason, who_in(some).ranks, fold_hosts(member.host for cohort in some for member in cohort.members))
         for reason, some in sorted(by_reason.items())
     ]
 

@@ -10,7 +10,7 @@ import msgspec
 
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import Rank, RankSet
-from stacktree.model.recorders import Communicator, Entry, Ledger, LostPeer
+from stacktree.model.recorders import Communicator, Entry, Ledger, LostPeer, merge_ledgers
 from stacktree.model.snapshot import Job, Node, Snapshot
 from stacktree.readers.identity.labels import Origin
 from stacktree.readers.limits import Refusal
@@ -145,11 +145,11 @@ def _ledger(groups: list[_Group], before: list[_Group], ranks: dict[Address, int
         for group in known
     )
     entries = (
-        _entry(_id(group), ranks[peer.address], peer, earlier.get((_id(group), peer.rank)) == peer.collective_counts)
+        _entry(_id(group), ranks[peer.address], peer, earlier.get((_id(group), peer.rank)))
         for group in known
         for peer in group.ranks
     )
-    return Ledger(tuple(communicators), tuple(entries), lost=tuple(dict.fromkeys(_lost(groups, ranks, names))))
+    return merge_ledgers([Ledger(tuple(communicators), tuple(entries), lost=tuple(_lost(groups, ranks, names)))])
 
 
 def _id(group: _Group) -> str:
@@ -157,13 +157,15 @@ def _id(group: _Group) -> str:
     return f"{group.hash}:{group.secondary_hash}".rstrip(":")
 
 
-def _entry(group: str, rank: int, peer: _Peer, steady: bool) -> Entry:
+def _entry(group: str, rank: int, peer: _Peer, before: dict[str, int] | None) -> Entry:
     counts = sorted((_snake_case(name), number) for name, number in peer.collective_counts.items() if number)
     code = next(
         (code for code in (peer.status.async_error, peer.status.init_state) if code not in (0, _IN_PROGRESS)), 0
     )
     error = _ERRORS.get(code, f"NCCL error {code}") if code else "aborted" * peer.status.abort_flag
-    return Entry(group, rank, sum(peer.collective_counts.values()), counts=tuple(counts), steady=steady, error=error)
+    entered = sum(peer.collective_counts.values())
+    moved = None if before is None else abs(entered - sum(before.values()))
+    return Entry(group, RankSet([rank]), entered, moved=moved, counts=tuple(counts), error=error)
 
 
 def _snake_case(name: str) -> str:

@@ -10,7 +10,7 @@ from stacktree.render.leading import leading_waits
 from stacktree.render.text.classes import class_table
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, side_by_side, span, wrap
 
-EVIDENCE, WAITS, PROBLEMS = 5, 5, 4  # the most that are shown
+EVIDENCE, WAITS, PROBLEMS = 5, 7, 4  # the most that are shown
 STATUS_STYLES = {"hung": SUSPECT, "stalled": "bold yellow", "progressing": "bold green", "unknown": "bold"}
 
 

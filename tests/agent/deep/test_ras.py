@@ -103,8 +103,8 @@ def test_ranks_within_a_communicator_become_the_jobs():
     second = answer(communicator("0xa", peers(6, 1), [3, 2]), communicator("0xb", peers(2, 7), [6, 6]))
     ledger = ras.ledger([first, second], gpu_job([at_line(30)] * 8))
     assert [str(group.members) for group in ledger.groups] == ["1,6", "2,7"]
-    rows = [(entry.rank, entry.counts, entry.steady) for entry in ledger.entries[:3]]
-    assert rows == [(6, (("all_reduce", 3),), True), (1, (("all_reduce", 2),), True), (2, (("all_reduce", 6),), False)]
+    rows = [(str(entry.ranks), entry.counts, entry.moved) for entry in ledger.entries]
+    assert rows == [("1", (("all_reduce", 2),), 0), ("6", (("all_reduce", 3),), 0), ("2,7", (("all_reduce", 6),), 1)]
 
 
 def test_where_all_nodes_have_the_same_pids_only_the_world_numbers_the_ranks():
@@ -115,7 +115,7 @@ def test_where_all_nodes_have_the_same_pids_only_the_world_numbers_the_ranks():
     world = [(f"10.0.0.{rank // 4}", 7 + rank % 4) for rank in range(8)]
     pair = communicator("0xb", [world[5], world[1]], [3, 2])
     ledger = ras.ledger([answer(communicator("0xa", world, [1] * 8), pair)], snapshot)
-    assert [(entry.rank, entry.entered) for entry in ledger.entries[-2:]] == [(5, 3), (1, 2)]
+    assert [(str(entry.ranks), entry.entered) for entry in ledger.entries[-2:]] == [("1", 2), ("5", 3)]
     with pytest.raises(StacktreeError, match="cannot be matched"):
         ras.ledger([answer(pair)], snapshot)
 

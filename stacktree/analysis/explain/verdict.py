@@ -1,0 +1,73 @@
+"""Puts the verdict together."""
+
+from __future__ import annotations
+
+from heapq import nsmallest
+
+from stacktree.analysis.explain.account import account_of
+from stacktree.analysis.explain.advice import next_steps
+from stacktree.analysis.explain.conclusion import Conclusion
+from stacktree.analysis.explain.patterns import in_common
+from stacktree.analysis.observe.case import located
+from stacktree.analysis.observe.cohorts import Member
+from stacktree.analysis.solve.status import age_of_wait
+from stacktree.model.report import ProcessRef, Verdict
+from stacktree.util.words import brief_hosts, count, duration, fold_hosts, subject
+
+MAX_PROCESSES = 32
+
+
+def verdict_of(found: Conclusion) -> Verdict:
+    account, common = account_of(found), in_common(found)
+    hosts = {*found.hosts, *(member.host for member in found.suspects)}
+    fault = found.solution.fault
+    stands = found.status != "progressing" and (found.facts.waits or found.status == "hung")
+    return Verdict(
+        status=found.status,
+        kind=found.kind,
+        confidence=found.confidence,
+        suspects=found.blamed.ranks,
+        hosts=fold_hosts(hosts),
+        processes=tuple(map(reference, nsmallest(MAX_PROCESSES, found.suspects, key=Member.order))),
+        window=_window(found),
+        headline=_headline(found, hosts) or account.summary,
+        summary=account.summary,
+        evidence=_evidence(found, account.summary, [*account.evidence, *common.evidence], hosts),
+        next_steps=next_steps(found, common.bad_hosts),
+        waited_seconds=age_of_wait(found.case, found.facts) if stands else None,
+        exclude=fold_hosts(hosts) if fault and fault.condemns_hosts else "",
+    )
+
+
+def reference(member: Member) -> ProcessRef:
+    return ProcessRef(member.process.rank, member.host, member.process.pid, member.process.label)
+
+
+def _evidence(found: Conclusion, summary: str, lines: list[str], hosts: set[str]) -> tuple[str, ...]:
+    """With nobody to look at, the headline is the summary, which need not be said twice."""
+    distinct = list(dict.fromkeys(lines))
+    if not _headline(found, hosts) and len(distinct) > 1 and summary in distinct:
+        distinct.remove(summary)
+    return tuple(distinct)
+
+
+def _headline(found: Conclusion, hosts: set[str]) -> str:
+    if found.absent or not found.suspects:
+        target = " on ".join(filter(None, (subject(found.blamed), brief_hosts(hosts))))
+        return f"Look at {target}." if target else ""
+    first = found.suspects[0].process
+    pid = f" (pid {first.pid})" if len(found.suspects) == 1 and first.pid and first.rank is not None else ""
+    return f"Look at {located(found.suspects)}{pid}."
+
+
+def _window(found: Conclusion) -> str:
+    case = found.case
+    if case.sample_count < 2:
+        return "one sample" if case.sample_count else "no stacks"
+    window = count(case.sample_count, "sample")
+    if case.window:
+        window += f" over {duration(case.window)}"
+    if found.status != "hung":
+        return window
+    moved = any(cohort.motion == "moving" for cohort in case.cohorts)
+    return f"{'the waiting ranks did not move' if moved else 'nothing moved'} in {window}"

@@ -1,0 +1,147 @@
+"""The rank that ran out of memory first is the cause: the others fail or wait because of it."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from stacktree.analysis.facts import certainty
+from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN, Caveat
+from stacktree.analysis.facts.log import events_of, number, outlived, ranks_of, writers
+from stacktree.analysis.facts.types import Facts, Fault
+from stacktree.analysis.observe.case import Case
+from stacktree.model.ranks import Members
+from stacktree.model.recorders import Event
+from stacktree.util.words import sentence, subject
+
+_UNCAUGHT = re.compile(r"[\w.]*Error: ")
+_PYTHON = re.compile(r"python|pt_|ray::|VLLM|sglang|torch")
+_ON_GPU = "Lower that rank's use of GPU memory: a smaller batch or sequence length, or activation checkpointing."
+_ON_HOST = "Ask for more host memory (Slurm: --mem), or use less: fewer loader workers, less offloading."
+
+
+def facts(case: Case) -> Facts:
+    events = _events(case)
+    ours = [event for event in events if _of_this_job(event)]
+    if ours:
+        return Facts(faults=[_fault(case, ours)])
+    if events:
+        victim = f"pid {events[-1].pid} ({events[-1].fact('program')})"
+        return Facts(remarks=[f"The kernel killed {victim} for lack of memory; nothing ties it to this job."])
+    return Facts()
+
+
+def _fault(case: Case, events: list[Event]) -> Fault:
+    survived = outlived(case, [event for event in events if event.kind == "out-of-memory"])
+    ranked = [event for event in events if event.rank is not None]
+    fatal = [event for event in ranked if event not in survived]
+    placed = [event for event in events if event.host]
+    firsts = _firsts(fatal or ranked or placed or events)
+    first, ranks = firsts[0], ranks_of(firsts)
+    later = ranks_of(fatal or ranked) - ranks
+    caveats = _caveats(first, first in survived)
+    if len(ranks) > 1:
+        caveats.append(certainty.ORDER_UNKNOWN)
+    evidence = [caveat.text for caveat in caveats]
+    if later:
+        evidence.append(sentence(f"{subject(later)} ran out of memory later"))
+    evidence.append(f"{first.file}: {first.text[:200]}")
+    world = max(len(case.roll.found | case.snapshot.ranks_on_record()), case.snapshot.job.world_size or 0)
+    stands_out = len(ranks) == 1 and 2 * len(later) < world
+    where = f" on {first.host}" if first.host and len(ranks) < 2 else ""
+    on_host = first.kind == "oom-kill" or first.fact("memory") == "CPU"
+    return Fault(
+        kind="out-of-memory",
+        certainty=min(certainty.weakest(caveats), SHOWN if stands_out else PRESUMED),
+        reason=f"{writers(firsts)}{where} {_fate(first, ' first' if later else '')}",
+        who=Members(ranks),
+        hosts=[event.host for event in firsts if event.host],
+        stuck=PRESUMED if case.having("waiting") else HINT,
+        evidence=evidence,
+        advice=[_ON_HOST if on_host else _ON_GPU],
+    )
+
+
+def _caveats(event: Event, survived: bool) -> list[Caveat]:
+    if survived:
+        return [certainty.OUTLIVED]
+    if event.kind == "out-of-memory" and not _UNCAUGHT.match(event.text):
+        return [certainty.ONLY_LOGGED]
+    if event.fact("task") and event.rank is not None:
+        return [certainty.TASK_AS_RANK]
+    return []
+
+
+def _events(case: Case) -> list[Event]:
+    """The kernel knows only pids. Stacks and the launcher's summary tell whose they are."""
+    events = _without_launchers(case, events_of(case, "out-of-memory", "oom-kill"))
+    if not any(event.pid and event.rank is None for event in events):
+        return events
+    owners = defaultdict(list)
+    for event in events_of(case, "exit"):
+        owners[event.pid].append((event.host, event.rank))
+    for node, process in case.snapshot.processes():
+        for relative in (process, *process.children):
+            owners[relative.pid].append((node.host, process.rank))
+    return [_with_rank(event, owners[event.pid]) for event in events]
+
+
+def _with_rank(event: Event, owners: list[tuple[str, int | None]]) -> Event:
+    if event.rank is not None or not event.pid:
+        return event
+    ranks = {rank for host, rank in owners if host == event.host or not (host and event.host)}
+    return replace(event, rank=ranks.pop()) if len(ranks) == 1 else event
+
+
+def _without_launchers(case: Case, events: list[Event]) -> list[Event]:
+    """Slurm names tasks. One is no rank if torchrun ran in it, or if the rank of that number lived on."""
+    tasks = {event for event in events if event.fact("task")}
+    exits = events_of(case, "exit")
+    launchers = tasks if exits else outlived(case, tasks)
+    killed = ranks_of(event for event in exits if number(event, "code") == -9)
+    rank = min(killed) if len(killed) == 1 else None
+    return [replace(event, rank=rank) if event in launchers else event for event in events]
+
+
+def _of_this_job(event: Event) -> bool:
+    """A kernel log tells of every process of its host."""
+    return event.rank is not None or not event.fact("program") or bool(_PYTHON.match(event.fact("program")))
+
+
+def _firsts(events: list[Event]) -> list[Event]:
+    """Return the earliest by the clock where all have one, or else the first of each file."""
+    if all(event.time is not None for event in events):
+        start = min(event.time or 0 for event in events)
+        events = [event for event in events if event.time == start]
+    by_file: dict[str, Event] = {}
+    for event in events:
+        by_file.setdefault(event.file, event)
+    return list(by_file.values())
+
+
+def _fate(event: Event, first: str) -> str:
+    if event.kind == "oom-kill":
+        fate = f"was killed{first} for lack of host memory"
+        if event.fact("limit"):
+            fate += " at its cgroup's limit"
+        if held := number(event, "resident_kb"):
+            fate += f", holding {held / 2**20:,.1f} GiB"
+        return fate
+    figures = []
+    if event.fact("wanted"):
+        figures.append(f"it asked for {_readable(event.fact('wanted'))}")
+    if event.fact("gpu"):
+        figures.append(f"on GPU {event.fact('gpu')}")
+    if event.fact("free"):
+        figures.append(f"with {event.fact('free')} free of {event.fact('capacity')}")
+    if event.fact("allocated"):
+        figures.append(f"and {event.fact('allocated')} held by PyTorch")
+    fate = f"ran out of {'host' if event.fact('memory') == 'CPU' else 'GPU'} memory{first}"
+    return f"{fate}: {' '.join(figures)}" if figures else fate
+
+
+def _readable(size: str) -> str:
+    digits = size.removesuffix("bytes").strip()
+    return f"{int(digits) / 2**30:,.2f} GiB" if digits.isdecimal() and 8 < len(digits) < 22 else size

@@ -1,0 +1,92 @@
+"""Whether ranks are working, and whether the job as a whole moves."""
+
+from __future__ import annotations
+
+from stacktree.analysis.facts.types import Progress
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Cohort, Place, size
+from stacktree.analysis.observe.helpers import awaited
+
+_FOLLOWED = 64  # members whose children and threads are looked at for signs of work
+_FEW = 16  # one rank in so many that seems to leave a wait may have been caught in a signal handler or a finalizer
+_DATA_ARRIVES = ("socket-io", "queue", "pipe", "poll")
+
+
+def progress_of(case: Case, cohort: Cohort) -> Progress:
+    if case.sample_count < 2:
+        return Progress.UNKNOWN
+    if cohort.gil_holder or cohort.state in ("dead", "stopped", "traced"):
+        return Progress.PARKED
+    if cohort.advanced:
+        return Progress.ADVANCING
+    if cohort.stance == "waiting":
+        return _of_waiter(cohort)
+    if cohort.stance == "out":
+        return Progress.UNKNOWN
+    if cohort.stance == "unsure" and cohort.may_use_gpu:
+        return _of_waiter(cohort)
+    # Between sleeps anything may happen. A loader wakes too, but only to check on its workers.
+    if cohort.polls or (cohort.motion == "polling" and cohort.activity.block == "sleep"):
+        return Progress.POLLING
+    if cohort.motion in ("moving", "busy") or _is_fed(case, cohort) or _helpers_work(case, cohort):
+        return Progress.WORKING
+    return Progress.PARKED
+
+
+def _of_waiter(cohort: Cohort) -> Progress:
+    """A thread that spins may pass through one call again and again, unless a count says otherwise."""
+    if cohort.transfers:
+        return Progress.WORKING
+    if cohort.motion == "still" or cohort.shows_counter or cohort.record.steady:
+        return Progress.PARKED
+    return Progress.UNKNOWN
+
+
+def _is_fed(case: Case, cohort: Cohort) -> bool:
+    """It wakes again and again where data arrives, as in a download, and what feeds it is not at a standstill."""
+    if cohort.activity.block not in _DATA_ARRIVES or cohort.state == "data-loading" or not cohort.wakes_steadily:
+        return False
+    feeders = awaited(case, cohort, cohort.first)
+    return not feeders or any(feeder.motion != "still" for feeder in feeders)
+
+
+def _helpers_work(case: Case, cohort: Cohort) -> bool:
+    helpers = (awaited(case, cohort, member) for member in cohort.members[:_FOLLOWED])
+    return all(any(helper.works for helper in own) for own in helpers)
+
+
+def anyone_works(case: Case) -> bool:
+    working = (Progress.ADVANCING, Progress.WORKING)
+    return any(cohort.motion == "moving" or progress_of(case, cohort) in working for cohort in case.cohorts)
+
+
+def job_moves(case: Case) -> bool:
+    """Return whether some ranks advance and none is left behind in a wait."""
+    advancing = [cohort for cohort in case.cohorts if cohort.advanced]
+    if not advancing:
+        return False
+    left = {place for cohort in advancing for place in cohort.waits_left}
+    waiting = [cohort for cohort in case.having("waiting") if not (cohort.arrived or cohort.advanced)]
+    if any(_is_held_up(cohort, left) for cohort in waiting) or size(waiting) > _FEW * size(advancing):
+        return False
+    still = standing_still(case)
+    if 2 * size(still) > size(case.cohorts):
+        return False
+    return not still or not all(_only_sleeps(case, cohort) for cohort in advancing)
+
+
+def standing_still(case: Case) -> list[Cohort]:
+    halted = ("stopped", "traced", "dead")
+    rest = [cohort for cohort in case.cohorts if not cohort.advanced]
+    return [cohort for cohort in rest if cohort.motion == "still" or cohort.state in halted]
+
+
+def _is_held_up(waiter: Cohort, left: set[Place]) -> bool:
+    """A rank of a healthy job can be in one call in every sample. It then wakes, and others leave that call."""
+    return waiter.motion == "still" or waiter.place not in left
+
+
+def _only_sleeps(case: Case, cohort: Cohort) -> bool:
+    """Return whether its counter may be that of a loop that polls for the ranks that did not move."""
+    asleep = all(case.reader.activity(glimpse.thread).state == "sleep" for glimpse in cohort.glimpses)
+    return asleep and not cohort.record.moved

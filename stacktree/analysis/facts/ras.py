@@ -1,0 +1,92 @@
+"""Facts from NCCL's RAS service: counts of the collectives that each rank has launched, lost peers and errors."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from stacktree.analysis.facts import certainty, positions
+from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
+from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, without
+from stacktree.analysis.observe.case import Case
+from stacktree.model.ranks import Members, RankSet
+from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Entry, LostPeer
+from stacktree.util.words import brief_hosts, count, listing, subject
+
+
+def facts(case: Case) -> Facts:
+    ledger = case.snapshot.ledger
+    groups = [(group, _as_queues(entries)) for group, entries in positions.by_group(ledger, "ras")]
+    found = positions.facts(groups, set(), case.records.moving)
+    found.waits = without(found.waits, case.records.recorded)
+    steady = all(entry.moved is not None for _, entries in groups for entry in entries)
+    for wait in found.waits:
+        wait.is_open = False  # RAS lists every member
+        wait.caveats = (certainty.ONLY_COLLECTIVES,) if steady or wait.conflicts else (certainty.NOT_STEADY,)
+    waiting = RankSet.union(wait.who.ranks for wait in found.waits)
+    behind = RankSet.union(wait.awaited for wait in found.waits) - waiting - ledger.recorded
+    if behind:
+        found.elsewhere.append(Elsewhere(Members(behind), doing="behind in the count of collectives"))
+    found.faults = [*_lost(ledger.lost), *_errors(ledger.entries)]
+    return found
+
+
+def _as_queues(entries: list[Entry]) -> list[Entry]:
+    """RAS does not know what has finished. But a rank that is ahead of another must be waiting for it."""
+    least = min(entry.entered for entry in entries)
+    if all(entry.entered == least for entry in entries):
+        return _by_operation(entries)
+    queued = (Call(least + 1, UNKNOWN_OPERATION, oldest=True),)
+    return [replace(entry, finished=least, calls=queued if entry.entered > least else ()) for entry in entries]
+
+
+def _by_operation(entries: list[Entry]) -> list[Entry]:
+    """With equal totals, the counts that not all ranks share stand for a last call that differs."""
+    shared = set.intersection(*(set(entry.counts) for entry in entries))
+    if all(shared == set(entry.counts) for entry in entries):
+        return entries
+    differing = []
+    for entry in entries:
+        own = [f"{number:,} {name}" for name, number in entry.counts if (name, number) not in shared]
+        differing.append(replace(entry, calls=(Call(entry.entered, " + ".join(own), oldest=True),)))
+    return differing
+
+
+def _lost(peers: tuple[LostPeer, ...]) -> list[Fault]:
+    if not peers:
+        return []
+    ranks = RankSet(peer.rank for peer in peers if peer.rank is not None)
+    hosts = [peer.host for peer in peers if peer.host]
+    who = subject(ranks) or count(len(peers), "process", "processes")
+    if hosts:
+        who += f" on {brief_hosts(hosts)}"
+    dead = all(peer.dead for peer in peers)
+    fault = Fault(
+        kind="dead-rank" if dead else "unreachable",
+        certainty=PRESUMED,
+        reason=f"NCCL has given up on {who}" if dead else f"NCCL gets no answer from {who}",
+        who=Members(ranks),
+        hosts=hosts,
+        stuck=SHOWN if dead else HINT,
+        evidence=["NCCL says the same of a process that was stopped, or held by a debugger, for long."],
+    )
+    return [fault]
+
+
+def _errors(entries: tuple[Entry, ...]) -> list[Fault]:
+    by_error = defaultdict(list)
+    for entry in entries:
+        if entry.error:
+            by_error[entry.error].append(entry.ranks)
+    ranks = {error: RankSet.union(sets) for error, sets in by_error.items()}
+    if not ranks:
+        return []
+    fault = Fault(
+        kind="all-waiting",
+        certainty=HINT,
+        reason="NCCL reports: " + listing([f"{error} on {subject(ranks[error])}" for error in ranks]),
+        who=Members(RankSet.union(ranks.values())),
+        advice=["Read those ranks' logs. NCCL_DEBUG=WARN makes NCCL say what failed."],
+    )
+    return [fault]

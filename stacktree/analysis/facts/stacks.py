@@ -1,0 +1,133 @@
+"""Facts from stacks: which ranks wait, for whom if the call says so, and which are elsewhere."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from stacktree.analysis.facts import certainty
+from stacktree.analysis.facts.certainty import Caveat
+from stacktree.analysis.facts.elsewhere import elsewhere
+from stacktree.analysis.facts.progress import progress_of
+from stacktree.analysis.facts.types import Elsewhere, Facts, Progress, Wait, without
+from stacktree.analysis.observe.case import Case
+from stacktree.analysis.observe.cohorts import Cohort, sides, size, who, who_in
+from stacktree.analysis.observe.peers import argument, is_presumed, peer_of
+from stacktree.analysis.observe.variables import shared_counters, split_by
+from stacktree.analysis.rules.states import POINT_TO_POINT
+from stacktree.model.ranks import Members, RankSet
+
+
+class _Message(NamedTuple):
+    cohort: Cohort
+    peer: int
+    tag: int | None
+
+
+def facts(case: Case, placed: set[int]) -> Facts:
+    """The waits of the ranks in `placed` are known already, except in sends and receives, which gloo leaves out."""
+    waiting = [cohort for cohort in case.cohorts if _waits(cohort)]
+    messages = _messages(case, waiting)
+    open_waits = without(_open_waits(case, waiting), placed | messages.keys())
+    waiting_ids = set(waiting)
+    others = [cohort for cohort in case.having("waiting", "unsure", "elsewhere") if cohort not in waiting_ids]
+    found = Facts([*_message_waits(case, messages), *open_waits], elsewhere(case, others, waiting))
+    # A long transfer looks like a wait, except that the library's own threads are at work.
+    for cohort in waiting:
+        if progress_of(case, cohort) is Progress.WORKING:
+            found.elsewhere.append(Elsewhere(cohort.who, Progress.WORKING, (certainty.COMMUNICATES,), cohort))
+    return found
+
+
+def _waits(cohort: Cohort) -> bool:
+    """Behind a GPU a rank waits at any line that launches a kernel, unless it is known to have no call queued."""
+    if cohort.record.moved:
+        return False
+    for_device = cohort.state == "device" or (cohort.stance == "unsure" and cohort.has_gpu)
+    if for_device and cohort.record.idle:
+        return False
+    return cohort.stance == "waiting" or (cohort.stance == "unsure" and cohort.has_gpu)
+
+
+def _open_waits(case: Case, waiting: list[Cohort]) -> list[Wait]:
+    """Return a wait for each call. A stack does not show the call's group."""
+    calls = sides(waiting, lambda cohort: (_side(cohort), cohort.activity.label, cohort.stance))
+    waits = []
+    for cohorts in calls:
+        first = cohorts[0]
+        caveats = {caveat: None for cohort in cohorts for caveat in _caveats(cohort)}
+        wait = Wait(who_in(cohorts), first.activity.label, is_open=True, side=_side(first), cohorts=cohorts)
+        wait.is_message = first.state in POINT_TO_POINT
+        wait.caveats = tuple(caveats)
+        waits.append(wait)
+    if len({wait.side for wait in waits}) == 1 and waits[0].side and not waits[0].is_message:
+        return _split_by_step(case, waiting, waits[0]) or waits
+    return waits
+
+
+def _side(cohort: Cohort) -> Hashable:
+    if cohort.state == "device" or cohort.stance == "unsure":
+        return None  # it stands for some earlier call, which may well be the one that the others are in
+    if cohort.state == "rendezvous":
+        return cohort.state  # ranks in its different stages still wait together
+    return cohort.place
+
+
+def _caveats(cohort: Cohort) -> list[Caveat]:
+    caveats = []
+    if cohort.stance == "unsure":
+        caveats.append(certainty.PARKED_ON_GPU)
+    if cohort.motion == "busy" and not cohort.thread.variables and not cohort.record.steady:
+        caveats.append(certainty.SPINS_UNSEEN)
+    return caveats
+
+
+def _split_by_step(case: Case, waiting: list[Cohort], wait: Wait) -> list[Wait]:
+    """Return a wait for each value of a counter, if the ranks are at one line in different steps."""
+    for counter in shared_counters(waiting, case.reader):
+        values = split_by(counter, waiting, case.reader)
+        has_majority = any(2 * len(members) > size(waiting) for members in values.values())
+        # Where many values are equally common, each rank counts its own share of something.
+        if len(values) == 2 or (len(values) > 2 and has_majority):
+            return [
+                Wait(who(members), wait.operation, is_open=True, side=(counter, value), cohorts=waiting)
+                for value, members in values.items()
+            ]
+    return []
+
+
+def _messages(case: Case, waiting: list[Cohort]) -> dict[int, _Message]:
+    """Return the sends and receives whose peer is known, by rank."""
+    world_size = case.snapshot.job.world_size
+    messages = {}
+    for cohort in waiting:
+        if not cohort.activity.peer or cohort.stance != "waiting":
+            continue
+        for member in cohort.members:
+            peer = peer_of(cohort, member, case.reader, world_size)
+            if peer is not None and member.process.rank is not None:
+                tag = argument(cohort, member, case.reader, ("tag",), world_size)
+                messages[member.process.rank] = _Message(cohort, peer, tag)
+    return dict(sorted(messages.items()))
+
+
+def _message_waits(case: Case, messages: dict[int, _Message]) -> list[Wait]:
+    alike = defaultdict(list)
+    for rank, message in messages.items():
+        alike[message, _has_met(rank, message, messages.get(message.peer))].append(rank)
+    waits = []
+    for ((cohort, peer, tag), has_met), ranks in alike.items():
+        operation = f"{cohort.activity.label} (tag {tag})" if tag else cohort.activity.label
+        wait = Wait(Members(RankSet(ranks)), operation, RankSet([peer]), is_message=True, has_met=has_met)
+        wait.cohorts = [cohort]
+        wait.caveats = tuple(_caveats(cohort))
+        wait.is_open = is_presumed(cohort, case.reader)  # the peer may be numbered within a smaller communicator
+        waits.append(wait)
+    return waits
+
+
+def _has_met(rank: int, mine: _Message, theirs: _Message | None) -> bool:
+    if theirs is None or theirs.peer != rank or mine.cohort.state == theirs.cohort.state:
+        return False
+    return None in (mine.tag, theirs.tag) or mine.tag == theirs.tag

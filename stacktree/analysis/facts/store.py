@@ -1,0 +1,40 @@
+"""Facts from the store-based barrier, in which ranks meet at start-up and count how many have come."""
+
+from __future__ import annotations
+
+from stacktree.analysis.facts.certainty import HINT, PRESUMED
+from stacktree.analysis.facts.log import events_of, number, ranks_of, writers
+from stacktree.analysis.facts.progress import anyone_works
+from stacktree.analysis.facts.types import Facts, Fault
+from stacktree.analysis.observe.case import Case
+from stacktree.model.ranks import MAX_RANK, Members, RankSet
+from stacktree.util.words import subject
+
+
+def facts(case: Case) -> Facts:
+    events = events_of(case, "store-barrier")
+    last = {event.rank: event for event in events}
+    stuck = [event for event in last.values() if not event.fact("passed")]
+    if not stuck:
+        return Facts()
+    gave_up = any(event.fact("timed_out") for event in stuck) and not anyone_works(case)
+    # Healthy jobs log that they wait, and not always that they have got through.
+    went_on = case.cohorts or len(events) < len(case.snapshot.events) or len(stuck) < len(last)
+    still_there = any(cohort.state == "rendezvous" for cohort in case.cohorts)
+    if went_on and not gave_up and not still_there:
+        return Facts()
+    counted = max(stuck, key=lambda event: number(event, "joined") or 0)
+    joined, expected = number(counted, "joined"), number(counted, "expected")
+    reason = f"{writers(stuck)} {'timed out' if gave_up else 'waited'} at the store"
+    if joined is not None and expected:
+        reason += f" with {joined:,} of {expected:,} ranks there"
+    fault = Fault(kind="rendezvous", certainty=HINT, reason=reason)
+    # The ranks that logged are all who came only if the barrier's own count says so.
+    here = ranks_of(stuck)
+    absent = RankSet.below(min(expected or 0, MAX_RANK + 1)) - here
+    if absent and len(here) == joined:
+        fault.certainty = PRESUMED
+        fault.who = Members(absent)
+        fault.evidence = [f"As many ranks logged their wait as had come, which leaves {subject(absent)}."]
+        fault.advice = [f"Read the start of the log of {subject(absent)}, and check MASTER_ADDR and MASTER_PORT there."]
+    return Facts(faults=[fault], timed_out=gave_up)

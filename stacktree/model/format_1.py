@@ -1,0 +1,70 @@
+"""Converts the parts of a format 1 snapshot that later formats keep in another way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from stacktree.model.ranks import Rank, RankSet
+from stacktree.model.recorders import Call, Communicator, Entry, Ledger, LostPeer, merge_ledgers
+from stacktree.model.snapshot import Snapshot
+
+DecodeHook = Callable[[type, Any], Any]
+
+
+class _Entry(msgspec.Struct):
+    group: str
+    rank: Rank
+    entered: int = 0
+    calls: tuple[Call, ...] = ()  # a `peer` is a rank within the group, and none is marked as the oldest
+    counts: tuple[tuple[str, int], ...] = ()
+    steady: bool = False
+    error: str = ""
+
+
+class _Ledger(msgspec.Struct):
+    groups: tuple[Communicator, ...] = ()
+    entries: tuple[_Entry, ...] = ()
+    recorded: RankSet = RankSet()
+    lost: tuple[LostPeer, ...] = ()
+
+
+def decode(text: msgspec.Raw, hook: DecodeHook) -> Snapshot:
+    """Return the snapshot in today's form. Raises `msgspec.DecodeError` if it is damaged."""
+    fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    ledger = msgspec.json.decode(fields.pop("ledger", b"{}"), type=_Ledger, dec_hook=hook)
+    unchanged = msgspec.json.decode(msgspec.json.encode(fields), type=Snapshot, dec_hook=hook)
+    return replace(unchanged, ledger=_ledger(ledger))
+
+
+def _ledger(old: _Ledger) -> Ledger:
+    with_messages = {entry.group for entry in old.entries if any(call.p2p for call in entry.calls)}
+    members = {group.id: list(group.members) for group in old.groups if group.id in with_messages}
+    entries = tuple(_entry(entry, members.get(entry.group, [])) for entry in old.entries)
+    return merge_ledgers([Ledger(old.groups, entries, old.recorded, old.lost)])
+
+
+def _entry(old: _Entry, members: list[int]) -> Entry:
+    unfinished = [call for call in old.calls if not call.finished]
+    numbers = [call.number for call in unfinished if not call.p2p]
+    finished = min(numbers) - 1 if numbers else old.entered
+
+    def converted(call: Call) -> Call:
+        peer = members[call.peer] if call.peer is not None and 0 <= call.peer < len(members) else None
+        first = unfinished[0] if unfinished else None
+        oldest = first is not None and (call.p2p, call.number) == (first.p2p, first.number)
+        return replace(call, peer=peer, oldest=oldest and not call.finished)
+
+    return Entry(
+        group=old.group,
+        ranks=RankSet([old.rank]),
+        entered=old.entered,
+        finished=0 if old.counts else finished,  # RAS does not know
+        calls=tuple(map(converted, old.calls)),
+        moved=0 if old.steady else None,
+        counts=old.counts,
+        error=old.error,
+    )
