@@ -6,13 +6,16 @@ line, and proxies limit its length. Only where no input arrives does it go in th
 
 from __future__ import annotations
 
+import ast
 import base64
+import io
 import json
 import os
 import shlex
 import shutil
 import sys
 import sysconfig
+import tokenize
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -72,12 +75,13 @@ class Agent(NamedTuple):
 
 
 def on_stdin(orders: Mapping[str, object]) -> Agent:
-    packed = _packed(orders)
+    packed = _packed(orders, stripped=False)
     return Agent([_RUN_FROM_INPUT, stacktree.agent.MARK, str(len(packed))], packed)
 
 
 def in_arguments(orders: Mapping[str, object]) -> Agent:
-    text = base64.b64encode(_packed(orders)).decode()
+    """A shell gets them as one argument, which Linux limits to 128 KiB."""
+    text = base64.b64encode(_packed(orders, stripped=True)).decode()
     words = [text[start : start + _MAX_WORD] for start in range(0, len(text), _MAX_WORD)]
     return Agent([_RUN_FROM_ARGUMENTS, stacktree.agent.MARK, *words], b"")
 
@@ -95,21 +99,37 @@ def through_any_shell(arguments: Sequence[str]) -> list[str]:
     return ["/bin/sh", "-c", f": ; exec {shlex.join(with_any_python(arguments))}"]
 
 
-def _packed(orders: Mapping[str, object]) -> bytes:
+def _packed(orders: Mapping[str, object], stripped: bool) -> bytes:
     """The orders are packed too, so that no shell can see the user's text."""
-    return _packed_modules(deep=bool(orders.get("deep"))) + zlib.compress(json.dumps(orders).encode())
+    return _packed_modules(bool(orders.get("deep")), stripped) + zlib.compress(json.dumps(orders).encode())
 
 
 @cache
-def _packed_modules(deep: bool) -> bytes:
+def _packed_modules(deep: bool, stripped: bool) -> bytes:
     modules = {"stacktree": ""}
     folder = Path(stacktree.agent.__file__).parent
     for path in sorted(folder.rglob("*.py")):
         if path.parent.name == "deep" and not deep:
             continue
         name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
-        modules[name.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
+        source = path.read_text(encoding="utf-8")
+        modules[name.removesuffix(".__init__")] = _without_prose(source) if stripped else source
     return zlib.compress(f"modules = {modules!r}{_LOADER}".encode())
+
+
+def _without_prose(source: str) -> str:
+    """Return the source without comments and docstrings. `ast.unparse` could write syntax too new for a node."""
+    lines = source.split("\n")
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            row, column = token.start
+            lines[row - 1] = lines[row - 1][:column].rstrip()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+            for index in range(node.lineno - 1, node.end_lineno or 0):
+                lines[index] = ""
+            lines[node.lineno - 1] = " " * node.col_offset + '""'
+    return "\n".join(lines)
 
 
 @cache

@@ -42,7 +42,7 @@ def answer(job, interpreter=sys.executable, **orders):
 
 def test_it_fits_in_one_argument_with_room_to_grow():
     plain, deep = (bundle.in_arguments(orders).arguments for orders in ({}, {"deep": {"chosen": []}}))
-    assert len("".join(plain)) < len("".join(deep)) * 0.8
+    assert len("".join(plain)) < len("".join(deep))
     assert sum(map(len, bundle.through_any_shell(deep))) < MAX_ARGUMENT * 0.75
 
 

@@ -91,7 +91,9 @@ def test_the_agent_is_not_in_the_command(start_job, tag, tmp_path):
 @pytest.mark.parametrize("redirection", ["</dev/null", "<&-"])
 def test_a_command_that_passes_no_input_works(start_job, tag, redirection):
     truth = parked(start_job(*python("launcher.py", tag)), 1)
-    assert pids(found(search(tag, exec=f"sh -c 'exec \"$@\" {redirection}' sh"))) == pids(truth)
+    snapshot = search(tag, exec=f"sh -c 'exec \"$@\" {redirection}' sh", native=True)
+    assert pids(found(snapshot)) == pids(truth)
+    assert snapshot.nodes[0].deep[0].view
 
 
 def test_one_host_under_two_names_counts_once(start_job, tag):
