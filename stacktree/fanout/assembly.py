@@ -10,6 +10,7 @@ from itertools import islice
 import msgspec
 
 from stacktree.fanout.job_selection import Candidate, Tally, candidates
+from stacktree.fanout.ledgers import Ledgers
 from stacktree.fanout.transports.base import Transport
 from stacktree.fanout.wire import End, Entry, GpuReadings, Group, Hello, Load, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
@@ -57,6 +58,7 @@ class Assembly:
         self._gpu_states: dict[str, GpuState] = {}
         self._loads: dict[str, HostLoad] = {}
         self._tallies: dict[Group, Tally] = defaultdict(Tally)
+        self._ledgers = Ledgers()
         self.answers: dict[str, _Answer] = {}
 
     def add(self, host: str, record: Record) -> None:
@@ -84,6 +86,8 @@ class Assembly:
         else:
             reach = "silent" if isinstance(last, Lost) and last.silent else "failed"
         parts = self._parts(host, sampled) if sampled else []
+        if sampled:
+            self._ledgers.add(sampled)
         times = tuple([each.time for each in sampled])
         gpu_state, load = self._gpu_states.pop(host, None), self._loads.pop(host, None)
         self.answers[host] = _Answer(parts, times, reach, problem, gpu_state, load)
@@ -121,6 +125,7 @@ class Assembly:
             nodes=tuple(nodes),
             sources=merge_by_line(each.files for each in self._statements),
             notes=tuple(self._notes(chosen, others)),
+            ledger=self._ledgers.of(chosen.numbered),
         )
 
     def _job(self, chosen: Candidate, others: list[Candidate]) -> Job:
@@ -144,6 +149,7 @@ class Assembly:
             yield f"{len(others) - _MAX_NOTES:,} more groups of processes are not shown."
         if chosen.unnumbered:
             yield "Some processes are shown by pid: the numbers that they carry are not ranks of the whole job."
+        yield from islice(self._ledgers.notes(chosen.numbered), _MAX_NOTES)
         yield from sorted({note for each in self._statements for note in each.notes})[:_MAX_NOTES]
 
     def _about(self, other: Candidate, chosen: Candidate) -> str:

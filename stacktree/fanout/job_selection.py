@@ -35,6 +35,10 @@ class Candidate:
         return sorted({group.step for group in self.groups}, key=lambda step: (len(step), step))
 
     @property
+    def numbered(self) -> list[Group]:
+        return [group for group in self.groups if group not in self.unnumbered]
+
+    @property
     def world(self) -> int | None:
         worlds = [group.world for group in self.groups if group.world and group not in self.unnumbered]
         return worlds[0] if worlds and (not self.ranks or self.ranks.spans[-1][1] < worlds[0]) else None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from stacktree.model import progress
 from stacktree.model.snapshot import Node, Process, Snapshot, merge_by_line
 from stacktree.model.stacks import USAGE_WIDTH, Sample, View
 
@@ -18,7 +19,9 @@ def join(snapshots: Sequence[Snapshot]) -> Snapshot:
         for node in snapshot.nodes:
             by_host[node.host].append(node)
     nodes = tuple(_join_node(by_host[node.host]) for node in snapshots[-1].nodes)
-    return replace(snapshots[-1], nodes=nodes, sources=merge_by_line(each.sources for each in snapshots))
+    sources = merge_by_line(snapshot.sources for snapshot in snapshots)
+    ledger = progress.since(snapshots[0].ledger, snapshots[-1].ledger) if len(snapshots) > 1 else snapshots[0].ledger
+    return replace(snapshots[-1], nodes=nodes, sources=sources, ledger=ledger)
 
 
 def newcomers(earlier: Snapshot, later: Snapshot) -> bool:
