@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,7 +75,8 @@ def wire_size(folder: Path) -> Iterator[Row]:
             records = [record for _, record in Collector(resolve(Target(pids=tuple(pids)), 60), request).stream()]
         finally:
             wire.Reader.feed = feed
-    assert any(f"0:1:{WORLD} ".encode() in record.ledgers for record in records if isinstance(record, wire.Sampled))
+    *_, last = (record for record in records if isinstance(record, wire.Sampled))
+    assert f"0:1:{WORLD} ".encode() in zlib.decompress(last.ledgers)
     size = sum(sent)
     yield Row(
         f"{PER_NODE} ranks in a world group of {WORLD:,}", f"{size / 1000:.1f} KB on the wire", "16 KB", size <= 16_000

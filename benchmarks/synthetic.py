@@ -61,7 +61,7 @@ def write_answers(path: Path, ranks: int, all_differ: bool = False, positions: b
             for node in nodes:
                 record = _record(turn, node, ranks, all_differ, noise)
                 if positions and turn == 1:
-                    record["ledgers"] = [(0, *_ledger(node, ranks, noise))]
+                    record["ledgers"] = wire.packed([(0, *_ledger(node, ranks, noise))])
                 sent[node] += file.write(b"%d: %s" % (node, wire.frame(record)))
     return max(sent)
 

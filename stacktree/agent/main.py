@@ -175,11 +175,12 @@ class Session:
         self._some_rank_idles = any(looks[rank.pid].idle for rank in ranks)
         tables = wire.Tables(self._orders.string_locals)
         rows = [tables.row(looks[each.pid]) for member in members for each in (member.rank.program, *member.children)]
+        shares = ledgers.fields(members, self._memory.readings)
         changes = self._changes.of(
             roster=wire.roster_fields(self._roster),
             tables=tables.fields(),
             exceptions=wire.exception_fields(self._memory.readings, self._orders.string_locals),
-            ledgers=ledgers.fields(members, self._memory.readings),
+            ledgers=wire.packed(shares) if shares else "",
         )
         wire.send("sample", time=round(now, 3), rows=rows, **changes)
         return now

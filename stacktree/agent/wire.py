@@ -19,8 +19,12 @@ from stacktree.agent.sample.sampler import Look, Thread
 
 def frame(record: dict[str, Any]) -> bytes:
     """Launchers cut and label lines as they please, so line ends must mean nothing."""
-    data = json.dumps(record, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
-    return b"<" + base64.b64encode(zlib.compress(data)) + b">\n"
+    return f"<{packed(record)}>\n".encode()
+
+
+def packed(value: object) -> str:
+    data = json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    return base64.b64encode(zlib.compress(data)).decode()
 
 
 def send(kind: str, **fields: object) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -9,7 +11,7 @@ from itertools import chain
 
 import msgspec
 
-from stacktree.fanout.wire import Group, Sampled
+from stacktree.fanout.wire import MAX_RECORD_BYTES, Group, Sampled
 from stacktree.model import progress
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
 from stacktree.model.recorders import Call, Communicator, Entry, Ledger, merge_ledgers
@@ -18,7 +20,7 @@ from stacktree.model.tables import Index
 from stacktree.util.words import subject
 
 _NOBODY = RankSet()
-# Named like those of `Call`, which is no array in a snapshot.
+# The fields of `Call`, in order.
 _CallRow = tuple[int, str, bool, str, int, str, bool, Rank | None, Frame | None, bool, bool]
 _PositionRow = tuple[int, int, list[_CallRow], bool]  # entered, finished, calls, rough
 
@@ -43,9 +45,12 @@ class _Position:
         self.entry = entry
 
 
-class _Ranks(msgspec.Struct, gc=False):
-    ranks: list[int]
-    age: float | None
+class _Ranks:
+    __slots__ = ("age", "ranks")
+
+    def __init__(self, ranks: list[int], age: float | None) -> None:
+        self.ranks = array("I", ranks)
+        self.age = age
 
 
 class _Reads:
@@ -65,7 +70,7 @@ class _Reads:
             if known is None:
                 alike[key] = _Ranks(ranks, age)
                 continue
-            known.ranks += ranks
+            known.ranks.fromlist(ranks)
             if age is not None and (known.age is None or age < known.age):
                 known.age = age
         self.recorded += share.recorded
@@ -76,6 +81,14 @@ class _Reads:
 _decode_shares = msgspec.json.Decoder(list[_Share]).decode
 
 
+def _unpack(packed: bytes) -> list[_Share]:
+    """A damaged share counts as not read."""
+    try:
+        return _decode_shares(zlib.decompressobj().decompress(packed, MAX_RECORD_BYTES)) if packed else []
+    except (zlib.error, msgspec.DecodeError):
+        return []
+
+
 class Ledgers:
     def __init__(self) -> None:
         self._unchanged: dict[Group, _Reads] = defaultdict(_Reads)
@@ -84,7 +97,7 @@ class Ledgers:
         self._last: dict[Group, _Reads] = defaultdict(_Reads)
 
     def add(self, sampled: list[Sampled]) -> None:
-        """Take in one node's samples. Raises ValueError or IndexError if its share is damaged."""
+        """Take in one node's samples."""
         first, last = sampled[0], sampled[-1]
         if first.ledgers == last.ledgers:
             _add(self._unchanged, last, moved=None if first is last else 0)
@@ -113,7 +126,7 @@ class Ledgers:
 
 
 def _add(reads: dict[Group, _Reads], sampled: Sampled, moved: int | None) -> None:
-    for share in _decode_shares(sampled.ledgers):
+    for share in _unpack(sampled.ledgers):
         reads[sampled.roster.groups[share.group]].add(share, sampled.time, moved)
 
 

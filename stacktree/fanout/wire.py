@@ -68,7 +68,7 @@ class _Sampled(msgspec.Struct, tag="sample", gc=False):
     tables: msgspec.Raw = _UNCHANGED
     roster: Roster | None = None
     exceptions: dict[int, Raised] | None = None
-    ledgers: msgspec.Raw = _UNCHANGED
+    ledgers: bytes | None = None
 
 
 class Sampled(NamedTuple):
@@ -76,7 +76,7 @@ class Sampled(NamedTuple):
     roster: Roster  # the same object for as long as nothing changes
     samples: list[Sample]  # for each of its entries
     exceptions: Mapping[int, Raised] = _NO_EXCEPTIONS  # by pid
-    ledgers: bytes = b"[]"  # JSON for `ledgers.py`, which unpacks only the first and the last
+    ledgers: bytes = b""  # packed once more: all nodes' are held at once, and `ledgers.py` unpacks only two of each
 
 
 class Statements(msgspec.Struct, tag="sources", eq=False):
@@ -141,7 +141,7 @@ class Reader:
         self._size = 0
         self._last: list[Sample] = []
         self._exceptions = _NO_EXCEPTIONS
-        self._ledgers = b"[]"
+        self._ledgers = b""
         self._roster: Roster | None = None
         self._rows: msgspec.json.Decoder[list[Sample]] | None = None
 
@@ -191,8 +191,8 @@ class Reader:
         self._last = samples
         if record.exceptions is not None:
             self._exceptions = record.exceptions or _NO_EXCEPTIONS
-        if record.ledgers:
-            self._ledgers = bytes(record.ledgers)
+        if record.ledgers is not None:
+            self._ledgers = record.ledgers
         return Sampled(record.time, self._roster, samples, self._exceptions, self._ledgers)
 
 

@@ -109,7 +109,7 @@ def _members(python: Interpreter, table: Table) -> tuple[Run, ...]:
 
     def member(index: int) -> int:
         rank = python.integer_in(table.key_slot(index))
-        if rank is None or rank < 0:
+        if rank is None or not 0 <= rank < 1 << 24:
             raise Unreadable(_UNKNOWN)
         return rank
 
