@@ -55,6 +55,8 @@ def test_its_counters_are_those_that_torch_reports(snapshot_of, python):
 
 
 def test_nccl2_is_said_to_be_unread(snapshot_of, python):
+    if "-2.9." in python:
+        pytest.skip("This torch has no nccl2.")
     snapshot = snapshot_of(python, "nccl2")
     assert not snapshot.ledger.recorded
     (note,) = snapshot.notes

@@ -24,7 +24,7 @@ def recorder_functions():
     (base,) = elf.images(Path("/proc/self/maps").read_text(), r"/libtorch_cuda\.so")
     symbols = subprocess.check_output(["nm", f"{torch.__path__[0]}/lib/libtorch_cuda.so"], text=True)
     for name in ("3getEv", r"6recordEm\w+", "9retire_idESt8optionalImEb"):
-        found = re.search(rf"^(\w+) t _ZN4c10d14FlightRecorderI\w+?CUDAEventEE{name}$", symbols, re.MULTILINE)
+        found = re.search(rf"^(\w+) [tTW] _ZN4c10d14FlightRecorderI\w+?CUDAEventEE{name}$", symbols, re.MULTILINE)
         yield ctypes.c_void_p(base + int(found[1], 16))
 
 
