@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from stacktree.agent.discover import launchers, titles
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample.pyspy import Stack
 
 MAX_RANK = 2**24 - 1
 _MAX_LOCAL_SIZE = 4096
-_TITLE = re.compile(r"(?:vllm::worker|sglang::scheduler)((?:_[a-z]+\d{1,4})+)", re.IGNORECASE)
 
 
 class Source(IntEnum):
@@ -51,8 +51,8 @@ def from_outside(programs: Iterable[Program]) -> dict[int, Claim]:
     """By pid, from environments and titles."""
     programs = list(programs)
     local_size = 1 + max((number(each.env, "LOCAL_RANK") or 0 for each in programs), default=0)
-    titles = _from_titles(programs)
-    offers = {each.pid: _offers(each.env, local_size, titles.get(each.pid)) for each in programs}
+    titled = {pid: Claim(Source.TITLE, rank) for pid, rank in titles.ranks(titles.places(programs)).items()}
+    offers = {each.pid: _offers(each.env, local_size, titled.get(each.pid)) for each in programs}
     stale = _stale_sources(list(offers.values()))
     fresh = {pid: [claim for claim in claims if claim.source not in stale] for pid, claims in offers.items()}
     return {pid: claims[0] for pid, claims in fresh.items() if claims}
@@ -64,11 +64,14 @@ def has_any(env: Mapping[str, str]) -> bool:
 
 def _offers(env: Mapping[str, str], local_size: int, title: Claim | None) -> list[Claim]:
     """The best first."""
-    launchers = [claim for claim in (_mpi(env), _slurm(env)) if claim]
+    outer = [claim for claim in (_mpi(env), _slurm(env)) if claim]
     local = _local_rank(env, local_size)
-    if local and local.world and launchers and local.world > (launchers[0].world or MAX_RANK):
-        local, launchers = local._replace(source=Source.TORCH), []  # a task that has started ranks of its own
-    return [claim for claim in (_torch(env), title, *launchers, local) if claim]
+    if local and local.world and outer and local.world > (outer[0].world or MAX_RANK):
+        local, outer = local._replace(source=Source.TORCH), []  # a task that has started ranks of its own
+    torch = _torch(env)
+    if title and torch in outer:  # `RANK` only copies the task's number, as with enroot's hook
+        torch = None
+    return [claim for claim in (torch, title, *outer, local) if claim]
 
 
 def _stale_sources(offers: list[list[Claim]]) -> set[Source]:
@@ -83,26 +86,21 @@ def _stale_sources(offers: list[list[Claim]]) -> set[Source]:
 
 
 def _torch(env: Mapping[str, str]) -> Claim | None:
-    rank, local_rank = number(env, "RANK"), number(env, "LOCAL_RANK")
+    rank, world, local_rank, local_size = (number(env, name) for name in launchers.TORCH)
     if rank is None:
         return None
-    world, run = number(env, "WORLD_SIZE"), env.get("TORCHELASTIC_RUN_ID", "")[:80]
+    run = env.get("TORCHELASTIC_RUN_ID", "")[:80]
     outer = _mpi(env) or _slurm(env)
     if outer and not run and outer.rank == rank and outer.world == (world or outer.world) != 1:
         return outer  # the program has only copied its launcher's number
-    started = () if local_rank is None else _block(rank - local_rank, number(env, "LOCAL_WORLD_SIZE"))
+    started = () if local_rank is None else _block(rank - local_rank, local_size)
     return Claim(Source.TORCH, rank, world, local_rank, started, run)
 
 
 def _mpi(env: Mapping[str, str]) -> Claim | None:
-    rank = number(env, "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID")
+    rank, world, local_rank, local_size = (number(env, *names) for names in zip(*launchers.MPI))
     if rank is None:
         return None
-    world = number(env, "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE")
-    local_rank = number(
-        env, "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID"
-    )
-    local_size = number(env, "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
     task = _slurm(env)
     if task and local_rank is None and task.rank == rank:
         return task  # srun itself is the MPI launcher
@@ -110,12 +108,12 @@ def _mpi(env: Mapping[str, str]) -> Claim | None:
 
 
 def _slurm(env: Mapping[str, str]) -> Claim | None:
-    rank = number(env, "SLURM_PROCID")
+    rank = number(env, launchers.SLURM.rank)
     if rank is None or number(env, "SLURM_STEP_ID") is None:  # a batch script has a task number too
         return None
     tasks = tuple(int(task) for task in re.findall(r"\b[0-9]{1,7}\b", env.get("SLURM_GTIDS", "")))
-    world = number(env, "SLURM_NTASKS", "SLURM_STEP_NUM_TASKS")
-    return Claim(Source.SLURM, rank, world, number(env, "SLURM_LOCALID"), tasks if rank in tasks else ())
+    world = number(env, "SLURM_NTASKS", launchers.SLURM.size)
+    return Claim(Source.SLURM, rank, world, number(env, launchers.SLURM.local_rank), tasks if rank in tasks else ())
 
 
 def _local_rank(env: Mapping[str, str], local_size: int) -> Claim | None:
@@ -130,21 +128,6 @@ def _local_rank(env: Mapping[str, str], local_size: int) -> Claim | None:
 
 def _block(first: int, size: int | None) -> tuple[int, ...]:
     return tuple(range(first, first + size)) if size and size <= _MAX_LOCAL_SIZE and first >= 0 else ()
-
-
-def _from_titles(programs: list[Program]) -> dict[int, Claim]:
-    """vLLM and SGLang name each worker by its place in the grid, as in `VLLM::Worker_PP1_TP0`."""
-    places = {}
-    for program in programs:
-        if title := _TITLE.match("".join(program.argv[:1])):
-            axes = dict(re.findall(r"_([A-Z]+)(\d+)", title[1].upper()))
-            places[program.pid] = [int(axes.get(axis, 0)) for axis in ("DP", "PP", "TP")]
-    stages, width = (1 + max((place[axis] for place in places.values()), default=0) for axis in (1, 2))
-    # With data-parallel attention the TP number already counts across the replicas.
-    replicated = len({(pp, tp) for _, pp, tp in places.values()}) < len(set(map(tuple, places.values())))
-    return {
-        pid: Claim(Source.TITLE, (dp * replicated * stages + pp) * width + tp) for pid, (dp, pp, tp) in places.items()
-    }
 
 
 def from_frames(stacks: Mapping[int, Stack], env: Mapping[str, str], parent: Claim | None) -> dict[int, Claim]:

@@ -12,17 +12,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from stacktree.agent import proc
-from stacktree.agent.discover import announcement
+from stacktree.agent.discover import announcement, launchers
 from stacktree.agent.memory import elf
 from stacktree.agent.memory.raw import FAILURES, Memory
 
-_WANTED = re.compile(
-    rb"((?:LOCAL_|GROUP_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE|MASTER_(?:ADDR|PORT)|TORCHELASTIC_RUN_ID|NCCL_RAS_ADDR|TMPDIR"
-    rb"|PMI_(?:RANK|SIZE)|PMIX_(?:RANK|NAMESPACE)|PALS_(?:APID|RANKID|LOCAL_RANKID)|MPI_LOCAL(?:RANKID|NRANKS)"
-    rb"|(?:OMPI|MV2)_COMM_WORLD_(?:LOCAL_)?(?:RANK|SIZE)"
-    rb"|SLURM_(?:JOB_ID|STEP_ID|PROCID|LOCALID|NTASKS|STEP_NUM_TASKS|GTIDS))=(.*)",
-    re.DOTALL,
+_NAMES = (
+    *(name for launcher in launchers.ALL for name in launcher if name),
+    *("GROUP_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "PALS_APID"),
+    *("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_GTIDS", "NCCL_RAS_ADDR", "TMPDIR"),
 )
+_WANTED = re.compile(f"({'|'.join(_NAMES)})=(.*)".encode(), re.DOTALL)
 _LIBC = r"/(?:libc[.-]|ld-musl)[^/\n]*"
 _SYMBOL = b"__environ"
 _MAX_VARIABLES = 8192

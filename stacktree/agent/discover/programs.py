@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stacktree.agent import MARK, proc
 from stacktree.agent.discover import environment
-from stacktree.agent.memory import groups
+from stacktree.agent.memory import numbering
 from stacktree.agent.memory.groups import Standing
 
 _PYTHON_NAME = re.compile(r"(platform-)?python[\d.]*[a-z]?( \(deleted\))?$")
@@ -29,7 +29,7 @@ class Program(NamedTuple):
     env: dict[str, str] = {}  # noqa: RUF012
     gpu_runtime: bool | None = None
     communicates: bool = False  # it has loaded a library that ranks talk through
-    standing: Standing | None = None  # in torch.distributed's default group
+    standing: Standing | None = None  # in torch.distributed's default group, or in JAX
 
     @property
     def pid(self) -> int:
@@ -91,7 +91,7 @@ def inspect(stat: proc.Stat, read_tables: bool = False) -> Program:
         env=environment.current(pid, maps) if python else environment.initial(pid),
         gpu_runtime=any(name in maps for name in _GPU_LIBRARIES) if maps else None,
         communicates=any(name in maps for name in _COMMUNICATION_LIBRARIES),
-        standing=groups.standing_of(pid, maps) if read_tables and python and "/libtorch" in maps else None,
+        standing=numbering.standing_of(pid, maps) if read_tables and python else None,
     )
 
 

@@ -1,20 +1,26 @@
-"""Ranks as torch.distributed itself has numbered them, whatever launched the job."""
+"""Ranks as torch.distributed or JAX itself has numbered them, whatever launched the job."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
 
+from stacktree.agent.discover import titles
 from stacktree.agent.discover.claims import MAX_RANK, Claim, Source
 from stacktree.agent.discover.programs import Program
 
 
 def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -> dict[int, Claim]:
-    """Return the claims, by pid, of the processes whose torch world is the whole job.
+    """Return the claims, by pid, of the processes whose world is the whole job.
 
     A world is only a part of the job if the launcher's is larger, or if the node has several, as with serving replicas.
     """
     holders = [program for program in programs.values() if _has_own_tables(program, programs)]
+    grid = titles.places(holders)
+    if any(
+        program.standing and program.standing.rank < grid[program.pid].dp for program in holders if program.pid in grid
+    ):
+        return _of_replicas(holders, grid)
     places = Counter((program.standing, program.env.get("MASTER_PORT")) for program in holders)
     repeated = {(standing.world, port) for (standing, port), count in places.items() if standing and count > 1}
     found = {}
@@ -25,6 +31,16 @@ def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -
         at_least = max(2, claim.world or claim.rank + 1) if claim else 2
         if at_least <= world <= MAX_RANK and (world, program.env.get("MASTER_PORT")) not in repeated:
             found[program.pid] = _claim(rank, world, claim)
+    return found
+
+
+def _of_replicas(holders: list[Program], grid: dict[int, titles.Place]) -> dict[int, Claim]:
+    """Each replica of a serving engine has counted from 0, and its workers' titles say which replica it is."""
+    found = {}
+    for program in holders:
+        if program.standing and program.pid in grid:
+            rank, world = program.standing
+            found[program.pid] = Claim(Source.TITLE, grid[program.pid].dp * world + rank)
     return found
 
 

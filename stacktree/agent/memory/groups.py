@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from stacktree.agent.memory import cpp
-from stacktree.agent.memory.interpreter import Interpreter, find_runtime
+from stacktree.agent.memory.interpreter import Interpreter
 from stacktree.agent.memory.objects import Table
-from stacktree.agent.memory.raw import FAILURES, Memory, Unreadable, require
+from stacktree.agent.memory.raw import Unreadable, require
 
 MODULE = "torch.distributed.distributed_c10d"
 Run = tuple[int, int, int]  # of ranks: the first, the step and how many
@@ -30,13 +29,6 @@ class Group(NamedTuple):
     name: str
     description: str
     members: tuple[Run, ...]  # in the group's order
-
-
-def standing_of(pid: int, maps: str) -> Standing | None:
-    """Return the rank and world size that torch has given a process, if it has and they can be read."""
-    with suppress(*FAILURES), Memory(pid) as memory:
-        return standing(Interpreter(memory, find_runtime(memory, pid, maps)))
-    return None
 
 
 def standing(python: Interpreter) -> Standing | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stacktree.agent import proc
-from stacktree.agent.memory import exceptions, groups
+from stacktree.agent.memory import exceptions, groups, numbering
 from stacktree.agent.memory.blocked import Blocked, blocked_call
 from stacktree.agent.memory.collectives import Collectives, CollectivesReader
 from stacktree.agent.memory.counters import Counter, CounterReader, CounterRules
@@ -71,12 +71,15 @@ class RankReader:
         reading = Reading(self._read_counters(python, states, threads))
         with suppress(*FAILURES):
             reading = reading._replace(exception=exceptions.current(python, states[0]) if states else None)
+        with suppress(*FAILURES):
+            reading = reading._replace(standing=numbering.in_jax(python))
         if not python.module(groups.MODULE):
             return reading
         self._has_torch, problem = True, ""
         for _ in range(_ATTEMPTS):
             try:
-                reading = reading._replace(groups_made=groups.groups_made(python), standing=groups.standing(python))
+                standing = groups.standing(python) or reading.standing
+                reading = reading._replace(groups_made=groups.groups_made(python), standing=standing)
                 blocked = _blocked_call(python, states, threads)
                 return reading._replace(collectives=self._collectives.read(python, blocked))
             except FAILURES as error:

@@ -10,14 +10,9 @@ from typing import NamedTuple
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
+from stacktree.agent.discover import launchers
 from stacktree.model.errors import UsageError
 
-_VARIABLES = (  # rank, world size, local rank
-    ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),  # a batch script has the first but not the second
-)
 _PORTS = range(20000, 29000)  # below torch's default, and below those that the kernel gives out
 
 
@@ -29,9 +24,9 @@ class Place(NamedTuple):
 
 def place() -> Place | None:
     """None unless this process is one of several ranks."""
-    for rank, size, local in _VARIABLES:
+    for rank, size, local, _ in launchers.ALL:
         if rank in os.environ and size in os.environ:
-            local = next(name for name in (local, "SLURM_LOCALID", rank) if name in os.environ)
+            local = next(name for name in (local, launchers.SLURM.local_rank, rank) if name in os.environ)
             found = Place(_number(rank), _number(size), _number(local))
             if found.rank >= found.world_size:
                 raise UsageError(f"{rank} is {found.rank}, but {size} is {found.world_size}.", "Ranks count from 0.")

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from stacktree.agent.discover import launchers
 from stacktree.agent.discover.claims import number
 from stacktree.fanout.transports.mpi_relay import Batch, Cancel, Order, Relay, branches
 from stacktree.model.errors import StacktreeError
@@ -24,8 +25,7 @@ _TAG = 7823
 _POLL_SECONDS = 0.01
 _FAREWELL_SECONDS = 2.0
 _IDLE_SECONDS = 600.0  # after which a rank takes the root for lost
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
-_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANK_VARIABLES, _SIZE_VARIABLES, *_ = zip(*launchers.MPI, launchers.SLURM, strict=True)
 
 
 def launched_as() -> int:

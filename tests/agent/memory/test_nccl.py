@@ -21,8 +21,10 @@ def snapshot_of(start_job, tmp_path):
     built = run(require("g++"), "-std=c++17", "-shared", "-fPIC", "-o", library, JOBS / "no_gpu.cpp")
     assert built.returncode == 0, built.stderr
 
+    env = {"LD_PRELOAD": str(library), "PYTHONPATH": str(ROOT), "TORCH_FR_BUFFER_SIZE": "100"}
+
     def snapshot_of(python, mode):
-        job = start_job(python, JOBS / "nccl.py", mode, env={"LD_PRELOAD": str(library), "PYTHONPATH": str(ROOT)})
+        job = start_job(python, JOBS / "nccl.py", mode, env=env)
         job.wait_for_output("ready")
         return look(job.pid)
 

@@ -5,10 +5,11 @@ import time
 
 import pytest
 
+from stacktree import load
 from tests.agent.memory.builds import JOBS, every_python, processes, variables
 from tests.agent.ranks import JOBS as AGENT_JOBS
 from tests.agent.ranks import found, look, parked
-from tests.support import state_of, wait_for
+from tests.support import free_port, require, state_of, wait_for
 
 pytestmark = pytest.mark.live
 
@@ -33,8 +34,6 @@ def test_the_exception_is_read_with_its_line(start_job, python):
 
 
 def test_its_message_leaves_only_with_locals_and_without_secrets(start_job, stacktree, tmp_path):
-    from stacktree import load
-
     messages = {"shard 7 is 空": "shard 7 is 空", "bad token hf_123": "", "https://me:hunter2@example.org/data": ""}
     jobs = {text: start_job(sys.executable, FAILING, "in_finally", text) for text in messages}
     for job in jobs.values():
@@ -73,3 +72,29 @@ def test_several_worlds_do_not_hide_each_other(start_job):
     job.wait_for_output(" is pid ", 4)
     (starter,) = processes(look(job.pid))
     assert (starter.rank, len(starter.children)) == (None, 8)
+
+
+def test_replicas_of_a_serving_engine_are_numbered_one_after_another(start_job):
+    """This node has replicas 2 and 3. Each has a world of its own, whose ledger would clash with the others'."""
+    require("setproctitle")
+    job = start_job(sys.executable, JOBS / "worlds.py", 2, 2, "titled")
+    job.wait_for_output(" is pid ", 4)
+    snapshot = look(job.pid)
+    labels = {process.rank: process.label for process in processes(snapshot)}
+    assert labels == {rank: f"VLLM::Worker_DP{rank // 2}_TP{rank % 2}" for rank in range(4, 8)}
+    assert not snapshot.ledger.recorded
+    assert "ranks 4-7: its torch world is only a part of the job" in snapshot.notes[0]
+
+
+def test_jax_numbers_its_processes(start_job):
+    require("jax")
+    program = (
+        "import os, sys, time, jax; jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]),"
+        "coordinator_bind_address=sys.argv[1]);"
+        "print(f'rank {sys.argv[2]} is pid {os.getpid()} on {os.uname().nodename}'); time.sleep(3600)"
+    )
+    command = sys.executable, "-c", program, f"127.0.0.1:{free_port()}"
+    job = start_job("sh", "-c", '"$@" 1 & "$@" 0; wait', "sh", *command)
+    truth = parked(job, 2)
+    snapshot = look(job.pid)
+    assert (found(snapshot), snapshot.job.world_size) == (truth, 2)

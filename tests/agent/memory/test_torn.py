@@ -7,7 +7,7 @@ import pytest
 
 from stacktree.agent import proc
 from stacktree.agent.discover import programs
-from stacktree.agent.memory import groups, raw, reader
+from stacktree.agent.memory import numbering, raw, reader
 from stacktree.agent.memory.counters import CounterRules
 from stacktree.agent.memory.lines import line_at
 from stacktree.agent.sample.pyspy import PySpy
@@ -101,9 +101,9 @@ def test_garbage_never_crashes_a_reader_or_makes_it_endless(rank, monkeypatch):
     for seed in range(90):
         memory = damaged(seed, [0.0003, 0.003, 0.05][seed % 3], [noise, short, unmapped, zeros, loop, one_byte])
         monkeypatch.setattr(reader, "Memory", memory)
-        monkeypatch.setattr(groups, "Memory", memory)
+        monkeypatch.setattr(numbering, "Memory", memory)
         assert isinstance(read(pid, threads), reader.Reading)
-        groups.standing_of(pid, maps)
+        numbering.standing_of(pid, maps)
 
 
 def test_a_failed_read_never_passes_for_an_idle_rank(rank, monkeypatch):

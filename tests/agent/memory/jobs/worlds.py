@@ -1,4 +1,4 @@
-"""`worlds.py SIZE COUNT` forks COUNT torch worlds of SIZE ranks, which no variable or argument numbers.
+"""`worlds.py SIZE COUNT [titled]` forks COUNT torch worlds of SIZE ranks, which no variable or argument numbers.
 
 Each rank forks a worker, which inherits its tables.
 """
@@ -15,6 +15,10 @@ for index in reversed(range(size * count)):
         dist.init_process_group(
             "gloo", f"file://{os.getcwd()}/store{index // size}", rank=index % size, world_size=size
         )
+        if "titled" in sys.argv:
+            import setproctitle
+
+            setproctitle.setproctitle(f"VLLM::Worker_DP{2 + index // size}_TP{index % size}")
         dist.new_group(list(range(size)))
         if os.fork():
             os.write(1, f"rank {dist.get_rank()} is pid {os.getpid()} on {os.uname().nodename}\n".encode())
