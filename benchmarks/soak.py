@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import stacktree
 from benchmarks.measure import BIN, STACKTREE
 
 RANKS = 3
@@ -118,7 +119,11 @@ def seconds_for(job: Job, mode: str) -> float:
     began = time.monotonic()
     if start_attach(job, mode).wait(PATIENCE):
         raise HarmError(f"An undisturbed attach ({mode}) failed. Run it by hand to see why.")
-    return time.monotonic() - began
+    seconds = time.monotonic() - began
+    samples = (sample for _, rank in stacktree.load(job.folder / "out").processes() for sample in rank.samples)
+    if not any(name == "STEP" for sample in samples for _, name in sample.locals_of(0)):
+        raise HarmError(f"An undisturbed attach ({mode}) read no memory, so the soak would not cover that.")
+    return seconds
 
 
 def interrupt(job: Job, mode: str, number: int, delay: float, aimed: bool, everyone: bool) -> str:

@@ -7,6 +7,8 @@ from array import array
 
 from mpi4py import MPI
 
+STEP = 0  # a global shows only to the memory reads
+
 
 def all_reduce(numbers: list[int]) -> list[int]:
     """Sleeps while it waits, where a blocking call would spin."""
@@ -18,11 +20,12 @@ def all_reduce(numbers: list[int]) -> list[int]:
 
 
 def main() -> None:
+    global STEP
     rank = MPI.COMM_WORLD.rank
     sys.stdout.write(f"pid {os.getpid()}\n")
     step = total = stop = 0
     while not stop:
-        step += 1
+        STEP = step = step + 1
         part, stop = all_reduce([step * (rank + 1), os.path.exists("stop")])
         total += part
         time.sleep(0.05)

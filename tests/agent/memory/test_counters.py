@@ -9,6 +9,7 @@ from stacktree.analysis import load_rules
 from stacktree.model.errors import StacktreeError
 from tests.agent.memory.builds import JOBS, every_python, processes, variables
 from tests.agent.ranks import look
+from tests.support import require
 
 pytestmark = pytest.mark.live
 
@@ -96,3 +97,10 @@ def test_a_wrong_path_or_pattern_is_refused(tmp_path, line):
 )
 def test_priorities(name, priority):
     assert load_rules().counter_priority(name) == priority
+
+
+def test_lightnings_step(start_job):
+    require("lightning")
+    job = started(start_job, sys.executable, JOBS / "lightning_steps.py")
+    (process,) = processes(look(job.pid))
+    assert {value for name, value in names(process).items() if load_rules().counter_priority(name) == 0} == {7}
