@@ -90,9 +90,9 @@ class CollectivesReader:
         calls = sum(position.entered or 1 for position in used)
         attempt = kind, min(calls, _MAX_SEARCHES)
         if kind not in self._recorders and may_have_one and attempt not in self._searches:
-            self._searches.add(attempt)
             if address := recorder.find(python.memory, proc.read(f"/proc/{self._pid}/maps"), kind):
                 self._recorders[kind] = Recorder(address, kind)
+            self._searches.add(attempt)
 
 
 def _backends_of(python: Interpreter, group: Group) -> list[Backend] | str:

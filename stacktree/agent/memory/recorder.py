@@ -17,7 +17,7 @@ from stacktree.agent.memory.raw import FAILURES, Memory, Unreadable, require, wo
 
 LIBRARIES = {"gloo": r"/libtorch_cpu\.so", "nccl": r"/libtorch_(?:cuda|hip)\.so"}
 _OPERATION = re.compile(r"(?:gloo|nccl):_?(\w*)(?: \d+(?:->|<-)(\d{1,8})\b)?")
-_GUARDED_POINTER = re.compile(rb"\x01\0{7}(?=.{5}[^\0]\0\0|.{3}[^\0]\0{4})", re.DOTALL)
+_GUARDED_POINTER = re.compile(rb"\x01\0{7}(?=..(?!\0{4})....\0\0)", re.DOTALL)  # 1, then from 2^16 to 2^48
 _PIECE = 1 << 18
 _MAX_STATICS = 64 << 20
 _MAX_ENTRIES = 4096  # the newest

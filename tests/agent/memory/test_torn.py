@@ -1,13 +1,15 @@
 """The readers on a real rank's memory, of which some reads come back as garbage, or short, or not at all."""
 
+import os
 import random
 import sys
+from array import array
 
 import pytest
 
 from stacktree.agent import proc
 from stacktree.agent.discover import programs
-from stacktree.agent.memory import numbering, raw, reader
+from stacktree.agent.memory import numbering, raw, reader, recorder
 from stacktree.agent.memory.counters import CounterRules
 from stacktree.agent.memory.lines import line_at
 from stacktree.agent.sample.pyspy import PySpy
@@ -143,3 +145,12 @@ def test_lines_are_those_of_the_interpreter():
     table = code.co_linetable
     for start, _, line in code.co_lines():
         assert line_at(table, code.co_firstlineno, start, sys.version_info.minor) == (line or 0)
+
+
+def test_a_static_pointer_is_found_wherever_the_heap_lies():
+    pointers = [0xC0_0000, 0x30B0_3BC0, 0x55_0000_0010, 0x7F12_3456_7000]
+    statics = array("Q", [word for pointer in [0, 16, *pointers] for word in (1, pointer)])
+    start, words = statics.buffer_info()
+    with raw.Memory(os.getpid()) as memory:
+        found = recorder._static_pointers(memory, range(start, start + 8 * words))
+        assert [pointer for _, pointer in found] == pointers
