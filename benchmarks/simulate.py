@@ -21,6 +21,7 @@ from stacktree.fanout.transports.base import Command, Transport
 from stacktree.flow.investigate import Investigation
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job
+from stacktree.model.target import Target
 
 
 class Recorded(Transport):
@@ -38,7 +39,7 @@ class Recorded(Transport):
         return [Command(["cat", self._answers], hosts, labelled=True)]
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        return Job(origin="slurm", name="job 4242", slurm_id="4242", again="--job 4242", whole=True)
+        return Job(origin="slurm", name="job 4242", slurm_id="4242", target=Target(job="4242"), whole=True)
 
 
 def attach(ranks: int, answers: str, folder: str) -> float:

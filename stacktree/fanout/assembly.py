@@ -19,6 +19,7 @@ from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import HostLoad, Job, Node, Process, Reach, Snapshot, merge_by_line
 from stacktree.model.stacks import Sample
 from stacktree.util.bulk import without_cycle_collection
+from stacktree.util.words import brief_hosts
 
 _MAX_NOTES = 10
 
@@ -163,7 +164,8 @@ class Assembly:
 
     def _nothing_found(self, found: list[Candidate]) -> StacktreeError:
         wanted = self._transport.wanted_step
-        name = self._transport.job([wanted] if wanted else [], alone=not wanted).name
+        job = self._transport.job([wanted] if wanted else [], alone=not wanted)
+        name = job.name
         if troubled := [(host, answer.problem) for host, answer in self.answers.items() if answer.problem]:
             host, problem = min(troubled)
             more = f" (and {len(troubled) - 1:,} more nodes)" if troubled[1:] else ""
@@ -171,9 +173,11 @@ class Assembly:
         remedy = "Check that its ranks have started and are still running."
         if found:
             remedy = f"Try {self._transport.job(found[0].steps, alone=False).again}."
-        if "match" in (selection := self._transport.selection()):
+        selection = self._transport.selection()
+        if "match" in selection:
+            place = f"in {name}" if job.id else f"on {brief_hosts(self._transport.hosts)}"
             which = f"that matches {selection['match']!r}" if selection["match"] else "of yours"
-            return StacktreeError(f"Found no Python process {which}{name.removeprefix('job')}.", remedy)
+            return StacktreeError(f"Found no Python process {which} {place}.", remedy)
         return StacktreeError(f"Found no Python process in {name}.", remedy)
 
 

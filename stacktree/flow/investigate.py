@@ -83,7 +83,7 @@ class Investigation:
     def _save(self, snapshot: Snapshot) -> Path | None:
         for folder, parent in ((self.folder, Path()), (None, Path(tempfile.gettempdir()))):
             try:
-                folder = folder or _new_folder(parent, snapshot.job.name)
+                folder = folder or _new_folder(parent, snapshot.job.label)
                 snapshot_file.save(snapshot, folder / snapshot_file.FILE_NAME)
             except StacktreeError as error:
                 self.warn(str(error))
@@ -92,9 +92,9 @@ class Investigation:
         return None
 
 
-def _new_folder(parent: Path, job: str) -> Path:
+def _new_folder(parent: Path, label: str) -> Path:
     """`stacktree-4242-20261225-0412`"""
-    words = re.findall(r"[\w.+]+", re.sub(r"^job (on |in a )?|\[.*", "", job), re.ASCII)[:2]
+    words = re.findall(r"[\w.+]+", label, re.ASCII)[:2]
     stem = "-".join(("stacktree", *(word[:40] for word in words), time.strftime("%Y%m%d-%H%M")))
     for number in count(1):
         folder = parent / (stem if number == 1 else f"{stem}-{number}")

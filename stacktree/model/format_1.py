@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +12,14 @@ from msgspec.structs import replace
 
 from stacktree.model.ranks import Rank, RankSet
 from stacktree.model.recorders import Call, Communicator, Entry, Ledger, LostPeer, merge_ledgers
-from stacktree.model.snapshot import Snapshot
+from stacktree.model.snapshot import Job, Snapshot
+from stacktree.model.target import Target
 
 DecodeHook = Callable[[type, Any], Any]
+
+
+class _Job(msgspec.Struct):
+    again: str = ""
 
 
 class _Entry(msgspec.Struct):
@@ -37,7 +44,35 @@ def decode(text: msgspec.Raw, hook: DecodeHook) -> Snapshot:
     fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     ledger = msgspec.json.decode(fields.pop("ledger", b"{}"), type=_Ledger, dec_hook=hook)
     unchanged = msgspec.json.decode(msgspec.json.encode(fields), type=Snapshot, dec_hook=hook)
-    return replace(unchanged, ledger=_ledger(ledger))
+    again = msgspec.json.decode(fields.get("job", b"{}"), type=_Job).again
+    return replace(unchanged, job=_job(unchanged.job, again), ledger=_ledger(ledger))
+
+
+def _job(job: Job, again: str) -> Job:
+    """Format 1 has the job's id only within its name, and its target only as a command line."""
+    label = re.sub(r"^job (on |in a )?|\[.*", "", job.name)
+    job_id = label.partition(".")[0] if job.slurm_id else ""
+    return replace(job, target=_target(again), id=job_id, label=label)
+
+
+def _target(again: str) -> Target | None:
+    try:
+        words = shlex.split(again)
+    except ValueError:  # only in a snapshot that was edited
+        return None
+    pairs = list(zip(words[::2], words[1::2], strict=False))
+    if not pairs:
+        return None
+    flags = dict(pairs)
+    return Target(
+        job=flags.get("--job"),
+        pids=tuple(int(value) for flag, value in pairs if flag == "--pid" and value.isdecimal()),
+        hosts=flags.get("--hosts"),
+        hostfile=flags.get("--hostfile"),
+        via=flags.get("--via", "srun"),
+        exec=flags.get("--exec"),
+        match=flags.get("--match"),
+    )
 
 
 def _ledger(old: _Ledger) -> Ledger:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, TypeVar, get_args
@@ -10,9 +11,11 @@ import msgspec
 
 from stacktree.model.depth import DeepLook
 from stacktree.model.gpus import GpuState
+from stacktree.model.pods import Pod
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
 from stacktree.model.recorders import Event, Ledger, merge_events, merge_ledgers
 from stacktree.model.stacks import Frame, Sample
+from stacktree.model.target import Target
 
 WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]
 Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one line
@@ -63,13 +66,27 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 class Job(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: str = "files"  # how the evidence was got: `slurm`, `local`, `files`...
-    name: str = ""  # as users write it: `job 4242`, `pid 15100`
+    name: str = ""  # only to be shown: `job 4242.0`, `pid 15100`
     slurm_id: str = ""  # the raw id that `srun --jobid` takes
-    again: str = ""  # the arguments that attach to this job again; empty if it is out of reach or has ended
+    target: Target | None = None  # attaches to this job again; None if it is out of reach or has ended
     world_size: WorldSize | None = None
     whole: bool = False  # every node of the job was asked, so a rank that nobody has is missing
     taken: str = ""  # ISO 8601
     patience: float = 0.0  # a wait counts as a hang from this age, in seconds; with 0, any two samples stand for it
+    id: str = ""  # in its scheduler, as users write it, without a step: `4242`, `7_3`, `llama`
+    label: str = ""  # what its folders are named after: `4242.0`, `pid 15100`, `gpu01`
+    addresses: tuple[tuple[str, str], ...] = ()  # hosts that ssh knows by another name, each with that name
+    pods: tuple[Pod, ...] = ()
+
+    @property
+    def again(self) -> str:
+        """The target as arguments for a shell, to be shown."""
+        return shlex.join(self.target.arguments()) if self.target else ""
+
+    def machines(self, hosts: Iterable[str]) -> list[str]:
+        """Return the machines that these hosts are. For pods, those are their nodes."""
+        nodes = {pod.name: pod.node for pod in self.pods}
+        return sorted({nodes.get(host, host) for host in hosts} - {""})
 
 
 class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -35,7 +35,9 @@ class Evidence(NamedTuple):
     def of_ended(self, name: str) -> Evidence:
         """For a job that will be gone when the report is read, so that no step advises looking at its processes."""
         job = self.snapshot.job
-        job = msgspec.structs.replace(job, again="", name=job.name if job.slurm_id else name)
+        job = msgspec.structs.replace(job, target=None)
+        if not job.slurm_id:
+            job = msgspec.structs.replace(job, name=name, label=name)
         return self._replace(snapshot=msgspec.structs.replace(self.snapshot, job=job))
 
 

@@ -4,6 +4,7 @@ import stacktree
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
+from stacktree.model.target import Target
 
 SITE = "/opt/env/lib/python3.12/site-packages/"
 ALL_REDUCE = "train.py:main:20 torch/distributed/distributed_c10d.py:all_reduce:2900"
@@ -40,7 +41,7 @@ def job(views, per_node=8, samples=3, interval=1.0, gpu=False, silent=(), source
         times = tuple(number * interval for number in range(samples))
         node = Node(host, processes, times=times, started=RankSet(each.rank for each in processes))
         nodes.append(Node(host, reach="silent", problem="no answer") if host in silent else node)
-    about = Job("slurm", "job 7", "7", "--job 7", len(views), whole=True)
+    about = Job("slurm", "job 7", "7", Target(job="7"), len(views), whole=True)
     return Snapshot(about, tuple(nodes), {"/job/train.py": sources or {}})
 
 

@@ -7,6 +7,7 @@ import stacktree
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.stacks import View
+from stacktree.model.target import Target
 from tests.analysis.build import ALL_REDUCE, READING, job, thread, verdict_on, waiting, with_stuck
 
 
@@ -105,14 +106,18 @@ def test_launchers_that_wait_for_a_node_where_nothing_started():
 
 
 @pytest.mark.parametrize(
-    ("again", "start"),
+    ("target", "start"),
     [
-        ("--job 7", "srun --jobid 7 --overlap --gres=none -N1 -n1 -w gpu01 py-spy"),
-        ("--job 7 --via ssh", "ssh gpu01 py-spy"),
-        ("--job 7 --exec 'kubectl exec {host} --'", "kubectl exec gpu01 -- py-spy"),
+        (Target(job="7"), "srun --jobid 7 --overlap --gres=none -N1 -n1 -w gpu01 py-spy"),
+        (Target(job="7", clusters="b", srun_flags=("-q",)), "srun --clusters=b --jobid 7 --overlap"),
+        (Target(job="7", via="ssh"), "ssh gpu01 py-spy"),
+        (
+            Target(hosts="a\nb", exec="docker exec {host}"),
+            "stacktree attach --hosts 'a b' --exec 'docker exec {host}' --native",
+        ),
     ],
 )
-def test_the_next_command_goes_the_way_that_the_user_came(again, start):
+def test_the_next_command_goes_the_way_that_the_user_came(target, start):
     snapshot = job(with_stuck([1], 4))
-    verdict = stacktree.analyze(replace(snapshot, job=replace(snapshot.job, again=again))).verdict
+    verdict = stacktree.analyze(replace(snapshot, job=replace(snapshot.job, target=target))).verdict
     assert verdict.next_steps[0].startswith(start)

@@ -96,7 +96,12 @@ class TestLockedDownPods:
     def test_attach_names_the_pod(self, ml, tmp_path):
         result = ml.stacktree("attach", *ml.target, *BRIEF, cwd=tmp_path)
         assert result.stdout.startswith("HUNG  job llama, 2 of 2 ranks"), result
-        assert "Look at rank 1 on llama-1" in result.stdout
+        assert "Look at rank 1 on llama-1 (node node2, pid 1)." in result.stdout
+
+    def test_the_advised_command_runs(self, ml, tmp_path):
+        advice = shlex.split(report_of(ml, tmp_path)["verdict"]["next_steps"][0])
+        result = run(*advice, *BRIEF, env=ml.cluster.env, cwd=tmp_path)
+        assert (result.returncode, "libc.so" in result.stdout) == (0, True), result
 
     def test_the_function(self, ml, monkeypatch):
         monkeypatch.setenv("PATH", ml.cluster.env["PATH"])
@@ -161,6 +166,73 @@ def test_a_refusal_has_a_remedy_for_pods(ml, tmp_path, user, remedy):
     (problem,) = result.json()["problems"]
     assert (result.returncode, problem["kind"]) == (3, "ptrace")
     assert remedy in problem["message"]
+
+
+class TestAMissingPod:
+    """Ranks 0 and 1 wait for rank 2."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def waiting(cls, kubernetes):
+        with kubernetes.namespace() as namespace:
+            start(namespace, light_rank(0), light_rank(1))
+            yield namespace
+
+    @pytest.fixture
+    def ml(self, waiting):
+        yield waiting
+        waiting.kubectl("delete", "pod", "llama-2", "--force")
+
+    def state_of_third(self, ml, path):
+        return ml.kubectl("get", "pod", "llama-2", f"-ojsonpath={{.status.{path}}}")
+
+    def create_with_status(self, ml, status):
+        """The lab has no memory limits. No kubelet gets this pod, so its status stays as we set it."""
+        ml.create(light_rank(2, nodeName=None, schedulerName="nobody"))
+        ml.kubectl("patch", "pod", "llama-2", "--subresource=status", "--patch", json.dumps({"status": status}))
+
+    def check(self, ml, tmp_path, kind, words):
+        verdict = report_of(ml, tmp_path, "--timeout=4")["verdict"]
+        assert (verdict["status"], verdict["kind"]) == ("hung", kind)
+        assert (verdict["suspects"], verdict["hosts"]) == ("2", "llama-2")
+        assert words in verdict["summary"]
+        assert run(*shlex.split(verdict["next_steps"][-1]), env=ml.cluster.env).returncode == 0
+        return verdict
+
+    def test_pending(self, ml, tmp_path):
+        ml.create(light_rank(2, nodeName=None, container={"resources": {"limits": {"nvidia.com/gpu": 8}}}))
+        wait_for(lambda: self.state_of_third(ml, "conditions"))
+        verdict = self.check(ml, tmp_path, "rendezvous", "Unschedulable: 0/2 nodes are available")
+        assert "Insufficient nvidia.com/gpu" in verdict["summary"]
+
+    def test_failed(self, ml, tmp_path):
+        ml.create(pod("llama-2", [sys.executable, "-c", "exit(7)"], nodeName="node1"))
+        wait_for(lambda: self.state_of_third(ml, "phase") == "Failed")
+        self.check(ml, tmp_path, "dead-rank", "llama-2 on node node1 has failed (Error: exit code 7)")
+
+    def test_killed_for_memory(self, ml, tmp_path):
+        container = {"name": "pytorch", "state": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}}
+        self.create_with_status(ml, {"phase": "Failed", "containerStatuses": [container]})
+        self.check(ml, tmp_path, "out-of-memory", "(OOMKilled)")
+
+    def test_evicted_until_it_is_replaced(self, ml, tmp_path):
+        self.create_with_status(ml, {"phase": "Failed", "reason": "Evicted", "message": "The node was low on memory."})
+        self.check(ml, tmp_path, "dead-rank", "was evicted (Evicted: The node was low on memory)")
+        replacement = light_rank(2, "stuck")
+        replacement["metadata"]["name"] = "llama-2-new"
+        start(ml, replacement)
+        verdict = report_of(ml, tmp_path)["verdict"]
+        ml.kubectl("delete", "pod", "llama-2-new")
+        assert (verdict["kind"], verdict["hosts"]) == ("straggler", "llama-2-new")
+
+    def test_on_a_lost_node(self, ml, tmp_path):
+        start(ml, light_rank(2, nodeName="node2"))
+        ready = 'conditions[?(@.type=="Ready")].status'
+        wait_for(lambda: self.state_of_third(ml, ready) == "True")
+        with ml.cluster.cut("node2"):
+            wait_for(lambda: self.state_of_third(ml, ready) == "False")
+            verdict = self.check(ml, tmp_path, "unreachable", "NodeNotReady")
+        assert verdict["exclude"] == "node2"
 
 
 def test_watch_waits_for_pods_follows_a_new_one_and_ends_with_them(ml, tmp_path, start_job):

@@ -57,6 +57,8 @@ def test_match_picks_among_the_processes_of_one_job(lab):
     job, truth = start(lab, f"{other} & srun --overlap -n2 {TASK} --wanted", "-wnode[1-2]", "-n4", ranks=6)
     snapshot, _ = attach_in(lab, "--job", job, "--match", "wanted", *QUICK)
     assert (found(snapshot), snapshot.notes) == ({0: truth[0], 1: truth[1]}, ())
+    error = lab.stacktree("attach", "--job", job, "--match", "nothing").stderr
+    assert f"no Python process that matches 'nothing' in job {job}" in error
 
 
 def test_ssh_finds_a_node_whose_slurm_name_does_not_resolve(lab, folder):
@@ -65,7 +67,8 @@ def test_ssh_finds_a_node_whose_slurm_name_does_not_resolve(lab, folder):
     lab.output("mount", "--bind", folder / "hosts", "/etc/hosts", user="root")
     try:
         with changed(lab, "NodeName=node2", "NodeAddr=node2-ib", "NodeAddr=10.77.0.2"):
-            assert found(attach_in(lab, "--job", job, "--via", "ssh", *QUICK)[0]) == truth
+            snapshot, _ = attach_in(lab, "--job", job, "--via", "ssh", *QUICK)
+        assert (found(snapshot), snapshot.job.addresses) == (truth, (("node2", "node2-ib"),))
     finally:
         lab.output("umount", "/etc/hosts", user="root")
         lab.output("scontrol", "update", "NodeName=node2", "NodeAddr=node2", user="root")

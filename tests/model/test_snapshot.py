@@ -14,6 +14,7 @@ from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job, Node, Process, Snapshot, merge
 from stacktree.model.stacks import Frame, Sample, Thread, View
+from stacktree.model.target import Target
 from stacktree.render import FORMATS
 from stacktree.util.files import atomic_write
 from tests.readers.samples import RECORDED
@@ -81,8 +82,28 @@ def holds(new, old):
 def test_format_1_opens_whole():
     snapshot = snapshot_file.load(VERSION_1)
     saved, again = json.loads(gzip.decompress(VERSION_1.read_bytes())), json.loads(snapshot_file.encode(snapshot))
+    assert snapshot.job.again == saved["snapshot"]["job"].pop("again")
     assert holds(again, saved | {"format_version": snapshot_file.FORMAT_VERSION})
     assert str(stacktree.analyze(snapshot).verdict.suspects) == "5"
+
+
+@pytest.mark.parametrize(
+    ("old", "target", "job_id"),
+    [
+        ({"name": "job 7_3.0", "slurm_id": "9", "again": "--job 7_3.0 --via ssh"}, Target("7_3.0", via="ssh"), "7_3"),
+        ({"name": "pid 5 and 1 more", "again": "--pid 5 --pid 6"}, Target(pids=(5, 6)), ""),
+        (
+            {"again": "--hosts 'n[1-2]' --exec 'a {host}' --match -x"},
+            Target(hosts="n[1-2]", exec="a {host}", match="-x"),
+            "",
+        ),
+        ({"again": "--job '7"}, None, ""),
+        ({}, None, ""),
+    ],
+)
+def test_the_job_of_format_1_is_converted(old, target, job_id):
+    job = snapshot_file.decode(edited(snapshot={"job": old}), "x").job
+    assert (job.target, job.id) == (target, job_id)
 
 
 def test_the_ledger_of_format_1_is_converted():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from itertools import pairwise
 
+from stacktree.analysis.explain.commands import attach_again, native_stack, on_host
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.facts.certainty import OWN_DEVICE, POLLS
 from stacktree.analysis.observe.case import Case
@@ -13,7 +13,6 @@ from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.solve.status import LONG_WAIT
 from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.report import Kind
-from stacktree.model.snapshot import Job
 
 _BY_KIND: dict[Kind, str] = {
     "mismatch": "Make every rank run the same collectives in the same order: look for a branch or a loop count that "
@@ -41,10 +40,12 @@ def next_steps(conclusion: Conclusion, bad_hosts: str) -> tuple[str, ...]:
     case = conclusion.case
     job = case.snapshot.job
     steps = _on_the_suspect(case, conclusion)
-    if conclusion.status in ("unknown", "stalled") and job.again and case.window < LONG_WAIT:
-        longer = f"stacktree attach {job.again} --samples 5 --interval {LONG_WAIT / 4 + 1:.0f}"
+    undecided = conclusion.status in ("unknown", "stalled") and case.window < LONG_WAIT
+    some_stack_was_read = any(cohort.thread.frames for cohort in case.cohorts)
+    if undecided and job.target and some_stack_was_read:
+        longer = attach_again(job, "--samples", "5", "--interval", f"{LONG_WAIT / 4 + 1:.0f}")
         steps.insert(0 if conclusion.confidence == "low" else len(steps), longer)
-    if not case.depths and job.again and conclusion.status != "progressing":
+    if not case.depths and job.target and conclusion.status != "progressing":
         steps = _with_deeper_flags(case, conclusion, steps)
     steps += _remedies(conclusion)
     if bad_hosts:
@@ -71,7 +72,7 @@ def _remedies(conclusion: Conclusion) -> list[str]:
     if any(OWN_DEVICE in end.caveats for end in solution.ends):
         return [_CHECK_OWN_DEVICE]
     remedies = [_BY_KIND[kind]] if kind in _BY_KIND else []
-    if not case.sample_count and not case.snapshot.job.again and kind in ("straggler", "all-waiting"):
+    if not case.sample_count and not case.snapshot.job.target and kind in ("straggler", "all-waiting"):
         remedies.insert(0, _NEXT_TIME)
     return remedies
 
@@ -83,55 +84,32 @@ def _in_mpi(case: Case) -> bool:
 
 
 def _with_deeper_flags(case: Case, conclusion: Conclusion, steps: list[str]) -> list[str]:
-    again = case.snapshot.job.again
+    job = case.snapshot.job
     if any(cohort.view.problem == NOT_PYTHON for cohort in case.cohorts):
-        return [f"stacktree attach {again} --gdb", *steps]
+        return [attach_again(job, "--gdb"), *steps]
     on_gpus = any(cohort.first.process.gpu_runtime for cohort in case.cohorts)
     undecided = conclusion.confidence == "low" and not case.snapshot.ledger.entries
-    return [*steps, f"stacktree attach {again} --ras --native"] if on_gpus and undecided else steps
-
-
-def look_deeper(job: Job, host: str, pid: int | None) -> str:
-    return _on_host(job, host, ["py-spy", "dump", "--native", "--pid", str(pid)]) if pid and job.again else ""
+    return [*steps, attach_again(job, "--ras", "--native")] if on_gpus and undecided else steps
 
 
 def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
     job = case.snapshot.job
-    if not conclusion.suspects or not job.again or conclusion.kind in ("mismatch", "deadlock", "gpu-fault"):
+    if not conclusion.suspects or not job.target or conclusion.kind in ("mismatch", "deadlock", "gpu-fault"):
         return []
     member = min(conclusion.suspects, key=Member.order)
     cohort = next(cohort for cohort in case.cohorts if any(each is member for each in cohort.members))
     pid = member.process.pid
     if cohort.state == "stopped":
-        return [_on_host(job, member.host, ["kill", "-CONT", str(pid)])]
+        return [on_host(job, member.host, ["kill", "-CONT", str(pid)])]
     if cohort.state == "traced":
-        return [_on_host(job, member.host, ["grep", "TracerPid", f"/proc/{pid}/status"])]
+        return [on_host(job, member.host, ["grep", "TracerPid", f"/proc/{pid}/status"])]
     if cohort.activity.block == "disk-wait":  # a pausing dump would hang on it
-        return [_on_host(job, member.host, ["ls", "-l", f"/proc/{pid}/fd"])]
+        return [on_host(job, member.host, ["ls", "-l", f"/proc/{pid}/fd"])]
     if cohort.stance == "out":
         return []
     if cohort.view.problem and not cohort.thread.frames:  # py-spy has just failed on it
-        return [] if case.depths else [f"stacktree attach {job.again} --gdb"]
+        return [] if case.depths else [attach_again(job, "--gdb")]
     child = next((helper.pid for helper in awaited(case, cohort, member) if helper.glimpse.thread.frames), None)
     if not child and any(each.kind == "native" for each in case.depths.stack(cohort, member)):
         return []
-    return [look_deeper(job, member.host, child or pid)] if pid else []
-
-
-def _on_host(job: Job, host: str, command: list[str]) -> str:
-    """The way that the user came: a site that needed --via or --exec may allow no other."""
-    flags = dict(pairwise(_words(job.again)))
-    if "--exec" in flags:
-        return shlex.join([*(word.replace("{host}", host) for word in _words(flags["--exec"])), *command])
-    if job.slurm_id and flags.get("--via") != "ssh":
-        # A step inherits the job's request for GPUs, which one node may be unable to meet.
-        step = ["--overlap", "--gres=none", "-N1", "-n1", "-w", host]
-        return shlex.join(["srun", "--jobid", job.slurm_id, *step, *command])
-    return shlex.join(command if job.origin == "local" else ["ssh", host, *command])
-
-
-def _words(line: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError:  # only in a snapshot that was edited
-        return []
+    return [native_stack(job, member.host, child or pid)] if pid else []

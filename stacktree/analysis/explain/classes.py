@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stacktree.analysis.explain.advice import look_deeper
+from stacktree.analysis.explain.commands import native_stack
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.verdict import reference
 from stacktree.analysis.observe.case import Case
@@ -91,7 +91,7 @@ def _detailed(case: Case, found: Classified, differing: dict[Variable, dict[Valu
         ),
         children=tuple(_strand(case, helper) for helper in children_of(case, member)),
         variables=tuple((f"{each[1]} in {each[0]}", spread(differing[each])) for each in visible if each in differing),
-        command="" if cohort.stance == "out" else look_deeper(case.snapshot.job, member.host, member.process.pid),
+        command="" if cohort.stance == "out" else native_stack(case.snapshot.job, member.host, member.process.pid),
     )
 
 

@@ -35,7 +35,7 @@ def verdict_of(found: Conclusion) -> Verdict:
         evidence=_evidence(found, account.summary, [*account.evidence, *common.evidence], hosts),
         next_steps=next_steps(found, common.bad_hosts),
         waited_seconds=age_of_wait(found.case, found.facts) if stands else None,
-        exclude=fold_hosts(hosts) if fault and fault.condemns_hosts else "",
+        exclude=fold_hosts(found.case.snapshot.job.machines(hosts)) if fault and fault.condemns_hosts else "",
     )
 
 
@@ -54,10 +54,24 @@ def _evidence(found: Conclusion, summary: str, lines: list[str], hosts: set[str]
 def _headline(found: Conclusion, hosts: set[str]) -> str:
     if found.absent or not found.suspects:
         target = " on ".join(filter(None, (subject(found.blamed), brief_hosts(hosts))))
-        return f"Look at {target}." if target else ""
+        return f"Look at {target}{_in_brackets(_nodes_of(found, hosts))}." if target else ""
     first = found.suspects[0].process
-    pid = f" (pid {first.pid})" if len(found.suspects) == 1 and first.pid and first.rank is not None else ""
-    return f"Look at {located(found.suspects)}{pid}."
+    pid = f"pid {first.pid}" if len(found.suspects) == 1 and first.pid and first.rank is not None else ""
+    return f"Look at {located(found.suspects)}{_in_brackets(_nodes_of(found, hosts), pid)}."
+
+
+def _nodes_of(found: Conclusion, hosts: set[str]) -> str:
+    """Return `node gpu018` if the hosts are pods: it is nodes that people cordon."""
+    job = found.case.snapshot.job
+    nodes = job.machines(hosts) if job.pods else []
+    if not nodes:
+        return ""
+    return f"{'node' if len(nodes) == 1 else 'nodes'} {brief_hosts(nodes)}"
+
+
+def _in_brackets(*details: str) -> str:
+    text = ", ".join(filter(None, details))
+    return f" ({text})" if text else ""
 
 
 def _window(found: Conclusion) -> str:

@@ -62,7 +62,7 @@ def _run(line: str, outcome: Outcome, job: Job) -> None:
     facts = {
         "STACKTREE_REPORT": str(outcome.folder.absolute()) if outcome.folder else "",
         "STACKTREE_SUMMARY": plain(outcome.report.verdict.summary),
-        "STACKTREE_JOB": job.name.removeprefix("job ").partition(".")[0] if job.slurm_id else "",
+        "STACKTREE_JOB": job.id if job.slurm_id else "",
     }
     try:
         # Its output goes to stderr, since stdout is for reports.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -58,7 +57,14 @@ class Kubernetes(Transport):
         selector = self._target.pods or ""
         label = re.fullmatch(r"[\w./-]+==?([\w.-]+)", selector)
         job_id = label[1] if label else selector
-        return Job(origin="kubernetes", name=f"job {job_id}", again=shlex.join(self._target.arguments()))
+        return Job(
+            origin="kubernetes",
+            name=f"job {job_id}",
+            target=self._target,
+            id=job_id,
+            label=job_id,
+            pods=tuple(self._pods.values()),
+        )
 
     def blames_node(self, complaint: str) -> bool:
         return bool(_UNREACHABLE.search(complaint))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -40,7 +39,7 @@ class Local(_ThisHost):
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         first, *others = self._pids
         name = f"pid {first} and {len(others)} more" if others else f"pid {first}"
-        return Job(origin="local", name=name, again=shlex.join(Target(pids=self._pids).arguments()))
+        return Job(origin="local", name=name, target=Target(pids=self._pids), label=f"pid {first}")
 
 
 class LocalSearch(_ThisHost):
@@ -51,4 +50,4 @@ class LocalSearch(_ThisHost):
         return {"match": self._target.match}
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        return Job(origin="local", name=f"job on {self.hosts[0]}", again=shlex.join(self._target.arguments()))
+        return Job(origin="local", name=f"job on {self.hosts[0]}", target=self._target, label=self.hosts[0])

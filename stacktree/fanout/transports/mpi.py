@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import queue
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -50,7 +49,7 @@ class Mpi(Transport):
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         """Advice repeats the look over ssh: the flag alone, without its mpiexec, would ask one host."""
         target = Target(hosts=fold(self.hosts), match=self._match)
-        return Job(origin="mpi", name=name_of(self.hosts), again=shlex.join(target.arguments()))
+        return Job(origin="mpi", name=name_of(self.hosts), target=target, label=self.hosts[0])
 
 
 class TreeLaunch(Launch):

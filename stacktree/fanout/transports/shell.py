@@ -80,4 +80,4 @@ class Hosts(OverShell):
         return {"match": self._target.match}
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
-        return Job(origin=self.shell.origin, name=self._name, again=shlex.join(self._target.arguments()))
+        return Job(origin=self.shell.origin, name=self._name, target=self._target, label=self.hosts[0])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from stacktree.fanout import bundle
 from stacktree.fanout.hosts import fold
@@ -55,7 +56,9 @@ class _SlurmJobTransport(Transport):
             origin="slurm",
             name=f"job {name}",
             slurm_id=self._job.rows[0].raw_id,
-            again=shlex.join(replace(self._target, job=name).arguments()),
+            target=replace(self._target, job=name),
+            id=self._job.id,
+            label=name,
             whole=self._job.whole and not self._target.match,
         )
 
@@ -164,6 +167,9 @@ class SlurmOverShell(OverShell, _SlurmJobTransport):
         self.shell = shell
         self._addresses: dict[str, str] = {}
         self._untried_names: dict[str, list[str]] | None = None
+
+    def job(self, steps: Sequence[str], alone: bool) -> Job:
+        return msgspec.structs.replace(super().job(steps, alone), addresses=tuple(sorted(self._addresses.items())))
 
     def address(self, host: str) -> str:
         return self._addresses.get(host, host)

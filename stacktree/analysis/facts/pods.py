@@ -1,0 +1,89 @@
+"""Facts from Kubernetes: pods that are pending, evicted, killed or on a lost node."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+
+from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
+from stacktree.analysis.facts.types import Facts, Fault
+from stacktree.analysis.observe.case import Case
+from stacktree.model.pods import Pod, PodState
+from stacktree.model.ranks import Members, RankSet
+from stacktree.model.report import Kind
+from stacktree.util.words import count
+
+_MAX_NAMED = 3
+# A cause comes before what it may bring about: a lost node's pods are evicted, and their replacements are pending.
+_KINDS: dict[PodState, Kind] = {
+    PodState.LOST: "unreachable",
+    PodState.OUT_OF_MEMORY: "out-of-memory",
+    PodState.EVICTED: "dead-rank",
+    PodState.FAILED: "dead-rank",
+    PodState.PENDING: "rendezvous",
+    PodState.SUCCEEDED: "dead-rank",
+}
+
+
+def facts(case: Case) -> Facts:
+    job = case.snapshot.job
+    unseen = {node.host for node in case.roll.lost_nodes}
+    by_state = defaultdict(list)
+    for pod in job.pods:
+        if pod.name in unseen:
+            by_state[pod.state].append(pod)
+    restarted = [pod for pod in job.pods if pod.state is PodState.RUNNING and pod.restarts]
+    found = Facts(remarks=[_restarts(pod) for pod in restarted[:_MAX_NAMED]])
+    # A failed pod stays listed after another has taken over its ranks.
+    if job.world_size and len(case.roll.found) >= job.world_size:
+        return found
+    found.faults = [_fault(case, by_state[state]) for state in _KINDS if by_state[state]]
+    return found
+
+
+def _fault(case: Case, pods: list[Pod]) -> Fault:
+    """Return the fault of pods that are all in one state."""
+    first = pods[0]
+    reason = f"{_named(first)} {first.condition()}"
+    if len(pods) > 1:
+        reason += f"; so it is with {count(len(pods) - 1, 'more pod')}"
+    ranks_are_missing = bool(case.roll.unreached or case.roll.not_asked)
+    others_wait = bool(case.having("waiting"))
+    if not others_wait:
+        certainty = HINT
+    elif ranks_are_missing:
+        certainty = SHOWN
+    else:
+        certainty = PRESUMED
+    may_recover = first.state in (PodState.PENDING, PodState.LOST)
+    # Nothing tells which of the missing ranks is in which pod.
+    ranks = case.roll.unreached if len(pods) == len(case.roll.lost_nodes) else RankSet()
+    return Fault(
+        kind=_KINDS[first.state],
+        certainty=certainty,
+        reason=reason,
+        who=Members(ranks),
+        hosts=[pod.name for pod in pods],
+        stuck=min(certainty, PRESUMED) if may_recover else certainty,
+        condemns_hosts=first.state is PodState.LOST,
+        advice=[_advice(case, first)],
+    )
+
+
+def _named(pod: Pod) -> str:
+    return f"pod {pod.name} on node {pod.node}" if pod.node else f"pod {pod.name}"
+
+
+def _restarts(pod: Pod) -> str:
+    why = f", last with the reason {pod.reason}" if pod.reason else ""
+    return f"Pod {pod.name} has restarted {count(pod.restarts, 'time')}{why}."
+
+
+def _advice(case: Case, pod: Pod) -> str:
+    if pod.state is PodState.LOST:
+        return shlex.join(["kubectl", "describe", "node", pod.node])
+    target = case.snapshot.job.target
+    namespace = ["-n", target.namespace] if target and target.namespace else []
+    if pod.state in (PodState.FAILED, PodState.SUCCEEDED):
+        return shlex.join(["kubectl", "logs", *namespace, pod.name, "-c", pod.container])
+    return shlex.join(["kubectl", "describe", "pod", *namespace, pod.name])
