@@ -65,8 +65,8 @@ function groupCategories(report) {
   }));
   const missing = union(collectives.map((call) => call.missing));
   return [
-    { ...palette.otherSuspect, members: report.seen, label: "in no collective", background: true },
-    { ...palette.alarm, members: missing, label: "awaited, and in no collective", background: true },
+    { ...palette.otherSuspect, members: report.seen, label: "in no listed call", background: true },
+    { ...palette.alarm, members: missing, label: "awaited, and in no listed call", background: true },
     ...withColours(groups, palette, "other groups"),
   ];
 }
