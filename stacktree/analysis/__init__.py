@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from stacktree.analysis.explain import waits
+from stacktree.analysis.explain.commands import native_stack
 from stacktree.analysis.explain.classes import classify
 from stacktree.analysis.explain.conclusion import Conclusion
+from stacktree.analysis.explain.locals import differing_locals
+from stacktree.analysis.explain.samples import earlier_samples
 from stacktree.analysis.explain.tree import build_tree, traces_of
 from stacktree.analysis.explain.verdict import verdict_of
 from stacktree.analysis.observe.case import Case
@@ -13,7 +16,7 @@ from stacktree.analysis.observe.rollcall import problems
 from stacktree.analysis.rules import Rules, load_rules
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
-from stacktree.model.report import Placement, Report
+from stacktree.model.report import HOST_MARK, PID_MARK, Placement, Report
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.tree import TreeOptions
 from stacktree.util.bulk import without_cycle_collection
@@ -49,6 +52,9 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
         sample_count=case.sample_count,
         placements=_placements(snapshot),
         gpus=tuple(case.gpus.uses()),
+        locals=differing_locals(found.columns for found in classified),
+        earlier_samples=earlier_samples(case, classified, options.all_threads),
+        command_template=native_stack(snapshot.job, HOST_MARK, PID_MARK),
         collectives=waits.collectives(conclusion),
     )
 
@@ -68,6 +74,8 @@ def _coverage(case: Case, seen: RankSet) -> str:
 def _placements(snapshot: Snapshot) -> tuple[Placement, ...]:
     placements = []
     for node in sorted(snapshot.nodes, key=lambda node: node.host):
-        ranks = {process.rank for process in node.processes if process.rank is not None}.union(node.started)
-        placements.append(Placement(node.host, tuple(sorted(ranks)), node.reach != "silent"))
+        pid_of = {process.rank: process.pid for process in node.processes if process.rank is not None}
+        ranks = tuple(sorted({*pid_of, *node.started}))
+        pids = tuple([pid_of.get(rank) or 0 for rank in ranks])
+        placements.append(Placement(node.host, ranks, node.reach != "silent", pids))
     return tuple(placements)

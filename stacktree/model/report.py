@@ -89,7 +89,6 @@ class RankClass(msgspec.Struct, frozen=True, kw_only=True):
     details: tuple[Detail, ...] = ()
     threads: tuple[Strand, ...] = ()
     children: tuple[Strand, ...] = ()
-    variables: tuple[tuple[str, str], ...] = ()  # locals that differ in the job: ("step in main", "3 on 0,2; 4 on 1")
     command: str = ""  # a shell command that looks deeper at the representative
 
 

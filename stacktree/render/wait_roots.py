@@ -1,12 +1,16 @@
-"""Where the waits end, and which of them to draw. The picture and the page both start from the root."""
+"""What the picture's wait graph and the page's share. Both start from the root, where the waits end."""
 
 from __future__ import annotations
 
+import textwrap
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from stacktree.model.ranks import Members
 from stacktree.model.report import Report, Wait
+from stacktree.render.safe import clip
+
+LINE_WIDTH = 30
 
 
 def nodes_of(waits: Iterable[Wait]) -> list[Members]:
@@ -21,6 +25,21 @@ def suspect_nodes(report: Report) -> list[Members]:
     nodes = nodes_of(report.waits)
     suspects = [node for node in nodes if node.ranks <= report.verdict.suspects and names.issuperset(node.unranked)]
     return sorted(suspects, key=Members.order)
+
+
+def operation_lines(waits: Iterable[Wait]) -> dict[Members, list[str]]:
+    """Return what each waiter waits in, as one or two short lines for its box."""
+    names: dict[Members, dict[str, None]] = defaultdict(dict)
+    for wait in waits:
+        names[wait.waiter][wait.operation] = None
+    return {waiter: short_lines(", ".join(filter(None, operations))) for waiter, operations in names.items()}
+
+
+def short_lines(text: str) -> list[str]:
+    lines = textwrap.wrap(clip(text, 200), LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    if len(lines) > 2:
+        lines[1:] = [" ".join(lines[1:])]
+    return [clip(line.rstrip(","), LINE_WIDTH) for line in lines]
 
 
 def decisive_waits(report: Report) -> set[Wait]:

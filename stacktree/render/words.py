@@ -9,6 +9,7 @@ from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Problem, RankClass, Report, Wait
 from stacktree.model.tree import Location
 from stacktree.render.safe import clip
+from stacktree.util.words import subject
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -55,9 +56,11 @@ def headline(report: Report) -> str:
 
 
 def problem(gap: Problem) -> str:
-    ranks = who(Members(gap.ranks)) if gap.ranks else ""
-    subject = " on ".join(filter(None, (ranks, clip(gap.hosts, 60))))
-    return f"{subject}: {gap.reason}" if subject else gap.reason
+    """Return the reason, after the ranks and hosts that it does not name itself."""
+    unnamed = gap.ranks and not gap.reason.endswith(f" {subject(gap.ranks)}.")
+    ranks = who(Members(gap.ranks)) if unnamed else ""
+    about = " on ".join(filter(None, (ranks, clip(gap.hosts, 60))))
+    return f"{about}: {gap.reason}" if about else gap.reason
 
 
 def other_classes(classes: Sequence[RankClass]) -> str:

@@ -88,7 +88,7 @@ def test_colour_by_step_by_group_and_by_one_call(visit):
     page.hover("#map-canvas", at=(x + 1, y + 1))
     page.expect("#tooltip", "rank 136 on gpu018 all_reduce train.py:43 step=18204")
     page.choose("#colour", "group")
-    assert page.texts("#legend .chip")[:2] == ["waits in tp groups", "waits in dp groups"]
+    assert page.texts("#legend .chip")[:2] == ["waits in tp", "waits in dp"]
     page.click(".on-map")
     assert page.texts("#legend .chip") == ["has entered", "has not entered", "not in the group"]
     assert len({y for _, y in page.pixels(BLUE)}) <= 3, "one row"

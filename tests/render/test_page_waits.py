@@ -47,7 +47,7 @@ def test_who_has_entered_each_collective(visit):
     page = visit(reports.two_groups())
     first, second, *_ = page.texts(".call")
     for fact in (
-        "all_reduce #91,022 group 12 (tp) issued 7 min ago",
+        "all_reduce #91022 group 12 (tp) issued 7 min ago",
         "model.py:88",
         "7 of 8 entered",
         "Missing: rank 137",

@@ -84,23 +84,23 @@ def test_only_the_suspects_path_stands_out():
 def test_a_cycle_is_drawn():
     waits = {arrow for arrow in arrows(svg(reports.deadlock(3))) if "rank" not in arrow[1]}
     assert waits == {
-        ("A rank 0", "recv", "A rank 1", True),
-        ("A rank 1", "recv", "A rank 2", True),
-        ("A rank 2", "recv", "A rank 0", True),
-        ("B ranks 3-7", "all_reduce", "A rank 0", False),
+        ("A rank 0 recv", "", "A rank 1 recv", True),
+        ("A rank 1 recv", "", "A rank 2 recv", True),
+        ("A rank 2 recv", "", "A rank 0 recv", True),
+        ("B ranks 3-7 all_reduce", "", "A rank 0 recv", False),
     }
 
 
 def test_a_long_ring_still_closes():
     following = {tail: head for tail, label, head, _ in arrows(svg(reports.deadlock(40))) if "rank" not in label}
     assert set(following) == set(following.values())
-    assert following["A rank 39"] == "A rank 0"
+    assert following["A rank 39 recv"] == "A rank 0 recv"
 
 
 def test_a_long_chain_keeps_its_root():
     waits = [arrow for arrow in arrows(svg(reports.chain(12))) if "rank" not in arrow[1]]
-    assert [arrow for arrow in waits if arrow[3]] == [("B rank 11", "recv", "A rank 12", True)]
-    assert ("... 8 more waits", "", "B rank 8", False) in waits
+    assert [arrow for arrow in waits if arrow[3]] == [("B rank 11 recv", "", "A rank 12", True)]
+    assert ("... 8 more waits", "", "B rank 8 recv", False) in waits
 
 
 def test_tooltips_hold_the_ranks_and_frames_that_labels_fold():

@@ -10,24 +10,25 @@ import msgspec
 
 from stacktree.analysis.explain.commands import native_stack
 from stacktree.analysis.explain.conclusion import Conclusion
+from stacktree.analysis.explain.locals import Columns, differing_names, odd_values, read_columns
 from stacktree.analysis.explain.verdict import reference
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, Member, Part, who
 from stacktree.analysis.observe.helpers import Helper, awaited, children_of, threads_of
 from stacktree.analysis.observe.motion import Glimpse
-from stacktree.analysis.observe.variables import Variable, differing_locals, locals_beside, slots, spread
+from stacktree.analysis.observe.variables import locals_beside
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Detail, RankClass, Strand
-from stacktree.model.stacks import Value
 
 _HELPERS_SHOWN = 2
-_DETAILED = 200  # classes that get threads, children and locals: no page shows more
+_DETAILED = 200  # classes that get threads, children and remarks
 
 
 class Classified(NamedTuple):
     rank_class: RankClass
     parts: list[Part]
+    columns: Columns  # its members' locals
 
 
 def classify(case: Case, conclusion: Conclusion) -> list[Classified]:
@@ -43,9 +44,9 @@ def classify(case: Case, conclusion: Conclusion) -> list[Classified]:
         alike[False, _likeness(cohort)].append(Part(cohort, innocent, who(innocent)))
     rows = [(suspect, Members.union(part.who for part in parts), parts) for (suspect, _), parts in alike.items()]
     rows.sort(key=lambda row: (not row[0], -len(row[1]), row[1].order()))
-    found = [Classified(_describe(case, *row), row[2]) for row in rows]
-    values = differing_locals([part for each in found[:_DETAILED] for part in each.parts], case.reader)
-    found[:_DETAILED] = [Classified(_detailed(case, each, values), each.parts) for each in found[:_DETAILED]]
+    found = [_classified(case, *row) for row in rows]
+    for index, classified in enumerate(found[:_DETAILED]):
+        found[index] = classified._replace(rank_class=_detailed(case, classified))
     return sorted([*found, *_absent(case, conclusion)], key=lambda each: not each.rank_class.suspect)
 
 
@@ -56,9 +57,9 @@ def _likeness(cohort: Cohort) -> Hashable:
     return cohort.state, cohort.activity.label, cohort.place
 
 
-def _describe(case: Case, suspect: bool, members: Members, parts: list[Part]) -> RankClass:
+def _classified(case: Case, suspect: bool, members: Members, parts: list[Part]) -> Classified:
     cohort, member = _representative(parts)
-    return RankClass(
+    rank_class = RankClass(
         members=members,
         state=cohort.state,
         label=cohort.activity.label,
@@ -67,30 +68,32 @@ def _describe(case: Case, suspect: bool, members: Members, parts: list[Part]) ->
         frames=case.depths.stack(cohort, member),
         site=case.site(cohort),
     )
+    last_seen = ((part.cohort.glimpses[-1], part.members) for part in parts if part.cohort.glimpses)
+    return Classified(rank_class, parts, read_columns(last_seen, case.reader))
 
 
-def _detailed(case: Case, found: Classified, differing: dict[Variable, dict[Value, list[Member]]]) -> RankClass:
+def _detailed(case: Case, found: Classified) -> RankClass:
     cohort, member = _representative(found.parts)
     if not cohort.glimpses:
         return found.rank_class
     _, number, position = cohort.glimpses[-1]
     glimpse = Glimpse(member.process.samples[number], number, position)
-    own = differing_locals(found.parts, case.reader) if len(found.rank_class.members) > 1 else {}
-    visible = slots(cohort, case.reader)
+    # The values of ranks that move differ by chance.
+    parked = all(part.cohort.motion != "moving" for part in found.parts)
     return msgspec.structs.replace(
         found.rank_class,
-        locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, {name for _, name in own}),
+        locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, differing_names(found.columns)),
         details=(
             *(_details(case, cohort, member) if found.rank_class.suspect else ()),
             *case.depths.details(cohort, member, found.rank_class.suspect),
             *case.gpus.details(each for part in found.parts for each in part.members),
+            *(odd_values(found.columns) if parked else ()),
         ),
         threads=(
             *(_strand(case, helper) for helper in threads_of(case, cohort, member)),
             *case.depths.strands(cohort, member),
         ),
         children=tuple(_strand(case, helper) for helper in children_of(case, member)),
-        variables=tuple((f"{each[1]} in {each[0]}", spread(differing[each])) for each in visible if each in differing),
         command="" if cohort.stance == "out" else native_stack(case.snapshot.job, member.host, member.process.pid),
     )
 
@@ -138,7 +141,7 @@ def _absent(case: Case, conclusion: Conclusion) -> Iterator[Classified]:
         if ranks:
             label = "missing" if state == "dead" else state
             yield Classified(
-                RankClass(members=Members(ranks), state=state, label=label, suspect=ranks <= conclusion.absent), []
+                RankClass(members=Members(ranks), state=state, label=label, suspect=ranks <= conclusion.absent), [], {}
             )
     if case.cohorts and (unseen := conclusion.absent & roll.not_asked):  # named by a log or a recorder
-        yield Classified(RankClass(members=Members(unseen), state="unreadable", label="no stack", suspect=True), [])
+        yield Classified(RankClass(members=Members(unseen), state="unreadable", label="no stack", suspect=True), [], {})

@@ -12,7 +12,7 @@ def attach_again(job: Job, *flags: str) -> str:
     return shlex.join(["stacktree", "attach", *arguments, *flags])
 
 
-def native_stack(job: Job, host: str, pid: int | None) -> str:
+def native_stack(job: Job, host: str, pid: int | str | None) -> str:
     """Return the command that shows a process's native frames, or "" if it is out of reach."""
     if not pid or not job.target:
         return ""

@@ -24,7 +24,7 @@ _Stack = tuple[tuple[Location, ...], int, str, tuple[int, ...]]  # locations, sh
 
 def traces_of(case: Case, classes: list[Classified], all_threads: bool) -> tuple[Trace, ...]:
     traces = []
-    for index, (rank_class, parts) in enumerate(classes):
+    for index, (rank_class, parts, _) in enumerate(classes):
         alike: dict[_Stack, list[Members]] = defaultdict(list)
         for part in parts:
             for stack, some in _stacks_of(case, part, all_threads):
@@ -118,7 +118,7 @@ def _matcher(pattern: str | None, flag: str) -> Callable[[Location], bool] | Non
         compiled = re.compile(pattern)
     except re.error as error:
         raise UsageError(f"{flag} {pattern!r} is not a regular expression: {error}.") from error
-    return cache(lambda location: any(map(compiled.search, (location.function, f"{location.file}:{location.line}"))))
+    return cache(lambda location: location.matches(compiled))
 
 
 def _flatten(root: _Branch, traces: list[Trace], classes: Sequence[RankClass]) -> Tree:

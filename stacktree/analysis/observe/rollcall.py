@@ -10,7 +10,7 @@ from stacktree.analysis.observe.cohorts import Cohort, who_in
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Problem
 from stacktree.model.snapshot import Node, Snapshot
-from stacktree.util.words import fold_hosts
+from stacktree.util.words import fold_hosts, subject
 
 
 class RollCall(msgspec.Struct, frozen=True):
@@ -51,7 +51,12 @@ def _vanished(node: Node, found: RankSet) -> RankSet | None:
 
 def problems(snapshot: Snapshot, roll: RollCall, cohorts: list[Cohort]) -> tuple[Problem, ...]:
     """Every gap in the evidence, each reason once."""
-    return (*_node_problems(snapshot, roll), *_rank_problems(cohorts), *_absences(snapshot, roll))
+    return (
+        *_node_problems(snapshot, roll),
+        *_rank_problems(cohorts),
+        *_skipped_ranks(snapshot, roll, cohorts),
+        *_absences(snapshot, roll),
+    )
 
 
 def _node_problems(snapshot: Snapshot, roll: RollCall) -> list[Problem]:
@@ -85,3 +90,12 @@ def _absences(snapshot: Snapshot, roll: RollCall) -> list[Problem]:
         reason = "Not in the input." if snapshot.job.origin == "files" else "Not among the processes that were sampled."
         found.append(Problem(reason, unseen))
     return found + [Problem(note) for note in snapshot.notes]
+
+
+def _skipped_ranks(snapshot: Snapshot, roll: RollCall, cohorts: list[Cohort]) -> list[Problem]:
+    """Return the gaps below the highest rank that has a stack. The job has those ranks, even if its size is unknown."""
+    if snapshot.job.world_size or not roll.found or any(cohort.who.unranked for cohort in cohorts):
+        return []
+    highest = roll.found.spans[-1][1]
+    skipped = RankSet.below(highest) - roll.found - RankSet.union(roll.vanished.values())
+    return [Problem(f"No stack for {subject(skipped)}.", skipped)] if skipped else []

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from heapq import nsmallest
 from itertools import islice
 
 from stacktree.analysis.observe.activity import Reader
-from stacktree.analysis.observe.cohorts import Cohort, Member, Part, who
+from stacktree.analysis.observe.cohorts import Cohort, Member, who
 from stacktree.analysis.observe.motion import Glimpse
 from stacktree.model.stacks import Value
+from stacktree.util.words import subject
 
 Variable = tuple[str, str]  # function, name
-_COMPARED = 1024
-_KNOWN_ALREADY = ("rank", "local_rank", "world_size")
+KNOWN_ALREADY = ("rank", "local_rank", "world_size")
 
 
 def slots(cohort: Cohort, reader: Reader) -> dict[Variable, int]:
-    """Where each local of the thread that matters is in its members' last values; outermost first."""
-    if not cohort.glimpses:
-        return {}
-    sample, _, position = cohort.glimpses[-1]
-    start = sum(len(thread.variables) for thread in sample.view.threads[:position])
+    """Return where each local of the thread that matters is in its members' last values."""
+    return slots_in(cohort.glimpses[-1], reader) if cohort.glimpses else {}
+
+
+def slots_in(glimpse: Glimpse, reader: Reader) -> dict[Variable, int]:
+    """Return where each local of the thread is in its sample's values; outermost first."""
+    thread = glimpse.thread
+    start = sum(len(earlier.variables) for earlier in glimpse.sample.view.threads[: glimpse.position])
+    by_depth = sorted((depth, slot, name) for slot, (depth, name) in enumerate(thread.variables, start))
     found: dict[Variable, int] = {}
-    for slot, (depth, name) in sorted(enumerate(cohort.thread.variables, start), key=lambda each: each[1][0]):
-        found.setdefault((reader.key(cohort.thread.frames[depth])[0], name), slot)
+    for depth, slot, name in by_depth:
+        function = reader.key(thread.frames[depth])[0]
+        found.setdefault((function, name), slot)
     return found
 
 
@@ -51,17 +55,6 @@ def split_by(variable: Variable, cohorts: Iterable[Cohort], reader: Reader) -> d
     return _commonest_first(found)
 
 
-def differing_locals(parts: list[Part], reader: Reader) -> dict[Variable, dict[Value, list[Member]]]:
-    """For display, so in a large job only the lowest ranks of each part are compared."""
-    found: dict[Variable, dict[Value, list[Member]]] = defaultdict(lambda: defaultdict(list))
-    for cohort, members, _ in parts[:_COMPARED]:
-        some = members if len(members) <= _COMPARED else nsmallest(_COMPARED, members, key=Member.order)
-        for variable, slot in slots(cohort, reader).items():
-            if variable[1] not in _KNOWN_ALREADY:
-                _sort_into(found[variable], cohort, some, slot)
-    return {variable: _commonest_first(values) for variable, values in found.items() if len(values) > 1}
-
-
 def _sort_into(found: dict[Value, list[Member]], cohort: Cohort, members: list[Member], slot: int) -> None:
     for member in members:
         if (value := value_at(cohort, member, slot)) is not None:
@@ -73,8 +66,8 @@ def _commonest_first(found: dict[Value, list[Member]]) -> dict[Value, list[Membe
 
 
 def spread(values: dict[Value, list[Member]]) -> str:
-    """`3 on 0,2-3; 4 on 1`"""
-    shown = [f"{value} on {who(members).brief(24)}" for value, members in islice(values.items(), 4)]
+    """Return `3 on ranks 0,2-3; 4 on rank 1`."""
+    shown = [f"{value} on {subject(who(members))}" for value, members in islice(values.items(), 4)]
     return "; ".join(shown) + (f"; {len(values) - 4:,} more values" if len(values) > 4 else "")
 
 
@@ -83,5 +76,5 @@ def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Con
     known = glimpse.sample.locals_of(glimpse.position)
     shown = {name: value for (_, name), value in sorted(known.items()) if name in reader.rules.counters}
     shown |= {name: value for (at, name), value in known.items() if at == depth and not name.startswith("_")}
-    telling = [f"{name}={value}" for name, value in shown.items() if name not in omit and name not in _KNOWN_ALREADY]
+    telling = [f"{name}={value}" for name, value in shown.items() if name not in omit and name not in KNOWN_ALREADY]
     return " ".join(telling[:4])

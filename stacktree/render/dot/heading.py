@@ -17,6 +17,7 @@ EVIDENCE, DETAILS, PROBLEMS = 4, 2, 3
 KEY_WIDTH = 24
 STATUS_COLOURS = {"hung": ALARM, "stalled": "#8a6100", "progressing": "#00714f", "unknown": GREY}
 TEXT, QUIET = Font(face=SANS), Font(face=SANS, colour=GREY)
+CAUTION = Font(12, "#8a6100", bold=True, face=SANS)
 SPACE = nested("", height=8)
 WIDTH = width_of("x" * (COLUMNS + 2), TEXT)
 
@@ -29,8 +30,10 @@ def heading(report: Report, colours: dict[int, Swatch]) -> str:
     width = max(WIDTH, KEY_WIDTH + sum(columns))
     columns[-1:] = [width - KEY_WIDTH - sum(columns[:-1])]
     rows = [nested(_status(report, width)), SPACE, *_paragraph(words.headline(report), Font(15, bold=True, face=SANS))]
+    if verdict.confidence == "low":
+        rows += _paragraph("Confidence: low. Read the evidence before you act.", CAUTION)
     rows += (row for sentence in verdict.evidence[:EVIDENCE] for row in _paragraph(sentence, TEXT))
-    rows += _paragraph(" ".join([f"Confidence: {verdict.confidence}.", *_provenance(report)]), QUIET)
+    rows += _paragraph(" ".join(_provenance(report)), QUIET)
     rows += [SPACE, nested(table(_legend(report, colours, columns), cellspacing=2))] if legend else []
     return table([*rows, *_problems(report), SPACE], cellpadding=0)
 
@@ -46,6 +49,8 @@ def _status(report: Report, width: int) -> str:
 
 
 def _provenance(report: Report) -> Iterator[str]:
+    if report.verdict.confidence != "low":
+        yield f"Confidence: {report.verdict.confidence}."
     if (more := len(report.verdict.evidence) - EVIDENCE) > 0:
         yield f"{words.count(more, 'more finding')} in the report."
     if report.taken:

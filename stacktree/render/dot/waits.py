@@ -7,10 +7,16 @@ from collections import Counter
 from stacktree.model.ranks import Members
 from stacktree.model.report import Report, Wait
 from stacktree.render import words
-from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, arrow, cell, key, panel, statement, table, tooltip
-from stacktree.render.palette import WHITE, Swatch
-from stacktree.render.safe import clip
-from stacktree.render.wait_roots import decisive_waits, links_to_the_rest, nodes_of, suspect_nodes, waits_from_the_root
+from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, cell, key, nested, panel, statement, table, tooltip
+from stacktree.render.palette import INK, WHITE, Swatch
+from stacktree.render.wait_roots import (
+    decisive_waits,
+    links_to_the_rest,
+    nodes_of,
+    operation_lines,
+    suspect_nodes,
+    waits_from_the_root,
+)
 
 # The most waits in a row, and the most waiters side by side, that stay legible on a page.
 ROOM_BESIDE_TREE = (4, 3)
@@ -25,7 +31,11 @@ def wait_graph(report: Report, colours: dict[int, Swatch], beside_tree: bool) ->
     roots = set(suspect_nodes(report))
     decisive = decisive_waits(report)
     names = {node: f"w{number}" for number, node in enumerate(nodes_of(shown))}
-    body = [_box(name, node, node in roots, _keys(node, report, colours)) for node, name in names.items()]
+    operations = operation_lines(waits)
+    body = []
+    for node, name in names.items():
+        keys = _keys(node, report, colours)
+        body.append(_box(name, node, keys, operations.get(node, []), is_root=node in roots))
     body += [_edge(wait, names, wait in decisive) for wait in shown]
     body += _rest(shown, waits[len(shown) :], names)
     return panel("waits", words.waits_title(report.waits), body)
@@ -54,12 +64,13 @@ def _keys(node: Members, report: Report, colours: dict[int, Swatch]) -> str:
     return "".join(key(swatch, width=18) for swatch in present)
 
 
-def _box(name: str, node: Members, is_root: bool, keys: str) -> str:
-    font = Font(colour=WHITE, bold=True) if is_root else Font()
-    text = keys + cell(words.who(node, 24), font, 40, align="center")
+def _box(name: str, node: Members, keys: str, operation: list[str], is_root: bool) -> str:
+    title = cell(words.who(node, 24), Font(colour=WHITE if is_root else INK, bold=True), 40, align="center")
+    rows = [nested(table([keys + title]), align="center")]
+    rows += [cell(line, Font(9, WHITE if is_root else GREY), align="center") for line in operation]
     return statement(
         name,
-        label=f"<{table([text])}>",
+        label=f"<{table(rows, cellpadding=0)}>",
         shape="box",
         style='"rounded,filled"',
         height=0.35,
@@ -72,7 +83,13 @@ def _box(name: str, node: Members, is_root: bool, keys: str) -> str:
 
 def _edge(wait: Wait, names: dict[Members, str], stands_out: bool) -> str:
     tip = tooltip([f"{words.who(wait.waiter)} waiting for {words.who(wait.awaited)}", wait.operation])
-    return arrow(names[wait.waiter], names[wait.awaited], clip(wait.operation, 24), tip, stands_out)
+    return statement(
+        f"{names[wait.waiter]} -> {names[wait.awaited]}",
+        color=f'"{ALARM if stands_out else GREY}"',
+        penwidth=3 if stands_out else 1.2,
+        label='" "',  # for the room that the tree's arrows have
+        tooltip=tip,
+    )
 
 
 def _rest(shown: list[Wait], hidden: list[Wait], names: dict[Members, str]) -> list[str]:

@@ -10,7 +10,7 @@ from stacktree.model.report import HOST_MARK, PID_MARK, Collective, Placement, R
 from stacktree.render import palette, words
 from stacktree.render.html.tables import Data, Tables, differences
 from stacktree.render.html.views import views
-from stacktree.render.html.wait_graph import BOX_HEIGHT, Box, draw_waits
+from stacktree.render.html.wait_graph import Box, draw_waits
 from stacktree.render.safe import plain
 from stacktree.render.wait_roots import waits_from_the_root
 from stacktree.util.words import duration
@@ -143,12 +143,12 @@ def _box(box: Box, tables: Tables) -> Data:
         "x": box.x,
         "y": box.y,
         "width": box.width,
-        "height": BOX_HEIGHT,
+        "height": box.height,
     }
 
 
 def _collective(call: Collective, tables: Tables) -> Data:
-    title = call.operation if call.number is None else f"{call.operation} #{call.number:,}"
+    title = call.operation if call.number is None else f"{call.operation} #{call.number}"
     group = f"group {call.group} ({call.description})" if call.description else f"group {call.group}"
     return {
         "title": plain(title),

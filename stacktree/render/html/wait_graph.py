@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from contextlib import suppress
 from itertools import product
 from typing import Literal, NamedTuple
@@ -13,13 +12,20 @@ from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import Members
 from stacktree.model.report import Report, Wait
 from stacktree.render import graphviz, words
-from stacktree.render.safe import cells, clip
-from stacktree.render.wait_roots import decisive_waits, links_to_the_rest, nodes_of, suspect_nodes, waits_from_the_root
+from stacktree.render.safe import cells
+from stacktree.render.wait_roots import (
+    decisive_waits,
+    links_to_the_rest,
+    nodes_of,
+    operation_lines,
+    short_lines,
+    suspect_nodes,
+    waits_from_the_root,
+)
 
 WAIT_LIMITS = (40, 28, 20, 12, 8)  # tried in turn; the list under the graph has all waits
-ROOM_WIDTH, ROOM_HEIGHT = 780, 820  # about one screen of a laptop
-BOX_HEIGHT = 42
-LETTER_WIDTH = 7.3
+ROOM_WIDTH, ROOM_HEIGHT = 930, 820  # about one screen of a laptop, which may scale it down a little
+LETTER_WIDTH, SMALL_LETTER_WIDTH = 7.3, 6.7
 PADDING = 6
 POINTS_PER_INCH = 72  # one of Graphviz's points is one pixel here
 
@@ -30,7 +36,7 @@ ArrowStyle = Literal["plain", "decisive", "rest"]
 class Box(msgspec.Struct):
     members: Members
     title: str
-    doing: str
+    doing: list[str]  # lines
     root: bool = False
     rest: bool = False  # stands for the waits that are not drawn
     x: float = 0
@@ -38,7 +44,12 @@ class Box(msgspec.Struct):
 
     @property
     def width(self) -> int:
-        return round(max(cells(self.title), cells(self.doing)) * LETTER_WIDTH) + 18
+        widths = [cells(line) * SMALL_LETTER_WIDTH for line in self.doing]
+        return round(max([cells(self.title) * LETTER_WIDTH, *widths])) + 18
+
+    @property
+    def height(self) -> int:
+        return 28 + 15 * len(self.doing)
 
 
 class Link(NamedTuple):
@@ -77,12 +88,14 @@ def draw_waits(report: Report) -> Drawing:
 def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], list[Link]]:
     shown, hidden = waits[:limit], waits[limit:]
     roots = set(suspect_nodes(report))
-    operations = _operations(waits)
+    operations = operation_lines(waits)
     nodes = nodes_of(shown)
     boxes = []
     for node in nodes:
-        doing = operations.get(node) or _class_labels(node, report)
-        boxes.append(Box(node, words.who(node, 20), clip(doing, 34), root=node in roots))
+        doing = operations[node] if node in operations else short_lines(_class_labels(node, report))
+        if node in roots and not doing:
+            doing = ["suspect"]
+        boxes.append(Box(node, words.who(node, 20), doing, root=node in roots))
 
     index = {node: number for number, node in enumerate(nodes)}
     decisive = decisive_waits(report)
@@ -92,26 +105,17 @@ def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], li
     if hidden:
         rest = len(boxes)
         waiters = Members.union(wait.waiter for wait in hidden)
-        boxes.append(Box(waiters, words.count(len(hidden), "more wait"), words.who(waiters, 20), rest=True))
+        boxes.append(Box(waiters, words.count(len(hidden), "more wait"), [words.who(waiters, 20)], rest=True))
         heads, tails = links_to_the_rest(shown, hidden)
         links += [Link(rest, index[head], "rest") for head in heads]
         links += [Link(index[tail], rest, "rest") for tail in tails]
     return boxes, list(dict.fromkeys(links))
 
 
-def _operations(waits: list[Wait]) -> dict[Members, str]:
-    """Return what each waiter waits in."""
-    names: dict[Members, dict[str, None]] = defaultdict(dict)
-    for wait in waits:
-        if wait.operation:
-            names[wait.waiter][wait.operation] = None
-    return {waiter: ", ".join(operations) for waiter, operations in names.items()}
-
-
 def _class_labels(node: Members, report: Report) -> str:
-    """Return what ranks do that wait for nobody."""
+    """Return what these ranks do, if they have stacks."""
     labels = (rank_class.label for rank_class in report.classes if rank_class.members.ranks & node.ranks)
-    return ", ".join(dict.fromkeys(labels)) or "waits for no rank"
+    return ", ".join(dict.fromkeys(labels))
 
 
 class _PlacedNode(msgspec.Struct):
@@ -143,7 +147,7 @@ def _lay_out(boxes: list[Box], links: list[Link], direction: str) -> Drawing:
     for node in placed.objects:
         box = boxes[int(node.name)]
         x, y = point(node.pos)
-        placed_boxes.append(msgspec.structs.replace(box, x=x - box.width / 2, y=y - BOX_HEIGHT / 2))
+        placed_boxes.append(msgspec.structs.replace(box, x=x - box.width / 2, y=y - box.height / 2))
     arrows = []
     for edge in placed.edges:
         tip, *curve = map(point, edge.pos.split())
@@ -156,9 +160,10 @@ def _dot(boxes: list[Box], links: list[Link], direction: str) -> str:
     deep = len(links) > 8 and direction == "TB"
     lines = [
         f"graph [rankdir={direction}, nodesep=0.16, ranksep={0.28 if deep else 0.5}]",
-        f'node [shape=box, fixedsize=true, label="", height={BOX_HEIGHT / POINTS_PER_INCH}]',
+        'node [shape=box, fixedsize=true, label=""]',
         "edge [dir=back, arrowsize=0.8]",
     ]
-    lines += [f"{number} [width={box.width / POINTS_PER_INCH}]" for number, box in enumerate(boxes)]
+    for number, box in enumerate(boxes):
+        lines.append(f"{number} [width={box.width / POINTS_PER_INCH}, height={box.height / POINTS_PER_INCH}]")
     lines += [f"{link.head} -> {link.tail} [id={number}]" for number, link in enumerate(links)]
     return "digraph {\n" + "\n".join(lines) + "\n}"

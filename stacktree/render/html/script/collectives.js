@@ -15,7 +15,10 @@ function collectiveRow(call, { palette, suspects }, select, showOnMap) {
     el("span", "", call.group),
     call.age && el("span", "quiet", `issued ${call.age} ago`),
     button("link on-map", () => showOnMap(call), "Show on the map"));
-  const entered = `${thousands(sizeOf(call.entered))} of ${thousands(sizeOf(call.members))} entered`;
+  // A send or a receive concerns only two of the group's members.
+  const awaitsAll = sizeOf(call.entered) + sizeOf(call.missing) === sizeOf(call.members);
+  const share = `${thousands(sizeOf(call.entered))} of ${thousands(sizeOf(call.members))}`;
+  const entered = awaitsAll ? `${share} entered` : "Entered";
   const missingStyle = overlap(call.missing, suspects) ? "suspect" : "missing";
   const tally = el("p", "tally",
     el("span", "", entered, !isEmpty(call.entered) && [": ", ranksLink(call.entered, select, 4)]), " ",

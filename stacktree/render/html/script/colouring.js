@@ -58,7 +58,7 @@ function withColours(items, palette, restLabel) {
 function groupCategories(report) {
   const { palette, collectives } = report;
   const groupCount = new Set(collectives.map((call) => call.group)).size;
-  const nameOf = (call) => (groupCount > palette.cool.length && call.kind ? `${call.kind} groups` : call.group);
+  const nameOf = (call) => (groupCount > palette.cool.length && call.kind ? call.kind : call.group);
   const groups = Array.from(groupBy(collectives, nameOf), ([name, calls]) => ({
     members: union(calls.map((call) => call.entered)),
     label: `waits in ${name}`,

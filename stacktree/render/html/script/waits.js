@@ -1,5 +1,6 @@
 // Who waits for whom: the graph, at the positions that wait_graph.py found, and the whole list.
 
+const SMALLEST_SCALE = 0.82;
 const SVG = "http://www.w3.org/2000/svg";
 
 function showWaits(report, select) {
@@ -14,13 +15,17 @@ function showWaits(report, select) {
   fill(byId("waits-title"), title);
   fill(byId("wait-graph"), graph);
   fill(byId("wait-list"), disclosure("", `List ${count(report.waits.length, "wait")}`, list, !nodes.length));
-  centreRoot(report.waitNodes.find((node) => node.root));
+  graph.style.zoom = clamp(byId("wait-graph").clientWidth / (width + 1), SMALLEST_SCALE, 1);
+  centreRoot();
 }
 
-function centreRoot(root) {
-  if (!root) return;
+// Where the graph is still too wide, as on a phone, it scrolls sideways.
+function centreRoot() {
   const scroller = byId("wait-graph");
-  scroller.scrollLeft = root.x + root.width / 2 - scroller.clientWidth / 2;
+  const root = scroller.querySelector(".root")?.getBoundingClientRect();
+  if (!root) return;
+  const view = scroller.getBoundingClientRect();
+  scroller.scrollLeft = root.left + root.width / 2 - (view.left + view.width / 2);
 }
 
 function svgElement(tag, attributes) {
@@ -46,9 +51,9 @@ function arrowShape({ curve, tip, style }) {
 function waitNode(node, select) {
   const box = button(node.root ? "node root" : "node", () => select(node.members),
     el("span", "who", node.title),
-    el("span", "doing", node.doing));
+    node.doing.map((line) => el("span", "doing", line)));
   box.classList.toggle("rest", node.rest);
-  box.title = `${who(node.members, 40)}\n${node.doing}`;
+  box.title = [who(node.members, 40), ...node.doing].join("\n");
   box.members = node.members;
   return moveTo(box, node);
 }

@@ -1,0 +1,102 @@
+"""The locals of all ranks side by side, to show where they differ."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from operator import itemgetter
+
+from stacktree.analysis.observe.activity import Reader
+from stacktree.analysis.observe.cohorts import Member, who
+from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.observe.variables import KNOWN_ALREADY, Variable, slots_in
+from stacktree.model.report import Detail, Local
+from stacktree.model.stacks import Value
+from stacktree.util.words import count, subject
+
+_USUAL_SHARE = 0.75  # of a class. With fewer, no value is the usual one
+_ODD_LOCALS_TOLD = 2
+
+
+class Column:
+    """One local of some processes. It is kept in pieces, so that a local that is the same everywhere costs little."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[list[Member], list[Value]]] = []
+
+    def members(self) -> Iterable[Member]:
+        return chain.from_iterable(members for members, _ in self.pieces)
+
+    def values(self) -> Iterable[Value]:
+        return chain.from_iterable(values for _, values in self.pieces)
+
+    def differs(self) -> bool:
+        first = self.pieces[0][1][0]
+        return any(values.count(first) < len(values) for _, values in self.pieces)
+
+
+Columns = dict[Variable, Column]
+
+
+def read_columns(parts: Iterable[tuple[Glimpse, list[Member]]], reader: Reader) -> Columns:
+    """Return every local of these members, outermost first. Each glimpse says where its members' values are."""
+    columns: Columns = defaultdict(Column)
+    for glimpse, members in parts:
+        slots = slots_in(glimpse, reader)
+        if not slots:
+            continue
+        rows = [member.process.samples[glimpse.number].values for member in members]
+        shortest = min(map(len, rows))
+        for variable, slot in slots.items():
+            if slot < shortest and variable[1] not in KNOWN_ALREADY:
+                columns[variable].pieces.append((members, list(map(itemgetter(slot), rows))))
+    return columns
+
+
+def differing_names(columns: Columns) -> set[str]:
+    return {name for (_, name), column in columns.items() if column.differs()}
+
+
+def differing_locals(columns_of_classes: Iterable[Columns]) -> tuple[Local, ...]:
+    """Return the locals that have more than one value in the job."""
+    merged: Columns = defaultdict(Column)
+    for columns in columns_of_classes:
+        for variable, column in columns.items():
+            merged[variable].pieces += column.pieces
+    return tuple(_local(variable, column) for variable, column in merged.items() if column.differs())
+
+
+def _local(variable: Variable, column: Column) -> Local:
+    ranks, values = [], []
+    names, unranked_values = [], []
+    for member, value in zip(column.members(), column.values(), strict=True):
+        if member.process.rank is None:
+            names.append(member.name)
+            unranked_values.append(value)
+        else:
+            ranks.append(member.process.rank)
+            values.append(value)
+    return Local(*variable, tuple(ranks), tuple(names), (*values, *unranked_values))
+
+
+def odd_values(columns: Columns) -> list[Detail]:
+    """Return a remark on each local in which a few members of a class differ from the rest; the innermost first."""
+    remarks: list[Detail] = []
+    for (_, name), column in reversed(columns.items()):
+        if len(remarks) == _ODD_LOCALS_TOLD:
+            break
+        if name.startswith("_") or not column.differs():
+            continue
+        counts = Counter(column.values())
+        usual, usual_count = counts.most_common(1)[0]
+        if usual_count < _USUAL_SHARE * counts.total():
+            continue
+        pairs = zip(column.members(), column.values(), strict=True)
+        odd_members = who(member for member, value in pairs if value != usual)
+        odd = [value for value in counts if value != usual]
+        theirs = f"{name}={odd[0]}" if len(odd) == 1 else f"{len(odd):,} other values of {name}"
+        remarks.append(
+            Detail(f"{theirs} on {subject(odd_members)}, but {name}={usual} on {count(usual_count, 'other')}")
+        )
+    return remarks
