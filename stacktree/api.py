@@ -30,8 +30,9 @@ def attach(
     mpi: bool = False,
     clusters: str | None = None,
     srun_flags: Iterable[str] = (),
-    samples: int = 3,
-    interval: float = 1.0,
+    patience: float | None = None,
+    samples: int | None = None,
+    interval: float | None = None,
     timeout: float = 15.0,
     source: bool = True,
     native: bool = False,
@@ -46,8 +47,11 @@ def attach(
 
     With `mpi`, it returns on rank 0 alone. The other ranks raise SystemExit when that one ends.
     """
+    from dataclasses import replace
+
     from stacktree.analysis import load_rules
-    from stacktree.fanout import Depth, Request, Target, collect
+    from stacktree.fanout import Depth, Request, Target
+    from stacktree.flow.sampling import snapshots
 
     target = Target(
         job=None if job is None else str(job),
@@ -64,14 +68,10 @@ def attach(
         clusters=clusters,
         srun_flags=(srun_flags,) if isinstance(srun_flags, str) else tuple(srun_flags),
     )
-    known = load_rules(map(str, rules))
-    request = Request(samples, interval, timeout, source=source, memory=memory, counters=known.counter_rules)
-    if depth := Depth(native, gdb, cuda_gdb, all_ranks, ras):
-        from stacktree.flow.deeper import stages
-
-        *_, snapshot = stages(target, request, depth, known, lambda message: None)
-        return snapshot
-    return collect(target, request)
+    request = replace(Request.of_flags(samples, interval, patience, timeout), source=source, memory=memory)
+    depth = Depth(native, gdb, cuda_gdb, all_ranks, ras)
+    *_, snapshot = snapshots(target, request, depth, load_rules(map(str, rules)))
+    return snapshot
 
 
 def load(*paths: str | PathLike[str]) -> Snapshot:

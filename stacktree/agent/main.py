@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import os
 import random
 import select
+import signal
 import sys
 import threading
 import time
@@ -28,12 +30,17 @@ from stacktree.agent.sample.load import LoadWatch
 from stacktree.agent.sample.sampler import Look, Sampler
 from stacktree.agent.sample.sources import Sources
 
+_LATER_SAMPLES = 6
+_LONGEST_GAP = 10.0  # seconds
+_CLOCK_GRAIN = 0.002  # the times of samples are rounded
+
 
 class Orders(NamedTuple):
     samples: int
     interval: float
     seconds: float  # until the agent ends itself
     patience: float  # with any one thing that may be stuck
+    stay: float = 0.0  # go on sampling for this long, unless dismissed
     source: bool = True
     string_locals: bool = False
     gpus: bool = False
@@ -51,6 +58,7 @@ class Orders(NamedTuple):
 def main(orders_text: str) -> None:
     orders = Orders(**json.loads(orders_text))
     deadline = time.monotonic() + orders.seconds
+    signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))  # the front end has seen enough
     threading.Thread(target=_watchdog, args=(deadline,), daemon=True).start()
     try:
         wire.send("hello", host=_host(orders), machine=selection.machine_id())
@@ -95,6 +103,8 @@ def _serve(orders: Orders, deadline: float) -> None:
         wire.send("gpus", state=state)
     if orders.source:
         session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
+    if orders.stay:
+        _stay(session, orders, deadline)
     wire.send("end")
 
 
@@ -105,6 +115,21 @@ def _sample(session: Session, orders: Orders, deadline: float) -> None:
         due = session.send_sample() + orders.interval
         if due > deadline or not session.has_work:
             break
+
+
+def _stay(session: Session, orders: Orders, deadline: float) -> None:
+    """Sample less often now: each sample of a large job costs the front end time and memory."""
+    end = session.first_sample + orders.stay
+    gap = min(max(orders.stay / _LATER_SAMPLES, orders.interval), _LONGEST_GAP)
+    while session.has_work and session.last_sample < end:
+        wire.send("round")
+        # Equal gaps, the last of which ends with the stay.
+        left = end - session.last_sample
+        due = session.last_sample + left / math.ceil(left / gap) + _CLOCK_GRAIN
+        time.sleep(max(due - time.monotonic(), 0))
+        session.send_sample()
+        if orders.source:
+            session.send_sources(min(orders.patience, deadline - time.monotonic()) / 2)
 
 
 def _watch(session: Session, orders: Orders, deadline: float) -> None:
@@ -147,6 +172,7 @@ class Session:
         self._storage_suspect = False
         self._some_rank_idles = False
         self.has_work = True
+        self.first_sample = self.last_sample = 0.0  # their times
 
     @property
     def pids(self) -> set[int]:
@@ -164,7 +190,8 @@ class Session:
         self._roster.refresh(self._memory.misnumbered([member.rank for member in self._roster.members]))
         if self._orders.purpose == "profile":  # reading all loader workers so often would slow them
             self._roster.members = [member._replace(children=()) for member in self._roster.members]
-        now = time.monotonic()
+        now = self.last_sample = time.monotonic()
+        self.first_sample = self.first_sample or now
         members = self._roster.members
         ranks = [member.rank.program for member in members]
         looks = self._look(ranks + [child for member in members for child in member.children])
@@ -222,5 +249,4 @@ class Session:
             note = "Source files were not read on nodes with a rank in uninterruptible sleep: storage may hang there."
             wire.send("sources", files={}, notes=[note])
         else:
-            files, notes = self._sources.read(seconds)
-            wire.send("sources", files=files, notes=notes)
+            wire.send("sources", **self._sources.read(seconds)._asdict())

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from stacktree.analysis.explain import waits
-from stacktree.analysis.explain.commands import native_stack
 from stacktree.analysis.explain.classes import classify
+from stacktree.analysis.explain.commands import native_stack
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.locals import differing_locals
 from stacktree.analysis.explain.samples import earlier_samples
@@ -55,6 +55,8 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
         locals=differing_locals(found.columns for found in classified),
         earlier_samples=earlier_samples(case, classified, options.all_threads),
         command_template=native_stack(snapshot.job, HOST_MARK, PID_MARK),
+        job_id=snapshot.job.id,
+        progress=conclusion.counter,
         collectives=waits.collectives(conclusion),
     )
 
@@ -63,12 +65,17 @@ def _coverage(case: Case, seen: RankSet) -> str:
     """`512 of 512 ranks on 64 nodes`"""
     world, nodes = case.snapshot.job.world_size, case.snapshot.nodes
     unranked = size(case.cohorts) - len(case.roll.found)
-    parts = [f"{len(seen):,} of {count(world, 'rank')}" if world else count(len(seen), "rank")] if seen else []
+    parts = []
+    if seen:
+        parts.append(f"{len(seen):,} of {count(world, 'rank')}" if world else count(len(seen), "rank"))
     if unranked > 0:
-        parts.append(count(unranked, "process", "processes") + " of unknown rank" * bool(seen))
-    asked, lost = sum(bool(node.host) for node in nodes), len(case.roll.lost_nodes)
-    where = f" on {asked - lost:,} of {count(asked, 'node')}" if lost else f" on {count(asked, 'node')}" * bool(asked)
-    return (" and ".join(parts) or "no ranks") + where
+        processes = count(unranked, "process", "processes")
+        parts.append(f"{processes} of unknown rank" if seen else processes)
+    who = " and ".join(parts) or "no ranks"
+    asked = sum(bool(node.host) for node in nodes)
+    if lost := len(case.roll.lost_nodes):
+        return f"{who} on {asked - lost:,} of {count(asked, 'node')}"
+    return f"{who} on {count(asked, 'node')}" if asked else who
 
 
 def _placements(snapshot: Snapshot) -> tuple[Placement, ...]:

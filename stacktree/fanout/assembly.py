@@ -79,6 +79,11 @@ class Assembly:
             sampled = max(self._sampled.pop(host, []), self._interrupted.pop(host, []), key=len)
             self.finish(host, sampled, record)
 
+    def finish_early(self, host: str) -> None:
+        """Take the samples that a host has sent so far."""
+        sampled = self._sampled.pop(host, [])
+        self.finish(host, sampled, None if sampled else Lost("it had not answered yet"))
+
     def finish(self, host: str, sampled: list[Sampled], last: End | Lost | None = None) -> None:
         """Take all of a host's samples. `last` is None if its agent is still at work."""
         problem = last.problem if last else ""
@@ -125,6 +130,7 @@ class Assembly:
             job=self._job(chosen, others),
             nodes=tuple(nodes),
             sources=merge_by_line(each.files for each in self._statements),
+            branches=merge_by_line(each.branches for each in self._statements),
             notes=tuple(self._notes(chosen, others)),
             ledger=self._ledgers.of(chosen.numbered),
         )

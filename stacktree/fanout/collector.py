@@ -8,6 +8,7 @@ again together, and each silent node by itself. Nodes whose agent was cut off, o
 from __future__ import annotations
 
 import os
+import signal
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -16,7 +17,7 @@ from stacktree.fanout import bundle
 from stacktree.fanout.pool import Pool
 from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Launch, Startup, Transport
-from stacktree.fanout.wire import End, Hello, Lost, Record, Statements
+from stacktree.fanout.wire import End, Hello, Lost, Record, RoundEnd, Statements
 
 MAX_LAUNCHES = 64
 _QUIET_SECONDS = 1.5  # with no new node heard, before the rest are asked again
@@ -32,7 +33,9 @@ class Collector:
         self._request = request
         self._seconds = request.timeout + request.window
         self._patience = request.timeout / 3
-        self._deadline = time.monotonic() + self._seconds
+        self._stay = max(request.patience - request.window, 0)  # after the first samples
+        self._deadline = time.monotonic() + self._seconds  # for the first samples
+        self._staying: set[str] = set()  # the hosts that have sent those
         self._retry_at = time.monotonic() + self._patience
         self._pool = Pool()
         self._host_of_machine: dict[str, str] = {}
@@ -64,22 +67,33 @@ class Collector:
         try:
             answers = [self._give_up(host, lost) for host, lost in self._transport.closed_hosts().items()]
             self._launch(list(self._open), self._seconds)
-            while self._open and time.monotonic() < self._deadline:
+            while self._open and time.monotonic() < self._deadline + self._stay:
                 answers += self._listen()
                 self._deadline = max(self._deadline, self._pool.last_deadline)
-                self._ask_again()
+                if time.monotonic() < self._deadline:
+                    self._ask_again()
+                else:
+                    answers += self._time_out([host for host in self._open if host not in self._staying])
                 yield answers
                 answers = []
-            self._unasked |= dict.fromkeys(self._pool.drop_queue())
-            all_silent = not self._speaker and len(self._open) == len(self._transport.hosts)
-            yield answers + [self._give_up(host, self._out_of_time(host, all_silent)) for host in list(self._open)]
+            yield answers + self._time_out(list(self._open))
             self._let_finish()
         finally:
             self._pool.close()
 
+    def dismiss(self) -> None:
+        """Tell patient agents that they may go. srun passes this signal on, and its step then ends as completed."""
+        self._pool.send_signal(signal.SIGUSR1)
+        self._let_finish()
+
+    def _time_out(self, hosts: list[str]) -> list[Answer]:
+        self._unasked |= dict.fromkeys(self._pool.drop_queue())
+        all_silent = not self._speaker and len(self._open) == len(self._transport.hosts)
+        return [self._give_up(host, self._out_of_time(host, all_silent)) for host in hosts]
+
     def _launch(self, hosts: Sequence[str], own_seconds: float = 0) -> None:
         """`own_seconds` count from when a command's turn comes. Without them it has until the common deadline."""
-        seconds = own_seconds or self._deadline - time.monotonic()
+        seconds = (own_seconds or max(self._deadline - time.monotonic(), 0)) + self._stay
         groups: dict[tuple[bool, str], list[str]] = {}
         for host in hosts:
             needs = host in self._without_input, self._offered_py_spy.get(host, "")
@@ -108,6 +122,7 @@ class Collector:
             "interval": request.interval,
             "seconds": seconds,
             "patience": self._patience,
+            "stay": request.patience,
             "source": request.source,
             "purpose": request.purpose,
             "gpus": request.gpus,
@@ -157,6 +172,8 @@ class Collector:
                 return self._drop_alias(host, self._host_of_machine[record.machine])
         if self._speaker.get(host) is not launch:
             return None
+        if isinstance(record, RoundEnd):
+            self._staying.add(host)
         if not isinstance(record, End):
             return host, record
         del self._speaker[host]
@@ -251,6 +268,6 @@ class Collector:
 
     def _let_finish(self) -> None:
         """A step that ends by itself is recorded as completed, not as cancelled."""
-        deadline = min(self._deadline, time.monotonic() + _FAREWELL_SECONDS)
+        deadline = min(self._deadline + self._stay, time.monotonic() + _FAREWELL_SECONDS)
         while self._pool and time.monotonic() < deadline:
             list(self._pool.read(_TICK_SECONDS))

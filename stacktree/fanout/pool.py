@@ -88,6 +88,10 @@ class Pool:
                 self._selector.unregister(pipe)
             pipe.close()
 
+    def send_signal(self, number: int) -> None:
+        for launch in self._running:
+            launch.send_signal(number)
+
     def close(self) -> None:
         stop([*self._running, *self._ended])
         self._selector.close()

@@ -12,6 +12,7 @@ from stacktree.model.errors import UsageError
 # post-mortem: also ask our start-up hook for the Flight Recorder. profile: sample unevenly for the length of the
 # window, and measure the node's load. watch: stay for the whole window, and send source lines as they come up.
 Purpose = Literal["attach", "post-mortem", "profile", "watch"]
+PATIENCE = 20.0  # seconds. A healthy job is quiet for several at a time
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,24 @@ class Request:
     purpose: Purpose = "attach"
     memory: bool = True  # read counters, exceptions and collectives from the ranks' memory
     counters: CounterRules = CounterRules()  # from the rules  # noqa: RUF009
+    patience: float = 0.0  # after `samples`, stay and sample less often until this many seconds have passed
 
     def __post_init__(self) -> None:
         if not (self.samples >= 1 and self.interval >= 0 and 0 < self.timeout < math.inf and self.window < math.inf):
             raise UsageError("Samples, interval and timeout must be finite and above zero.")
+        if not 0 <= self.patience < math.inf:
+            raise UsageError("The patience must be finite and above zero.")
+
+    @classmethod
+    def of_flags(cls, samples: int | None, interval: float | None, patience: float | None, timeout: float) -> Request:
+        """Return the request for what the user gave. Samples or an interval fix the window."""
+        if samples is None and interval is None:
+            return cls(timeout=timeout, patience=PATIENCE if patience is None else patience)
+        if patience is not None:
+            raise UsageError("--samples and --interval fix how long to look.", "Leave them out, or --patience.")
+        return cls(cls.samples if samples is None else samples, cls.interval if interval is None else interval, timeout)
 
     @property
     def window(self) -> float:
+        """The seconds from the first sample to the last of `samples`."""
         return (self.samples - 1) * self.interval

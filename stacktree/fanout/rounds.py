@@ -17,7 +17,7 @@ from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Command, Transport
 from stacktree.fanout.wire import End, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
-from stacktree.model.snapshot import Job, Snapshot, Sources, merge_by_line
+from stacktree.model.snapshot import Branches, Job, Snapshot, Sources, merge_by_line
 
 SHIFT_SECONDS = 1200  # how long one set of agents stays; in Slurm, one step
 _REVIVE_SECONDS = 300  # before a shift that has lost a node gives way to a new one
@@ -69,6 +69,7 @@ class _RoundBuffer:
         self._awaited = set(transport.hosts)  # a node that has missed a round is not waited for in the next
         self._sampled: dict[str, list[Sampled]] = {}
         self._sources: Sources = {}
+        self._branches: Branches = {}
         self.ended: dict[str, End | Lost] = {}
 
     def add(self, host: str, record: Record) -> None:
@@ -77,6 +78,7 @@ class _RoundBuffer:
             self._awaited.discard(host)
         elif isinstance(record, Statements) and record.files:
             self._sources = merge_by_line((self._sources, record.files))
+            self._branches = merge_by_line((self._branches, record.branches))
         elif isinstance(record, End | Lost):
             self.ended[host] = record
             self._awaited.discard(host)
@@ -97,7 +99,7 @@ class _RoundBuffer:
             else:
                 assembly.finish(host, [], self.ended.get(host, Lost("it does not answer", silent=True)))
         try:
-            return msgspec.structs.replace(assembly.snapshot(), sources=self._sources)
+            return msgspec.structs.replace(assembly.snapshot(), sources=self._sources, branches=self._branches)
         except StacktreeError as error:
             if any(answer.problem for answer in assembly.answers.values()):
                 return Snapshot(notes=(str(error),))

@@ -18,7 +18,7 @@ from msgspec.structs import force_setattr
 
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
-from stacktree.model.snapshot import HostLoad, Raised, Sources, WorldSize
+from stacktree.model.snapshot import Branches, HostLoad, Raised, Sources, WorldSize
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.model.tables import Tables
 
@@ -82,6 +82,7 @@ class Sampled(NamedTuple):
 class Statements(msgspec.Struct, tag="sources", eq=False):
     files: Sources
     notes: list[str]
+    branches: Branches = {}
 
 
 class GpuReadings(msgspec.Struct, tag="gpus", gc=False):
@@ -113,6 +114,10 @@ class RasAnswer(msgspec.Struct, tag="ras", gc=False):
     text: str
 
 
+class RoundEnd(msgspec.Struct, tag="round", gc=False):
+    """A patient agent has sent all that belongs to its samples so far."""
+
+
 class End(msgspec.Struct, tag="end", gc=False):
     problem: str = ""
     wants_py_spy_for: str = ""  # the node's architecture
@@ -125,8 +130,8 @@ class Lost(NamedTuple):
     silent: bool = False  # it never answered, even when asked directly
 
 
-Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | End | Lost
-_Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | End
+Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | RoundEnd | End | Lost
+_Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | RoundEnd | End
 _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 _decode_once = lru_cache(maxsize=64)(_decode_json)
 

@@ -1,14 +1,14 @@
-"""A deeper look at a job, in stages of rising risk: the plain samples, RAS, then the tools that pause ranks."""
+"""A deeper look at a job, in stages of rising risk: RAS, then the tools that pause ranks."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from stacktree.analysis import Rules, analyze
-from stacktree.fanout import Depth, Request, Target, collect, deep
-from stacktree.fanout.targets import resolve
+from stacktree.fanout import Depth, Request, deep
 from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.recorders import merge_ledgers
@@ -22,16 +22,10 @@ MAX_CLASSES = 16
 
 
 def stages(
-    target: Target,
-    request: Request,
-    depth: Depth,
-    rules: Rules,
-    tell: Callable[[str], None],
-    progress: Callable[[int, int], None] | None = None,
+    transport: Transport, snapshot: Snapshot, request: Request, depth: Depth, rules: Rules, tell: Callable[[str], None]
 ) -> Iterator[Snapshot]:
-    """The snapshot after each stage, so that it can be saved before the next. A later failure becomes a note in it."""
-    transport = resolve(target, request.timeout)
-    yield (snapshot := collect(transport, request, progress))
+    """Yield the snapshot after each stage, so that it can be saved before the next. A failure becomes a note in it."""
+    request = dataclasses.replace(request, patience=0)
     try:
         if depth.ras:
             # A long pause would make RAS report the paused ranks as lost.

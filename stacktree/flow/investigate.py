@@ -14,7 +14,8 @@ from typing import NamedTuple
 import msgspec
 
 from stacktree.analysis import Rules, analyze, load_rules
-from stacktree.fanout import Depth, Request, Target, collect
+from stacktree.fanout import Depth, Request, Target
+from stacktree.flow.sampling import snapshots
 from stacktree.model import snapshot_file
 from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.model.report import Report
@@ -50,25 +51,23 @@ class Investigation:
     ) -> Outcome:
         if (self.options.sample or 0) > request.samples:
             raise UsageError(f"There will be no sample {self.options.sample}.", "Raise --samples.")
-        request = replace(request, counters=self.rules.counter_rules)
-        if not depth:
-            return self.conclude(collect(target, request, progress))
-        from stacktree.flow.deeper import stages
-
         here = self
-        for snapshot in stages(target, request, depth, self.rules, self.warn, progress):
-            here = replace(here, folder=here._save(snapshot))  # the next stage could end the job
-        return here.conclude(snapshot)
+        for snapshot in snapshots(target, request, depth or Depth(), self.rules, self.warn, progress):
+            folder = here._save(snapshot)  # the next stage could end the job
+            here = replace(here, folder=folder)
+        return self._report(snapshot, folder)
 
     def conclude(self, snapshot: Snapshot) -> Outcome:
-        folder = self._save(snapshot)
+        return self._report(snapshot, self._save(snapshot))
+
+    def _report(self, snapshot: Snapshot, folder: Path | None) -> Outcome:
         report = self.analyze(snapshot)
         if folder:
             self.write(report, folder)
         return Outcome(report, folder)
 
     def analyze(self, snapshot: Snapshot) -> Report:
-        evidence = snapshot if self.source else msgspec.structs.replace(snapshot, sources={})
+        evidence = snapshot if self.source else msgspec.structs.replace(snapshot, sources={}, branches={})
         return analyze(evidence, self.rules, self.options)
 
     def write(self, report: Report, folder: Path) -> None:

@@ -172,6 +172,7 @@ class GpuUse(msgspec.Struct, frozen=True, gc=False):
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     job: str  # "job 4242"; may be empty
+    job_id: str = ""  # in its scheduler
     coverage: str  # "512 of 512 ranks on 64 nodes"
     taken: str = ""
     world_size: int | None

@@ -7,7 +7,7 @@ import re
 
 import msgspec
 
-from stacktree.model.report import GpuUse, ProcessRef, RankClass, Report, Verdict, Wait
+from stacktree.model.report import Collective, GpuUse, ProcessRef, RankClass, Report, StepCounter, Verdict, Wait
 
 FORMAT_VERSION = 1
 _BEYOND_ASCII = re.compile(r"[^\0-~]+")
@@ -23,9 +23,12 @@ def render(report: Report) -> bytes:
 def _document(report: Report) -> dict[str, object]:
     return {
         "format_version": FORMAT_VERSION,
+        "job": {"id": report.job_id or None, "name": report.job, "taken": report.taken},
         "world_size": report.world_size,
         "ranks_seen": str(report.ranks_seen),
         "verdict": _verdict(report.verdict),
+        "progress": _progress(report.progress) if report.progress else None,
+        "collectives": [_collective(call) for call in report.collectives],
         "classes": [_class(each) for each in report.classes],
         "waits": [_wait(wait) for wait in report.waits],
         **({"gpus": [_gpu(use) for use in report.gpus]} if report.gpus else {}),
@@ -46,6 +49,27 @@ def _verdict(verdict: Verdict) -> dict[str, object]:
         "summary": verdict.summary,
         "evidence": verdict.evidence,
         "next_steps": verdict.next_steps,
+        "waited_seconds": verdict.waited_seconds,
+        "exclude": verdict.exclude,
+    }
+
+
+def _progress(counter: StepCounter) -> dict[str, object]:
+    values = [{"ranks": str(value.ranks), "value": value.value} for value in counter.values]
+    return {"counter": counter.name, "values": values, "per_second": counter.per_second}
+
+
+def _collective(call: Collective) -> dict[str, object]:
+    site = call.site
+    return {
+        "group": call.group,
+        "description": call.description,
+        "members": str(call.members),
+        "number": call.number,
+        "operation": call.operation,
+        "entered": str(call.entered),
+        "missing": str(call.missing),
+        "site": {"function": site.function, "file": site.file, "line": site.line} if site else None,
     }
 
 

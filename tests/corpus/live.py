@@ -18,15 +18,15 @@ if os.geteuid():
     NAMESPACES.append("--map-root-user")
 
 
-def snapshot_of(name, work):
-    command = [*NAMESPACES, sys.executable, "-m", "tests.corpus.live", name, str(work)]
+def snapshot_of(name, work, *flags):
+    command = [*NAMESPACES, sys.executable, "-m", "tests.corpus.live", name, str(work), *flags]
     done = subprocess.run(command, cwd=HERE.parent.parent, capture_output=True, text=True, timeout=400)
     if done.returncode:
         raise RuntimeError(done.stderr[-2000:])
     return snapshot_file.load(work / "report" / snapshot_file.FILE_NAME)
 
 
-def _attach_inside(name, work):
+def _attach_inside(name, work, flags):
     """Runs as PID 1: the job ends when this process does."""
     case = CASES[name]
     os.environ["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"))
@@ -39,7 +39,7 @@ def _attach_inside(name, work):
     pids = [int(mark.read_text()) for mark in marks]
     _settle(pids, case["settle"])
     before = set(filter(_runnable, pids))
-    attach = ["stacktree", "attach", "--pid", str(job.pid), "--timeout", "60", "-o", str(work / "report")]
+    attach = ["stacktree", "attach", "--pid", str(job.pid), "--timeout", "60", "-o", str(work / "report"), *flags]
     subprocess.run(attach, check=True, stdout=subprocess.DEVNULL)
     if harmed := {pid for pid in before if not _runnable(pid)}:
         sys.exit(f"pids {sorted(harmed)} were stopped or killed")
@@ -104,4 +104,4 @@ if __name__ == "__main__":
     import socket
 
     socket.sethostname("localhost")
-    _attach_inside(sys.argv[1], Path(sys.argv[2]))
+    _attach_inside(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])

@@ -16,6 +16,6 @@ from tests.support import require, run
 )
 def test_verdict_is_right(name, tmp_path):
     require("namespaces", run(*NAMESPACES, "true").returncode == 0)
-    report = stacktree.analyze(snapshot_of(name, tmp_path))
+    report = stacktree.analyze(snapshot_of(name, tmp_path, "--patience", "4"))
     verdict = json.loads(stacktree.render(report, "json"))["verdict"]
     assert (judge(CASES[name], verdict), unmet(CASES[name], verdict)) == ("right", []), verdict

@@ -17,6 +17,8 @@ def test_the_contract():
         "summary": "Rank 137 on gpu018 is waiting for a DataLoader worker; the others wait for it in all_reduce.",
         "evidence": ["It is the only rank not waiting for a peer."],
         "next_steps": [reports.COMMAND],
+        "waited_seconds": None,
+        "exclude": "",
     }
     waiting = document["classes"][1]
     assert (waiting["ranks"], waiting["state"], waiting["suspect"]) == ("0-136,138-511", "collective", False)

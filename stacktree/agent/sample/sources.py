@@ -10,10 +10,11 @@ import tokenize
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from stacktree.agent import limits, proc
 from stacktree.agent.discover import announcement
-from stacktree.agent.sample import variables
+from stacktree.agent.sample import branches, variables
 from stacktree.agent.sample.sampler import Look
 
 MAX_STATEMENT = 300
@@ -24,6 +25,17 @@ _DEFINITION = re.compile(r"(async +)?def \w+ *[(\[]")
 _WAIT = re.compile(r"(?<![\w.])(\w+)\.[Ww]ait\(")
 _POSTING_REACH = 40  # lines
 _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
+
+
+class Found(NamedTuple):
+    files: dict[str, dict[int, str]]  # the statements, by file and line
+    branches: dict[str, dict[int, list[int]]]  # the heads of the branches around them
+    notes: list[str]  # on what was left out
+
+
+class _File(NamedTuple):
+    statements: dict[int, str]
+    branches: dict[int, list[int]]
 
 
 class Sources:
@@ -45,32 +57,35 @@ class Sources:
             self._lines[file].add(line)
             self._readers.setdefault(file, process)
 
-    def read(self, seconds: float) -> tuple[dict[str, dict[int, str]], list[str]]:
-        """The statements by file and line that were not read before, and notes on what was left out."""
+    def read(self, seconds: float) -> Found:
+        """Return the lines that were not read before."""
         lines, readers, self._lines, self._readers = self._lines, self._readers, defaultdict(set), {}
         self._read_before.update((file, line) for file in lines for line in lines[file])
         found = limits.gather(lambda file: self._statements(file, lines[file], readers[file]), lines, seconds)
-        changed = sorted(file for file, statements in found.items() if statements is None)
+        changed = sorted(file for file, content in found.items() if content is None)
         notes = [f"{file} has changed since the job started, so its lines are not shown." for file in changed[:5]]
         if len(found) < len(lines):
             notes.append("Some source files did not answer in time, so their lines are not shown.")
-        return {file: statements for file in sorted(found) if (statements := found[file])}, notes
+        read = {file: content for file in sorted(found) if (content := found[file])}
+        statements = {file: content.statements for file, content in read.items() if content.statements}
+        return Found(statements, {file: content.branches for file, content in read.items() if content.branches}, notes)
 
-    def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> dict[int, str] | None:
+    def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> _File | None:
         path = f"/proc/{process.pid}/root{file}" if file.startswith("/") else f"/proc/{process.pid}/cwd/{file}"
         if file.startswith("/") and announcement.in_folder(process.pid):
             path = file  # its root is hidden, but it shares our folders
         try:
             about = os.stat(path)
         except (OSError, ValueError):
-            return {}
+            return _File({}, {})
         if not stat.S_ISREG(about.st_mode) or about.st_size > _MAX_FILE_BYTES or not _may_show(about, process):
-            return {}
+            return _File({}, {})
         if about.st_mtime > process.start_time() + _CLOCK_SLACK:
             return None
         lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
-        wanted = wanted | {posted for line in wanted for posted in _postings(lines, line)}
-        return {line: text for line in sorted(wanted) if (text := statement(lines, line))}
+        heads = {} if variables.in_library(file) else branches.around(lines, wanted)
+        wanted = wanted.union(*heads.values(), *(_postings(lines, line) for line in wanted))
+        return _File({line: text for line in sorted(wanted) if (text := statement(lines, line))}, heads)
 
 
 def _postings(lines: list[str], line: int) -> Iterator[int]:

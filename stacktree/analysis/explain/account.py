@@ -8,21 +8,21 @@ from typing import NamedTuple
 from stacktree.analysis.explain import cycles
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.phrases import doing, issued_at, operations, what_they_do, where_they_wait
-from stacktree.analysis.explain.step import movement
-from stacktree.analysis.facts import certainty
+from stacktree.analysis.explain.step import movement, standing
+from stacktree.analysis.facts import certainty, exceptions
 from stacktree.analysis.facts.certainty import HINT, SHOWN
 from stacktree.analysis.facts.positions import call_name
 from stacktree.analysis.facts.progress import anyone_works, job_moves, standing_still
 from stacktree.analysis.facts.types import Elsewhere, Fault, Wait, everyone
 from stacktree.analysis.observe.case import Case, located
-from stacktree.analysis.observe.cohorts import sides, who_in
+from stacktree.analysis.observe.cohorts import sides, who, who_in
 from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members
 from stacktree.util.words import are, says, sentence, subject, them
 
 _OTHER_FAULTS = 2
-_LEAVE_WAITERS = ("dead-rank", "stopped-rank", "unreachable", "rendezvous", "gpu-fault")
+_LEAVE_WAITERS = ("dead-rank", "stopped-rank", "unreachable", "rendezvous", "gpu-fault", "exiting")
 
 
 class Account(NamedTuple):
@@ -33,7 +33,7 @@ class Account(NamedTuple):
 def account_of(found: Conclusion) -> Account:
     case, solution = found.case, found.solution
     if found.status == "progressing":
-        return _progress(case)
+        return _progress(found)
     if solution.fault:
         summary, evidence = _fault(found, solution.fault)
     elif solution.cycles:
@@ -44,20 +44,31 @@ def account_of(found: Conclusion) -> Account:
         summary, evidence = _waiting(found)
     else:
         summary, evidence = _nothing(case)
+    evidence += _handled_exception(found)
     caveats = sorted(solution.caveats, key=lambda caveat: caveat.leaves)
     evidence += [caveat.text for caveat in caveats if caveat.leaves < SHOWN and caveat.text]
     others = [fault for fault in found.facts.faults if fault is not solution.fault]
     evidence += [sentence(fault.reason) for fault in others[:_OTHER_FAULTS]]
-    return Account(sentence(summary), [*evidence, *_other_ends(found), *found.facts.remarks])
+    return Account(sentence(summary), [*evidence, *_other_ends(found), *found.facts.remarks, *standing(found.counter)])
 
 
-def _progress(case: Case) -> Account:
-    evidence = movement(case)
+def _progress(found: Conclusion) -> Account:
+    case = found.case
+    evidence = movement(case, found.counter)
     if waiting := [cohort for cohort in case.having("waiting") if not cohort.advanced and not job_moves(case)]:
         evidence.append(sentence(f"these ranks did not move, and may be waiting by design: {case.describe(waiting)}"))
     elif still := standing_still(case):
         evidence.append(sentence(f"nobody waits for the ranks that did not move: {case.describe(still)}"))
     return Account("The job is making progress.", evidence)
+
+
+def _handled_exception(found: Conclusion) -> Iterator[str]:
+    if found.solution.fault and found.kind == "exiting":
+        return
+    member = next((member for member in found.suspects if member.process.exception), None)
+    if member and (raised := member.process.exception):
+        verb = "has died of" if raised.fatal else "is handling"
+        yield sentence(f"{subject(who([member]))} {verb} {exceptions.describe(found.case, raised)}")
 
 
 def _fault(found: Conclusion, fault: Fault) -> Account:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from stacktree.analysis.explain.step import step_counter
 from stacktree.analysis.facts import gather
 from stacktree.analysis.facts.certainty import SOME_STAND_STILL
 from stacktree.analysis.facts.progress import job_moves, standing_still
@@ -13,7 +14,7 @@ from stacktree.analysis.solve import solve
 from stacktree.analysis.solve.graph import WaitGraph
 from stacktree.analysis.solve.solution import Solution
 from stacktree.analysis.solve.status import status_of
-from stacktree.model.report import Confidence
+from stacktree.model.report import Confidence, StepCounter
 
 _CONFIDENCE: tuple[Confidence, ...] = ("low", "medium", "high")
 
@@ -35,6 +36,10 @@ class Conclusion:
         self.suspects = case.members(self.blamed) if self.blamed else []
         self.absent = self.blamed.ranks - case.roll.found  # the suspects that have no process in the snapshot
         self.hosts = self.solution.fault.hosts if self.solution.fault else ()  # besides those of `suspects`
+
+    @cached_property
+    def counter(self) -> StepCounter | None:
+        return step_counter(self.case)
 
     @cached_property
     def distances(self) -> dict[Wait, int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from stacktree.analysis.facts import (
     certainty,
     errors,
+    exceptions,
     gpus,
     out_of_memory,
     pods,
@@ -22,7 +23,7 @@ from stacktree.analysis.observe.case import Case
 def gather(case: Case) -> Facts:
     """Return all facts. Among faults that are equally certain, the order here puts a cause before its effects."""
     facts = Facts()
-    for source in (gpus, out_of_memory, errors, pods, rollcall, recorder, ras, watchdog, store):
+    for source in (gpus, out_of_memory, errors, exceptions, pods, rollcall, recorder, ras, watchdog, store):
         facts.add(source.facts(case))
     # A position tells more about a wait than a stack does, and a stack more than a bare timeout.
     numbered = [wait for wait in facts.waits if wait.awaited or (wait.call and wait.call.number > 0)]

@@ -133,8 +133,8 @@ class Cohort:
             return True
         if self.motion != "moving":
             return False
-        counted = changed_locals(self.glimpses, self._reader) & {*self._reader.rules.counters}
-        return bool(counted or self.waits_left)
+        counted = any(map(self._reader.rules.is_counter, changed_locals(self.glimpses, self._reader)))
+        return counted or bool(self.waits_left)
 
     @cached_property
     def waits_left(self) -> set[Place]:
@@ -181,7 +181,7 @@ class Cohort:
 
     @property
     def shows_counter(self) -> bool:
-        return any(name in self._reader.rules.counters for _, name in self.thread.variables)
+        return any(self._reader.rules.is_counter(name) for _, name in self.thread.variables)
 
     def _really_waits(self, activity: Activity, computes: bool) -> bool:
         # With no GPU, `.item()` and backward use the CPU only while they compute.
@@ -240,7 +240,7 @@ def form_cohorts(nodes: Iterable[Node], reader: Reader, interval: float, records
     """In the order of their lowest ranks, whatever the order of `nodes`."""
     limits = thresholds(interval)
     alike = defaultdict(list)
-    for node in nodes:
+    for node in sorted(nodes, key=lambda node: node.host):
         for process in node.processes:
             alike[records.of(process.rank), _signature(process, limits)].append(Member(node.host, process))
     views = {sample.view for members in alike.values() for sample in members[0].process.samples}

@@ -58,12 +58,13 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
     if len({reader.place(glimpse.thread) for glimpse in glimpses}) > 1:
         return "moving"
     changed = changed_locals(glimpses, reader)
+    counted = any(map(reader.rules.is_counter, changed))
     activity = reader.activity(glimpses[-1].thread)
     if activity.waits:  # the bytes of a wait are the library's own, such as a progress engine's
         if changed or any(_computed_there(each.thread, reader) for each in glimpses):
             return "moving"
     # A count of attempts around a sleep is not progress.
-    elif any(each.did_io for each in spent) or changed & {*reader.rules.counters} or (changed and not activity.block):
+    elif any(each.did_io for each in spent) or counted or (changed and not activity.block):
         return "moving"
     if any(each.busy for each in spent) or all(glimpse.thread.state == "R" for glimpse in glimpses):
         return "busy"
@@ -93,17 +94,32 @@ def _look(thread: Thread) -> tuple[tuple[Frame, ...], bool]:
 
 
 def changed_locals(glimpses: list[Glimpse], reader: Reader) -> set[str]:
-    """The names of the user's locals, and of anyone's counters, that changed value."""
-    seen = [_telling_locals(glimpse, reader) for glimpse in glimpses]
-    return {key[-1] for old, new in pairwise(seen) for key in old.keys() & new.keys() if old[key] != new[key]}
+    """Return the names of the user's variables, and of anyone's counters, that this thread changed."""
+    changed = set()
+    for old, new in pairwise(glimpses):
+        if not _ran(new.sample, new.position):
+            continue  # then another thread changed a global or an attribute
+        before, after = _telling_locals(old, reader), _telling_locals(new, reader)
+        changed |= {key[-1] for key in before.keys() & after.keys() if before[key] != after[key]}
+    return changed
+
+
+def _ran(sample: Sample, thread: int) -> bool:
+    """Return whether the thread may have run since the sample before."""
+    return sample.usage_of(thread) != (0, 0, 0) or sample.view.threads[thread].state == "R"
 
 
 def _telling_locals(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, str], Value]:
-    """A wait that times out and is tried again has not ended."""
-    frames, waits = glimpse.thread.frames, reader.activity(glimpse.thread).waits
-    return {
-        (depth, frames[depth].function, name): value
-        for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items()
-        if name in reader.rules.counters
-        or not (reader.locate(frames[depth]).library or (waits and _COUNTS_ATTEMPTS.search(name)))
-    }
+    frames, threads = glimpse.thread.frames, glimpse.sample.view.threads
+    waits = reader.activity(glimpse.thread).waits
+    others = (index for index in range(len(threads)) if index != glimpse.position and threads[index].frames)
+    others_ran = any(_ran(glimpse.sample, index) for index in others)
+    telling = {}
+    for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items():
+        frame = frames[depth]
+        # A wait that times out and is tried again has not ended, and a heartbeat may count in a global.
+        is_shared = "." in name or frame.function == "<module>"
+        misleads = waits and (_COUNTS_ATTEMPTS.search(name) or (is_shared and others_ran))
+        if reader.rules.is_counter(name) or not (misleads or reader.locate(frame).library):
+            telling[depth, frame.function, name] = value
+    return telling

@@ -14,6 +14,7 @@ from stacktree.util.words import subject
 
 Variable = tuple[str, str]  # function, name
 KNOWN_ALREADY = ("rank", "local_rank", "world_size")
+GROUPS_MADE = "torch.groups_made"  # from the agent. All ranks must make every group, members or not
 
 
 def slots(cohort: Cohort, reader: Reader) -> dict[Variable, int]:
@@ -39,11 +40,18 @@ def value_at(cohort: Cohort, member: Member, slot: int) -> Value | None:
 
 
 def shared_counters(cohorts: list[Cohort], reader: Reader) -> list[Variable]:
-    """The counters that all these cohorts show, the slowest first."""
-    order = reader.rules.counters
-    each = [[variable for variable in slots(cohort, reader) if variable[1] in order] for cohort in cohorts]
-    common = [variable for variable in each[0] if all(variable in some for some in each)] if each else []
-    return sorted(common, key=lambda variable: order.index(variable[1]))
+    """Return the step counters that all these cohorts show, the slowest first."""
+    if not cohorts:
+        return []
+    common = [variable for variable in slots(cohorts[0], reader) if _is_position(variable[1], reader)]
+    for cohort in cohorts[1:]:
+        shown = slots(cohort, reader)
+        common = [variable for variable in common if variable in shown]
+    return sorted(common, key=lambda variable: reader.rules.counter_order(variable[1]))
+
+
+def _is_position(name: str, reader: Reader) -> bool:
+    return name == GROUPS_MADE or reader.rules.counts_steps(name)
 
 
 def split_by(variable: Variable, cohorts: Iterable[Cohort], reader: Reader) -> dict[Value, list[Member]]:
@@ -72,9 +80,12 @@ def spread(values: dict[Value, list[Member]]) -> str:
 
 
 def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Container[str] = ()) -> str:
-    """`step=3 index=13`: the thread's counters, then what one frame holds."""
+    """Return `step=3 index=13`: the thread's counters, then what one frame holds."""
     known = glimpse.sample.locals_of(glimpse.position)
-    shown = {name: value for (_, name), value in sorted(known.items()) if name in reader.rules.counters}
-    shown |= {name: value for (at, name), value in known.items() if at == depth and not name.startswith("_")}
+    shown = {name: value for (_, name), value in sorted(known.items()) if reader.rules.counts_steps(name)}
+    # A script's globals are mostly settings, such as a port. A function's locals say what it is working on.
+    if depth is not None and not (shown and glimpse.thread.frames[depth].function == "<module>"):
+        shown |= {name: value for (at, name), value in known.items() if at == depth and not name.startswith("_")}
+        shown.pop(GROUPS_MADE, None)
     telling = [f"{name}={value}" for name, value in shown.items() if name not in omit and name not in KNOWN_ALREADY]
     return " ".join(telling[:4])

@@ -109,6 +109,18 @@ class Rules:
         """Return 0 for a framework's step counter, 1 for a name like a counter's, 2 for a progress bar, else None."""
         return self._priorities(name)
 
+    def is_counter(self, name: str) -> bool:
+        return self._priorities(name) is not None
+
+    def counts_steps(self, name: str) -> bool:
+        """Return whether it is a counter that ranks can be compared by. Often one rank alone has a progress bar."""
+        return self._priorities(name) in (0, 1)
+
+    def counter_order(self, name: str) -> int:
+        """Return a counter's place in the list of names, which has the slowest first."""
+        last = name.rpartition(".")[2].lstrip("_").lower()
+        return self.counters.index(last) if last in self.counters else len(self.counters)
+
     def _find_priority(self, name: str) -> int | None:
         names, steps, bars = self.counter_rules
         if name in steps or f"*.{name.partition('.')[2]}" in steps:

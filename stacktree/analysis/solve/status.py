@@ -28,7 +28,7 @@ def status_of(case: Case, facts: Facts, solution: Solution) -> Status:
         return "unknown"
     if facts.waits and solution.ends and all(end.progress in _AT_WORK for end in solution.ends):
         return _beside_working_ranks(solution.ends)
-    if any(cohort.stance == "waiting" and cohort.arrived for cohort in case.cohorts):
+    if _waits_are_new(case):
         return "unknown"
     if solution.stuck is HINT and not _stands_still(case, solution):
         return "unknown"
@@ -43,11 +43,31 @@ def _beside_working_ranks(ends: list[Elsewhere]) -> Status:
     return "progressing" if all(end.progress is Progress.ADVANCING for end in ends) else "unknown"
 
 
+def _waits_are_new(case: Case) -> bool:
+    """Return whether a rank has only just come to its wait, or none has waited through the whole window."""
+    waiting = case.having("waiting")
+    arrived = [cohort for cohort in waiting if cohort.arrived]
+    for cohort in arrived:
+        if any(case.reader.activity(glimpse.thread) != cohort.activity for glimpse in cohort.glimpses[-3:]):
+            return True
+        if any(case.reader.place(glimpse.thread) != cohort.place for glimpse in cohort.glimpses[-3:]):
+            return True
+    return bool(arrived) and len(arrived) == len(waiting)
+
+
 def _stands_still(case: Case, solution: Solution) -> bool:
     if anyone_works(case):
         return False
     waiting = [cohort for wait in solution.unexplained for cohort in wait.cohorts]
     return all(progress_of(case, cohort) is Progress.PARKED for cohort in waiting)
+
+
+def is_settled(case: Case, facts: Facts, solution: Solution, status: Status) -> bool:
+    """Return whether a longer look is not worth waiting for."""
+    if status in ("hung", "progressing"):
+        return True
+    waited = age_of_wait(case, facts) if status == "stalled" else stood_for(case, facts, solution)
+    return (waited or 0) >= case.snapshot.job.patience
 
 
 def age_of_wait(case: Case, facts: Facts) -> float | None:

@@ -22,13 +22,15 @@ def command(output: Path | None) -> None:
     """Start a small job that hangs in a real collective, attach to it, and end it."""
     backend = demo.backend()
     console.warn(f"Starting {demo.RANKS} ranks with {backend}. One of them will get stuck.")
+    investigation = Investigation(console.warn, output)
+    request = Request(counters=investigation.rules.counter_rules)
     with demo.hung_job(backend) as pids:
-        console.warn(f"Running: stacktree attach --pid {' '.join(map(str, pids))}")
+        console.warn(f"Running: stacktree attach --samples 3 --pid {' '.join(map(str, pids))}")
         for _ in range(_LOOKS):  # on a busy machine a rank may still be on its way to the collective
-            snapshot = collect(Target(pids=pids), Request())
+            snapshot = collect(Target(pids=pids), request)
             if analyze(snapshot).verdict.status == "hung":
                 break
-    outcome = Investigation(console.warn, output).conclude(snapshot)
+    outcome = investigation.conclude(snapshot)
     console.show(outcome.report, "text", outcome.folder)
     if outcome.folder:
         console.warn(f"The job has been ended. Open {outcome.folder / 'tree.svg'} or {outcome.folder / 'report.html'}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import click
 
 from stacktree.cli.options.bundles import bundle
@@ -11,8 +13,9 @@ from stacktree.fanout import Request
 
 @bundle(
     "request",
-    click.option("--samples", type=click.IntRange(1, 1000), default=3, metavar="N", help="Stacks per rank (3)."),
-    click.option("--interval", type=Duration(), default="1s", help="Between samples (1s)."),
+    click.option("--patience", type=Duration(), help="How old a wait must be to count as a hang (20s)."),
+    click.option("--samples", type=click.IntRange(1, 1000), metavar="N", help="Take just N stacks per rank (3)."),
+    click.option("--interval", type=Duration(), help="The time between those (1s)."),
     click.option("--timeout", type=Duration(), default="15s", help="How long to wait for a silent node (15s)."),
     click.option("--no-source", is_flag=True, help="Do not read the job's source files."),
     click.option("--no-gpu", is_flag=True, help="Do not ask nvidia-smi for the state of the GPUs."),
@@ -20,12 +23,17 @@ from stacktree.fanout import Request
     click.option("--locals", "string_locals", is_flag=True, help="Collect string locals too. They can hold secrets."),
 )
 def sampling_options(
-    samples: int, interval: float, timeout: float, no_source: bool, no_gpu: bool, no_memory: bool, string_locals: bool
+    patience: float | None,
+    samples: int | None,
+    interval: float | None,
+    timeout: float,
+    no_source: bool,
+    no_gpu: bool,
+    no_memory: bool,
+    string_locals: bool,
 ) -> Request:
-    return Request(
-        samples,
-        interval,
-        timeout,
+    return replace(
+        Request.of_flags(samples, interval, patience, timeout),
         source=not no_source,
         string_locals=string_locals,
         gpus=not no_gpu,

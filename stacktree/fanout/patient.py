@@ -1,0 +1,71 @@
+"""One stay on the nodes that yields a longer snapshot after each round, for as long as the caller wants more."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Generator
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from stacktree.fanout.assembly import Assembly
+from stacktree.fanout.collector import Answer, Collector
+from stacktree.fanout.request import Request
+from stacktree.fanout.transports.base import Transport
+from stacktree.fanout.wire import End, Hello, Lost, RoundEnd
+from stacktree.model.snapshot import Snapshot
+from stacktree.util.bulk import without_cycle_collection
+
+
+class PatientLook:
+    def __init__(self, transport: Transport, request: Request) -> None:
+        self._transport = transport
+        self._request = request
+        self._host_count = len(transport.hosts)
+        self._records: list[Answer] = []
+        self._rounds: Counter[str] = Counter(dict.fromkeys(transport.hosts, 0))  # of the hosts that have not ended
+
+    def snapshots(self, progress: Callable[[int, int], None] | None = None) -> Generator[Snapshot, None, None]:
+        """Yield all samples so far, whenever every node has taken one more or has ended. Closing it ends the agents."""
+        collector = Collector(self._transport, self._request)
+        total, yielded = len(self._rounds), 0
+        with closing(collector.batches()) as batches:
+            for batch in batches:
+                self._add(batch)
+                complete = min(self._rounds.values(), default=yielded)
+                if progress and not yielded:
+                    progress(total - list(self._rounds.values()).count(0), total)
+                if complete <= yielded:
+                    continue
+                yielded = complete
+                try:
+                    yield self.snapshot()
+                except GeneratorExit:
+                    collector.dismiss()
+                    raise
+        yield self.snapshot()
+
+    def _add(self, batch: list[Answer]) -> None:
+        self._records += batch
+        for host, record in batch:
+            if isinstance(record, RoundEnd):
+                self._rounds[host] += 1
+            elif isinstance(record, Hello):
+                self._rounds[host] = 0
+            elif isinstance(record, End | Lost):
+                del self._rounds[host]
+        if len(self._transport.hosts) < self._host_count:  # one was another's alias
+            self._host_count = len(self._transport.hosts)
+            for alias in self._rounds.keys() - set(self._transport.hosts):
+                del self._rounds[alias]
+
+    @without_cycle_collection()
+    def snapshot(self) -> Snapshot:
+        """Return what has arrived. Raises StacktreeError if that holds no rank."""
+        assembly = Assembly(self._transport)
+        for host, record in self._records:
+            assembly.add(host, record)
+        for host in self._rounds:
+            assembly.finish_early(host)
+        snapshot = assembly.snapshot()
+        return replace(snapshot, job=replace(snapshot.job, patience=self._request.patience))
