@@ -19,6 +19,7 @@ BENCHMARKS = {
     "wire": memory.wire_size,
     "clubak": logs.against_clubak,
     "gigabyte": logs.gigabyte,
+    "recorder": logs.recorder_dumps,
     "py-spy": cluster.against_py_spy,
     "nodes": cluster.many_nodes,
 }

@@ -1,5 +1,9 @@
-"""`stacktree report` on large logs."""
+"""`stacktree report` on large logs, and on many dumps of the Flight Recorder."""
 
+import os
+import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +12,30 @@ from benchmarks.measure import BIN, STACKTREE, Cost, Row, measure
 RANKS, DEPTH, CULPRIT = 16_384, 40, 137
 LOG_BYTES = 10**9
 _CALLERS = [f"    function_{depth} (package/module_{depth}.py:{100 + depth})" for depth in range(DEPTH - 1)]
+DUMPS, ENTRIES = 256, 2000
+# torch's own pickler writes the dump. The last call is left unfinished on every rank but one.
+_RECORD = f"""
+import pathlib, sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+def call(depth):
+    return call(depth - 1) if depth else dist.all_reduce(torch.ones(8))
+def dump():
+    time.sleep(0.2)
+    return torch._C._distributed_c10d._dump_fr_trace()
+for _ in range({ENTRIES}):
+    call(12)
+late = dump()
+call(12)
+head, _, tail = dump().rpartition(b"\\x88")  # the last True is the last entry's `retired`
+for rank in range({DUMPS}):
+    pathlib.Path(sys.argv[1], f"trace_{{rank}}").write_bytes(late if rank == {CULPRIT} else head + b"\\x89" + tail)
+"""
+_BARE_LOAD = """
+import pathlib, pickle, sys
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    with path.open("rb") as file:
+        pickle.load(file)
+"""
 
 
 def against_clubak(folder: Path) -> Iterator[Row]:
@@ -36,6 +64,18 @@ def gigabyte(folder: Path) -> Iterator[Row]:
         yield Row(f"report on a 1 GB log {work}", result, "200 MB", cost.megabytes < 200)
 
 
+def recorder_dumps(folder: Path) -> Iterator[Row]:
+    """The peer only loads each dump and drops it."""
+    variables = {"TORCH_FR_BUFFER_SIZE": str(ENTRIES), "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([sys.executable, "-c", _RECORD, folder], env=os.environ | variables, check=True)
+    rounds = [(_report(folder), measure(sys.executable, "-c", _BARE_LOAD, folder)) for _ in range(5)]
+    ours, peer = sorted(rounds, key=lambda pair: pair[0].seconds / pair[1].seconds)[2]
+    ratio = ours.seconds / peer.seconds
+    result = f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB; pickle.load {peer.seconds:.2f} s ({ratio:.1f}x)"
+    work = f"report on {DUMPS} Flight Recorder dumps of {ENTRIES:,} entries"
+    yield Row(work, result, "2x, 100 MB", ratio <= 2 and ours.megabytes < 100)
+
+
 def _write_log(log: Path, steps_per_dump: int, ranks: int = 256) -> None:
     with log.open("w") as file:
         step = 0
@@ -53,7 +93,7 @@ def _write_log(log: Path, steps_per_dump: int, ranks: int = 256) -> None:
 
 def _report(log: Path, repeat: int = 1) -> Cost:
     cost = measure(STACKTREE, "report", log, repeat=repeat)
-    if f"Look at rank {CULPRIT} " not in cost.output:
+    if not re.search(rf"Look at rank {CULPRIT}\b", cost.output):
         raise AssertionError(f"The report does not name the culprit:\n{cost.output}")
     return cost
 

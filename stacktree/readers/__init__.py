@@ -12,8 +12,9 @@ from stacktree.util.bulk import without_cycle_collection
 def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None) -> Snapshot:
     """`-` is standard input. A file that cannot be read is a note in the snapshot, and is told to `warn`."""
     from stacktree.readers.assembly import Reading  # late: `watch` imports single formats
+    from stacktree.readers.plain_pickle import one_child
 
-    with without_cycle_collection():
+    with without_cycle_collection(), one_child():
         reading = Reading(paths)
         snapshot, warnings = reading.snapshot(), reading.warnings()
         del reading  # before the collector walks it

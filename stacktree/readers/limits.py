@@ -8,7 +8,8 @@ MAX_FRAMES = 5_000  # in a stack
 MAX_THREADS = 5_000  # in a dump
 MAX_PROCESSES = 1 << 20
 MAX_FILES = 1 << 18
-MAX_DOCUMENT = 256 << 20  # bytes of JSON or pickle, which cannot be streamed
+MAX_DOCUMENT = 256 << 20  # bytes of JSON, which cannot be streamed
+MAX_PICKLE = 64 << 20  # about 400,000 entries of the Flight Recorder
 MAX_UNPACKED = 16 << 30
 # Logs shrink to a tenth or a hundredth. Only filler reaches gzip's best, about a thousandth.
 MAX_RATIO = 500

@@ -1,62 +1,120 @@
-"""Pickles of plain data. One that holds anything else is refused before the unpickler sees it."""
+"""Pickles of plain data. They are loaded in a child process, so that a damaged one cannot crash or hang us."""
 
 from __future__ import annotations
 
-import pickle
-import re
-from collections.abc import Iterator
-from itertools import count
+import faulthandler
+import io
+import os
+import resource
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from stacktree.readers.limits import Refusal
+from stacktree.readers.limits import MAX_PICKLE, Refusal
+from stacktree.util.pickles import SafeUnpickler, memory_limit
 
-# Opcodes of a fixed size that make or fill lists, dicts and numbers. The memo's indices stay below 4M.
-_HARMLESS = re.compile(rb"(?:[Khq].|[]}(aesuN\x88\x89]|M..|[Jj].{4}|r..[\0-\x3f]\0|G.{8}|\x80[\2-\5]){1,4096}", re.S)
-_LENGTH_BYTES = {pickle.BINUNICODE: 4, pickle.SHORT_BINUNICODE: 1, pickle.LONG1: 1}
-_TUPLE_SIZES = {pickle.EMPTY_TUPLE: 0, pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3}
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+_Summary = TypeVar("_Summary")
 _DAMAGED = "is a pickle that is cut short or damaged.", "Copy it again, in binary mode."
+_LEAST_CPU_SECONDS = 1.0
+_BYTES_PER_CPU_SECOND = 4 << 20  # a tenth of the usual speed
+_current: ContextVar[_Child | None] = ContextVar("child", default=None)
 
 
-def loads(data: bytes) -> object:
-    """Tuples come back as lists: hashing a deeply nested one would crash the interpreter."""
+def read(data: bytes, summarize: Callable[[Any], _Summary]) -> _Summary:
+    """Return what `summarize` makes of the pickle's content. It runs in the child too, and may raise `Refusal`."""
+    if len(data) > MAX_PICKLE:
+        raise Refusal(f"is a pickle of over {MAX_PICKLE >> 20} MiB.", "Set TORCH_FR_BUFFER_SIZE to 100000 or less.")
+    with one_child() as child:
+        answer: _Summary | Refusal = child.ask(data, summarize)
+    if isinstance(answer, Refusal):
+        raise answer
+    return answer
+
+
+@contextmanager
+def one_child() -> Iterator[_Child]:
+    """All reads inside share a child. Starting one takes as long as loading a dump."""
+    if child := _current.get():
+        yield child
+        return
+    child = _Child()
+    token = _current.set(child)
     try:
-        return pickle.loads(b"".join(_vetted(data)))
-    except (pickle.UnpicklingError, ValueError, TypeError, AttributeError, LookupError, EOFError) as error:
+        yield child
+    finally:
+        _current.reset(token)
+        child.stop()
+
+
+class _Child:
+    """Starts with the first question, and again after it has died."""
+
+    def __init__(self) -> None:
+        self._pid = 0
+        self._pipe: Connection | None = None
+
+    def ask(self, data: bytes, summarize: Callable[[Any], object]) -> Any:
+        pipe = self._pipe or self._start()
+        try:
+            pipe.send(summarize)
+            pipe.send_bytes(data)
+            return pipe.recv()
+        except (EOFError, OSError):
+            self.stop()
+            return Refusal(*_DAMAGED)
+
+    def _start(self) -> Connection:
+        from multiprocessing.connection import Pipe  # late: most input has no pickle
+
+        ours, theirs = Pipe()
+        self._pid = os.fork()
+        if not self._pid:
+            ours.close()
+            _serve(theirs)
+        theirs.close()
+        self._pipe = ours
+        return ours
+
+    def stop(self) -> None:
+        if not self._pipe:
+            return
+        with suppress(ProcessLookupError, ChildProcessError):  # the caller may ignore SIGCHLD
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        self._pipe.close()
+        self._pipe = None
+
+
+def _serve(pipe: Connection) -> NoReturn:
+    try:
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        while True:
+            summarize = pipe.recv()
+            data = pipe.recv_bytes()
+            signal.setitimer(signal.ITIMER_PROF, _LEAST_CPU_SECONDS + len(data) / _BYTES_PER_CPU_SECOND)
+            try:
+                with memory_limit(len(data)):
+                    answer = summarize(_load(data))
+            except Refusal as refusal:
+                answer = refusal
+            pipe.send(answer)
+    finally:
+        os._exit(1)
+
+
+def _load(data: bytes) -> object:
+    imports: set[str] = set()
+    try:
+        content = SafeUnpickler(io.BufferedReader(io.BytesIO(data), len(data)), imports).load()
+    except Exception as error:  # damaged bytes can raise anything
         raise Refusal(*_DAMAGED) from error
-
-
-def _vetted(data: bytes) -> Iterator[bytes]:
-    at, slots = 0, count()
-    rewritten = {code: _list_of(size, min(len(data), 1 << 22)) for code, size in _TUPLE_SIZES.items()}
-    rewritten[pickle.TUPLE] = pickle.LIST
-    while (code := data[at : at + 1]) != pickle.STOP:
-        end = at + 1
-        if code in _LENGTH_BYTES:
-            width = _LENGTH_BYTES[code]
-            end += width + int.from_bytes(data[end : end + width], "little")
-            yield data[at:end]
-        elif code in rewritten:
-            yield rewritten[code]
-        elif run := _HARMLESS.match(data, at):
-            end = run.end()
-            yield run[0]
-        elif code == pickle.MEMOIZE:
-            yield _memo(pickle.LONG_BINPUT, next(slots))
-        elif code == pickle.FRAME:
-            end += 8
-        elif len(data) - at < 9:
-            raise Refusal(*_DAMAGED)
-        else:
-            raise Refusal("is a pickle of more than plain data, which could run code.", "It was not loaded.")
-        at = end
-    yield pickle.STOP
-
-
-def _list_of(size: int, spare: int) -> bytes:
-    """Opcodes that gather the top of the stack into a list, by way of spare slots of the memo."""
-    away = [_memo(pickle.LONG_BINPUT, spare + index) + pickle.POP for index in reversed(range(size))]
-    back = [_memo(pickle.LONG_BINGET, spare + index) for index in range(size)]
-    return b"".join([*away, pickle.MARK, *back, pickle.LIST])
-
-
-def _memo(code: bytes, slot: int) -> bytes:
-    return code + slot.to_bytes(4, "little")
+    if imports:
+        raise Refusal("is a pickle of more than plain data, which could run code.", "Nothing in it was run.")
+    return content

@@ -1,6 +1,5 @@
 """Real dumps of gloo jobs, and dumps shaped as PyTorch's source says that NCCL's are."""
 
-import json
 import os
 import pickle
 
@@ -10,6 +9,7 @@ import stacktree
 from stacktree import StacktreeError
 from stacktree.readers import plain_pickle
 from stacktree.readers.formats import flight_recorder
+from stacktree.readers.limits import MAX_PICKLE
 from tests.readers.samples import LOADING, RECORDED, WAITING, gist, py_spy, told, verdict
 from tests.support import BIN, ROOT, free_port, require, wait_for
 
@@ -177,16 +177,32 @@ def test_a_pickle_never_runs_code(protocol, read, tmp_path):
     ],
     ids=["deep key", "key that doubles", "huge memo", "huge string"],
 )
-def test_pickles_that_would_crash_or_hang_python(data):
-    with pytest.raises(StacktreeError):
-        plain_pickle.loads(data)
+def test_pickles_that_would_crash_or_hang_python(data, read):
+    good = (ROOT / "tests/readers/recorded/flight/late/trace_rank_1").read_bytes()
+    snapshot = read({"trace_0": data, "trace_1": good})
+    assert str(snapshot.ledger.recorded) == "1"
+    assert "trace_0 is a pickle that is cut short or damaged" in snapshot.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (lambda: b"\x80\2" + b"]" * (MAX_PICKLE + 1), "over 64 MiB"),
+        (lambda: b"\x80\4" + b"\x8f" * 2_000_000 + b".", "damaged"),
+        (lambda: pickle.dumps({"version": "2.10", "entries": [{}] * 2_000_000}), "length <= 1048576"),
+    ],
+    ids=["bytes", "memory", "entries"],
+)
+def test_oversized_pickles_are_refused(data, words, read):
+    with pytest.raises(StacktreeError, match=words):
+        read({"trace_0": data()})
 
 
 @pytest.mark.parametrize("protocol", range(2, 6))
 def test_plain_data_comes_back(protocol):
     shared = ["é", 2**70]
     data = {"a": [(), (1,), (shared, -2.5), (1, 2, 3), (None, True, 300, 70000)], "b": shared, "c": "x" * 300}
-    assert plain_pickle.loads(pickle.dumps(data, protocol)) == json.loads(json.dumps(data))
+    assert plain_pickle.read(pickle.dumps(data, protocol), dict) == data
 
 
 @pytest.mark.live

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stacktree.checks import units
-from stacktree.checks.checkpoint import numbers, pickles, safetensors, torch_file
+from stacktree.checks.checkpoint import numbers, safetensors, torch_file
 from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
+from stacktree.checks.checkpoint.keys import last_name
 from stacktree.checks.checkpoint.shards import inside
 from stacktree.checks.result import Problem
 from stacktree.model.ranks import Members, RankSet
 from stacktree.render.words import count, who
+from stacktree.util.pickles import SafeUnpickler, memory_limit
 
 _METADATA = re.compile(r"(?:__([0-9]{1,7}))?\.metadata")  # one for each rank, when they save without collectives
 _SHARD = re.compile(r"__([0-9]{1,7})_[0-9]+\.distcp")
@@ -41,7 +43,7 @@ class Catalogue:
     def add(self, folder: Path, metadata: dict[str, Any]) -> None:
         shapes: dict[tuple[str, object], tuple[int, ...]] = {}
         for key, entry in metadata["state_dict_metadata"].items():
-            if pickles.last_name(entry) == "TensorStorageMetadata":
+            if last_name(entry) == "TensorStorageMetadata":
                 self.tensors[str(key)] = _tensor(str(key), entry.state)
                 shapes |= {(key, chunk.state["offsets"]): chunk.state["sizes"] for chunk in entry.state["chunks"]}
         for index, place in metadata["storage_data"].items():
@@ -55,7 +57,7 @@ class Catalogue:
 
 def _tensor(key: str, entry: dict[str, Any]) -> Tensor:
     properties = entry["properties"].state
-    dtype = pickles.last_name(properties["dtype"] if isinstance(properties, dict) else properties[0])
+    dtype = last_name(properties["dtype"] if isinstance(properties, dict) else properties[0])
     shape = tuple(map(int, entry["size"]))
     return Tensor(key, dtype, shape, math.prod(shape) * numbers.item_size(dtype))
 
@@ -91,7 +93,8 @@ def rank_of(name: str) -> str:
 def _unpickled(file: Window, contents: Contents) -> Any:
     if file.at(file.size - 1, 1) != b".":  # the opcode that ends a pickle
         raise Broken("truncated", f"is cut short at {units.size(file.size)}")
-    return pickles.Reader(io.BufferedReader(file), contents.imports).load().state
+    with memory_limit(file.size):
+        return SafeUnpickler(io.BufferedReader(file), contents.imports).load().state
 
 
 def _read_shard(file: Window, chunks: list[Chunk], catalogue: Catalogue, name: str, contents: Contents) -> None:

@@ -9,18 +9,20 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 from stacktree.checks import units
-from stacktree.checks.checkpoint import numbers, pickles
+from stacktree.checks.checkpoint import numbers
 from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
 from stacktree.checks.checkpoint.views import Storage, View, storages, views
 from stacktree.render.words import count
+from stacktree.util.pickles import SafeUnpickler, memory_limit
 
 ZIP_MAGIC = b"PK\x03\x04"
 LEGACY_MAGIC = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _ZIP_END, _ZIP_END_SIZE = b"PK\x05\x06", 22
 _HEADER_SIZE = 30
+_USUAL_PICKLE = 64 << 20  # bounds the memory where the pickle's own size is unknown
 
 Member = tuple[Window, int]  # data and its CRC-32; 0 if none was written
 
@@ -28,10 +30,12 @@ Member = tuple[Window, int]  # data and its CRC-32; 0 if none was written
 class Index:
     """What the pickle promises."""
 
-    def __init__(self, file: IO[bytes], contents: Contents) -> None:
-        reader = pickles.Reader(file, contents.imports)
-        self.views = views(reader.load())
-        self.storages = storages(reader.references)
+    def __init__(self, file: IO[bytes], size: int, contents: Contents) -> None:
+        unpickler = SafeUnpickler(file, contents.imports)
+        with memory_limit(size):
+            root = unpickler.load()
+        self.views = views(root)
+        self.storages = storages(unpickler.references)
 
     def verify(self, find: Callable[[str], Member | None]) -> list[Tensor]:
         users = defaultdict(list)
@@ -89,7 +93,8 @@ def read_zip(file: Window, contents: Contents) -> list[Tensor]:
         raise Broken("unknown-format", "was written on a big-endian machine, which this check cannot read")
     pickled = _member(file, archive, members["data.pkl"])
     _verify(Storage("data.pkl", "", 0), [], pickled)
-    return Index(io.BufferedReader(pickled[0]), contents).verify(lambda name: find(f"data/{name}"))
+    index = Index(io.BufferedReader(pickled[0]), pickled[0].size, contents)
+    return index.verify(lambda name: find(f"data/{name}"))
 
 
 def ends_as_zip(file: Window) -> bool:
@@ -117,7 +122,7 @@ def _unfinished_zip(file: Window, contents: Contents) -> Broken:
     with suppress(Exception):
         stream = io.BufferedReader(file.part(0, file.size))
         stream.seek(_header(file, 0)[1])
-        index = Index(stream, contents)
+        index = Index(stream, min(file.size, _USUAL_PICKLE), contents)
         return index.cut_short(file.size, _whole_storages(file, stream.tell(), index.storages))
     return Broken("truncated", f"is cut short at {units.size(file.size)}")
 
@@ -133,13 +138,18 @@ def _whole_storages(file: Window, position: int, expected: dict[str, Storage]) -
     return whole
 
 
+def _short_pickle(stream: IO[bytes], contents: Contents) -> Any:
+    with memory_limit(1 << 20):
+        return SafeUnpickler(stream, contents.imports).load()
+
+
 def read_legacy(file: Window, contents: Contents) -> list[Tensor]:
     stream = io.BufferedReader(file.part(0, file.size))
     try:
         for _ in ("magic number", "version", "platform"):
-            pickles.Reader(stream, contents.imports).load()
-        index = Index(stream, contents)
-        order = pickles.Reader(stream, contents.imports).load()
+            _short_pickle(stream, contents)
+        index = Index(stream, min(file.size, _USUAL_PICKLE), contents)
+        order = _short_pickle(stream, contents)
     except Exception:
         if stream.read(1):
             raise

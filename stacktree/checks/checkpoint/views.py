@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from stacktree.checks.checkpoint import numbers
 from stacktree.checks.checkpoint.contents import Tensor, Window
-from stacktree.checks.checkpoint.pickles import Record, last_name, records
+from stacktree.checks.checkpoint.keys import last_name, records
+from stacktree.util.pickles import Record
 
 _REBUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
 _STORAGE_DTYPES = {

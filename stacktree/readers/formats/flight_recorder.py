@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from math import prod
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -32,6 +32,10 @@ _TORCH = re.compile(r"(?:^|/)torch/")
 _SHOWN_TENSORS = 4
 _LARGEST_BATCH = 256
 _DEFAULT_TIMEOUT_MS = 600_000
+_SWITCH_IT_ON = (
+    "The recorder was off, as it is by default before torch 2.11."
+    " Run again with TORCH_FR_BUFFER_SIZE=2000 (before torch 2.8, TORCH_NCCL_TRACE_BUFFER_SIZE=2000)."
+)
 _Key = tuple[str, bool, int]
 Count = Annotated[int, msgspec.Meta(ge=-1, le=(1 << 63) - 1)]
 
@@ -82,7 +86,7 @@ class _Record(msgspec.Struct, gc=False):
     @property
     def finished(self) -> bool:
         # gloo never updates `state`, and NCCL also retires what has failed.
-        return self.retired if self.profiling_name.startswith("gloo") else self.state == "completed"
+        return self.state == "completed" or (self.retired and self.profiling_name.startswith("gloo"))
 
     @property
     def ends_batch(self) -> bool:
@@ -101,9 +105,18 @@ class _Status(msgspec.Struct):
 
 class _Trace(msgspec.Struct):
     version: str
-    entries: list[_Record] = []
+    entries: Annotated[list[_Record], msgspec.Meta(max_length=1 << 20)] = []
     pg_config: Annotated[dict[str, _Group], msgspec.Meta(max_length=1 << 16)] = {}  # by name
     pg_status: Annotated[dict[int, _Status], msgspec.Meta(max_length=1 << 16)] = {}  # by `pg_id`
+
+
+class _Summary(NamedTuple):
+    """All that is kept of a dump."""
+
+    ledger: Ledger
+    world_size: int | None
+    period: Period | None
+    frames: tuple[Frame, ...]  # that issued the oldest unfinished call
 
 
 def recognises(head: bytes) -> bool:
@@ -112,41 +125,83 @@ def recognises(head: bytes) -> bool:
 
 def ledger(data: bytes, rank: int) -> Ledger:
     try:
-        trace = _decode(data)
-        return _ledger(trace, _unfinished(trace), rank)
+        return _summary_of(data, rank).ledger
     except Refusal as error:
         raise StacktreeError(f"The Flight Recorder dump of rank {rank} {error.cause}", error.remedy) from error
 
 
 def read(data: bytes, origin: Origin) -> Iterator[Snapshot | Dump | Period]:
-    trace, rank = _decode(data), _rank_of(origin)
-    unfinished = _unfinished(trace)
-    found = _ledger(trace, unfinished, rank)
-    if not found.recorded:
-        raise Refusal("is a Flight Recorder dump with no entries.", "Run with TORCH_NCCL_TRACE_BUFFER_SIZE=2000.")
-    yield Snapshot(Job(world_size=_world_size(trace)), ledger=found)
-    if period := _period(trace):
-        yield period
-    if unfinished and (frames := _frames(unfinished[0])):
-        thread = RawThread(ThreadStart("py-spy"), frames, {}, main=True)
+    rank = _rank_of(origin)
+    summary = _summary_of(data, rank or 0)  # a file that is no dump should not be asked for its rank
+    if rank is None:
+        raise Refusal("is a Flight Recorder dump, which does not say its rank.", "Name the file as in trace_rank_3.")
+    if not summary.ledger.recorded:
+        raise Refusal("is a Flight Recorder dump with no entries.", _SWITCH_IT_ON)
+    yield Snapshot(Job(world_size=summary.world_size), ledger=summary.ledger)
+    if summary.period:
+        yield summary.period
+    if summary.frames:
+        thread = RawThread(ThreadStart("py-spy"), summary.frames, {}, main=True)
         yield Dump((("rank", str(rank)),), "flight-recorder", sample_of([thread]))
 
 
-def _rank_of(origin: Origin) -> int:
+def _rank_of(origin: Origin) -> int | None:
     at_end = _RANK_AT_END.search(origin.name[-100:])
     number = value_of(origin.label, "name") or (at_end[1] if at_end else "")
-    if not number:
-        raise Refusal("is a Flight Recorder dump, which does not say its rank.", "Name the file as in trace_rank_3.")
-    return checked_rank(int(number))
+    return checked_rank(int(number)) if number else None
 
 
-def _decode(data: bytes) -> _Trace:
+def _summary_of(data: bytes, rank: int) -> _Summary:
+    if _PICKLE.match(data):
+        return plain_pickle.read(data, partial(_summary_of_content, rank=rank))
     try:
-        if _PICKLE.match(data):
-            return msgspec.convert(plain_pickle.loads(data), _Trace, strict=False)
-        return msgspec.json.decode(data, type=_Trace, strict=False)  # the status has its numbers as strings
+        trace = msgspec.json.decode(data, type=_Trace, strict=False)  # the status has its numbers as strings
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise _not_a_dump(error) from error
+    return _summarize(trace, rank)
+
+
+def _summary_of_content(content: object, rank: int) -> _Summary:
+    try:
+        trace = msgspec.convert(content, _Trace, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise _not_a_dump(error) from error
+    return _summarize(trace, rank)
+
+
+def _summarize(trace: _Trace, rank: int) -> _Summary:
+    period = _period(trace)
+    trace.entries = _without_old_calls(trace.entries)
+    unfinished = _unfinished(trace)
+    frames = _frames(unfinished[0]) if unfinished else ()
+    return _Summary(_ledger(trace, unfinished, rank), _world_size(trace), period, frames)
+
+
+def _without_old_calls(records: list[_Record]) -> list[_Record]:
+    """Return the unfinished records, and the last few finished ones of each operation in each group.
+
+    Nearly all of a dump finished long ago. This is the only loop that has to look at those records.
+    """
+    kept = []
+    later_calls: dict[object, int] = defaultdict(int)
+    old_batches: set[_Key] = set()
+    ends_old_batch = False
+    for record in reversed(records):
+        if ends_old_batch:
+            old_batches.add(record.key)
+            ends_old_batch = False
+        if not record.finished:
+            if record.key not in old_batches:
+                kept.append(record)
+            continue
+        kind = record.process_group, record.pg_id, record.profiling_name
+        later_calls[kind] += 1
+        if later_calls[kind] <= KEPT_CALLS:
+            kept.append(record)
+        elif record.ends_batch:
+            old_batches.add(record.key)
+            ends_old_batch = True
+    return kept[::-1]
 
 
 def _not_a_dump(error: Exception) -> Refusal:
