@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from stacktree.agent import limits, wire
 from stacktree.agent.discover import selection
+from stacktree.agent.discover.children import MAX_CHILDREN
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roles import Rank
 from stacktree.agent.discover.roster import Roster, Scope
@@ -27,7 +28,8 @@ from stacktree.agent.memory.node import NodeMemory
 from stacktree.agent.sample import hooked, pyspy
 from stacktree.agent.sample.gpus import GpuWatch
 from stacktree.agent.sample.load import LoadWatch
-from stacktree.agent.sample.sampler import Look, Sampler
+from stacktree.agent.sample.others import OthersMeter
+from stacktree.agent.sample.sampler import MAX_THREADS, Look, Sampler
 from stacktree.agent.sample.sources import Sources
 
 _LATER_SAMPLES = 6
@@ -169,6 +171,8 @@ class Session:
         self._samplers: dict[tuple[int, int, bool], Sampler] = {}
         self._changes = wire.Changes()
         self._sources = Sources()
+        self._others = OthersMeter()
+        self._noted: set[str] = set()
         self._storage_suspect = False
         self._some_rank_idles = False
         self.has_work = True
@@ -209,8 +213,21 @@ class Session:
             exceptions=wire.exception_fields(self._memory.readings, self._orders.string_locals),
             ledgers=wire.packed(shares) if shares else "",
         )
+        if self._orders.purpose == "watch":
+            changes["others"] = self._others.measure(self._roster.others)
+        self._note_limits(looks)
         wire.send("sample", time=round(now, 3), rows=rows, **changes)
         return now
+
+    def _note_limits(self, looks: dict[int, Look]) -> None:
+        notes = set()
+        if self._orders.purpose != "profile" and any(map(self._roster.children_left_out, self._roster.members)):
+            notes.add(f"A rank has over {MAX_CHILDREN} children. Of those that behave alike, some are not shown.")
+        if any(look.threads_left_out for look in looks.values()):
+            notes.add(f"A process has over {MAX_THREADS} threads. Of those at the same line, some are not shown.")
+        if notes - self._noted:
+            self._noted |= notes
+            wire.send("sources", files={}, notes=sorted(notes))
 
     def _look(self, programs: list[Program]) -> dict[int, Look]:
         keys = [(program.pid, program.stat.born, program.python) for program in programs]

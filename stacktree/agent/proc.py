@@ -13,6 +13,7 @@ from typing import NamedTuple
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PF_FORKNOEXEC = 0x40
 _PF_KTHREAD = 0x200000
+_IO_BYTES = re.compile(r"[rw]char: (\d+)")
 _STATUS_FIELD = re.compile(r"\n(State|Uid|Tgid|TracerPid|NSpid|CapEff|Seccomp|\w+_ctxt_switches):\s*([^\n]*)")
 
 
@@ -61,6 +62,8 @@ class Stat(NamedTuple):
     resident: int
     exit_status: int
     cpu: int = 0  # the one that it last ran on
+    reaped_ms: int = 0  # CPU time of the children that its process has waited for
+    reaped_faults: int = 0  # their page faults, which even the shortest child has
 
     @property
     def forked(self) -> bool:
@@ -91,7 +94,8 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
     threads, born, resident, exit_status, cpu = (int(field[number]) for number in (20, 22, 24, 52, 39))
     name = head.partition("(")[2]
     state, parent, flags = field[3], int(field[4]), int(field[9])
-    return Stat(tid or pid, name, state, parent, flags, cpu_ms, threads, born, resident, exit_status, cpu)
+    reaped = (int(field[16]) + int(field[17])) * 1000 // _TICKS, int(field[11])
+    return Stat(tid or pid, name, state, parent, flags, cpu_ms, threads, born, resident, exit_status, cpu, *reaped)
 
 
 def cpu_ms(pid: int) -> int | None:
@@ -100,6 +104,12 @@ def cpu_ms(pid: int) -> int | None:
         return int(time.clock_gettime(~pid << 3 | 2) * 1000)
     except OSError:
         return None
+
+
+def io_bytes(pid: int, tid: int | None = None) -> int:
+    """Return the bytes read and written by a thread, or by a process with its reaped children. recv() is left out."""
+    path = f"/proc/{pid}/task/{tid}/io" if tid else f"/proc/{pid}/io"
+    return sum(map(int, _IO_BYTES.findall(read(path))))
 
 
 def status(pid: int, tid: int | None = None) -> dict[str, str]:

@@ -90,6 +90,8 @@ class Tables:
         values = [value for found in chosen for _, _, value in found]
         row = view, values, usage if max(usage, default=-1) >= 0 else [], look.native_ms
         slept = [-1 if thread.slept is None else int(10 * thread.slept) for thread in look.threads]
+        if look.background:
+            return (*row, slept, look.background)
         return (*row, slept) if max(slept, default=-1) >= 0 else row
 
     def _variables(self, thread: Thread) -> list[tuple[int, str, variables.Value]]:

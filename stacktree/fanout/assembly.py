@@ -131,6 +131,7 @@ class Assembly:
             nodes=tuple(nodes),
             sources=merge_by_line(each.files for each in self._statements),
             branches=merge_by_line(each.branches for each in self._statements),
+            loops=merge_by_line(each.loops for each in self._statements),
             notes=tuple(self._notes(chosen, others)),
             ledger=self._ledgers.of(chosen.numbered),
         )

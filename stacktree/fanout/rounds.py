@@ -17,7 +17,7 @@ from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Command, Transport
 from stacktree.fanout.wire import End, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
-from stacktree.model.snapshot import Branches, Job, Snapshot, Sources, merge_by_line
+from stacktree.model.snapshot import Branches, Job, Loops, OtherWork, Snapshot, Sources, busiest, merge_by_line
 
 SHIFT_SECONDS = 1200  # how long one set of agents stays; in Slurm, one step
 _REVIVE_SECONDS = 300  # before a shift that has lost a node gives way to a new one
@@ -70,6 +70,7 @@ class _RoundBuffer:
         self._sampled: dict[str, list[Sampled]] = {}
         self._sources: Sources = {}
         self._branches: Branches = {}
+        self._loops: Loops = {}
         self.ended: dict[str, End | Lost] = {}
 
     def add(self, host: str, record: Record) -> None:
@@ -79,6 +80,7 @@ class _RoundBuffer:
         elif isinstance(record, Statements) and record.files:
             self._sources = merge_by_line((self._sources, record.files))
             self._branches = merge_by_line((self._branches, record.branches))
+            self._loops = merge_by_line((self._loops, record.loops))
         elif isinstance(record, End | Lost):
             self.ended[host] = record
             self._awaited.discard(host)
@@ -99,8 +101,16 @@ class _RoundBuffer:
             else:
                 assembly.finish(host, [], self.ended.get(host, Lost("it does not answer", silent=True)))
         try:
-            return msgspec.structs.replace(assembly.snapshot(), sources=self._sources, branches=self._branches)
+            snapshot = assembly.snapshot()
         except StacktreeError as error:
             if any(answer.problem for answer in assembly.answers.values()):
                 return Snapshot(notes=(str(error),))
             return Snapshot()
+        return msgspec.structs.replace(
+            snapshot, sources=self._sources, branches=self._branches, loops=self._loops, others=_other_work(sampled)
+        )
+
+
+def _other_work(sampled: dict[str, list[Sampled]]) -> tuple[OtherWork, ...]:
+    measured = [record.others for records in sampled.values() for record in records if record.others]
+    return (busiest(measured),) if measured else ()

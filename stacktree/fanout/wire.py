@@ -18,7 +18,7 @@ from msgspec.structs import force_setattr
 
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import Rank
-from stacktree.model.snapshot import Branches, HostLoad, Raised, Sources, WorldSize
+from stacktree.model.snapshot import Branches, HostLoad, Loops, OtherWork, Raised, Sources, WorldSize
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.model.tables import Tables
 
@@ -69,6 +69,7 @@ class _Sampled(msgspec.Struct, tag="sample", gc=False):
     roster: Roster | None = None
     exceptions: dict[int, Raised] | None = None
     ledgers: bytes | None = None
+    others: OtherWork | None = None
 
 
 class Sampled(NamedTuple):
@@ -77,12 +78,14 @@ class Sampled(NamedTuple):
     samples: list[Sample]  # for each of its entries
     exceptions: Mapping[int, Raised] = _NO_EXCEPTIONS  # by pid
     ledgers: bytes = b""  # packed once more: all nodes' are held at once, and `ledgers.py` unpacks only two of each
+    others: OtherWork | None = None
 
 
 class Statements(msgspec.Struct, tag="sources", eq=False):
     files: Sources
     notes: list[str]
     branches: Branches = {}
+    loops: Loops = {}
 
 
 class GpuReadings(msgspec.Struct, tag="gpus", gc=False):
@@ -198,7 +201,7 @@ class Reader:
             self._exceptions = record.exceptions or _NO_EXCEPTIONS
         if record.ledgers is not None:
             self._ledgers = record.ledgers
-        return Sampled(record.time, self._roster, samples, self._exceptions, self._ledgers)
+        return Sampled(record.time, self._roster, samples, self._exceptions, self._ledgers, record.others)
 
 
 @lru_cache(maxsize=64)

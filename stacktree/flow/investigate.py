@@ -67,7 +67,7 @@ class Investigation:
         return Outcome(report, folder)
 
     def analyze(self, snapshot: Snapshot) -> Report:
-        evidence = snapshot if self.source else msgspec.structs.replace(snapshot, sources={}, branches={})
+        evidence = snapshot if self.source else msgspec.structs.replace(snapshot, sources={}, branches={}, loops={})
         return analyze(evidence, self.rules, self.options)
 
     def write(self, report: Report, folder: Path) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Annotated, Literal, TypeVar, get_args
 
 import msgspec
@@ -20,7 +20,10 @@ from stacktree.model.target import Target
 WorldSize = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK + 1)]
 Sources = dict[str, dict[int, str]]  # file, line: the whole statement, on one line
 Branches = dict[str, dict[int, tuple[int, ...]]]  # file, line: the lines of each `if` or `else` around it
-_OfLine = TypeVar("_OfLine", str, tuple[int, ...])
+# counts: an integer changes in each pass. idles: it only tests a flag and sleeps. retries: it tries, logs and sleeps.
+Loop = Literal["none", "counts", "idles", "retries", "other"]
+Loops = dict[str, dict[int, Loop]]  # file, line: the innermost loop around it in its function
+_OfLine = TypeVar("_OfLine", str, tuple[int, ...], Loop)
 
 # From the least to the most that we know about a node.
 Reach = Literal["silent", "failed", "partial", "answered"]
@@ -50,6 +53,16 @@ class HostLoad(msgspec.Struct, frozen=True, gc=False):
     cpu_percent: int  # of all its cores, over the window
     memory_used: int  # MiB
     memory_total: int
+
+
+class OtherWork(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The most that one process did in a stretch of time, among those that are neither ranks nor their descendants."""
+
+    seconds: float
+    cpu_ms: int = 0
+    io_bytes: int = 0
+    commands: bool = False  # a process started or ended
+    prompts: bool = False  # one waits for input on a terminal
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -97,6 +110,8 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     events: tuple[Event, ...] = ()
     ledger: Ledger = Ledger()
     branches: Branches = {}
+    loops: Loops = {}
+    others: tuple[OtherWork, ...] = ()  # oldest first; only `run` and `watch` measure it
 
     def processes(self) -> Iterator[tuple[Node, Process]]:
         return ((node, process) for node in self.nodes for process in node.processes)
@@ -124,11 +139,13 @@ def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
         events=merge_events(part.events for part in parts),
         ledger=merge_ledgers(part.ledger for part in parts),
         branches=merge_by_line(part.branches for part in parts),
+        loops=merge_by_line(part.loops for part in parts),
+        others=max((part.others for part in parts), key=lambda others: (len(others), repr(others)), default=()),
     )
 
 
 def merge_by_line(parts: Iterable[dict[str, dict[int, _OfLine]]]) -> dict[str, dict[int, _OfLine]]:
-    """Return the union of several `Sources`, or of several `Branches`."""
+    """Return the union of several `Sources`, `Branches` or `Loops`."""
     merged: dict[str, dict[int, _OfLine]] = {}
     for part in parts:
         for file, lines in part.items():
@@ -136,6 +153,12 @@ def merge_by_line(parts: Iterable[dict[str, dict[int, _OfLine]]]) -> dict[str, d
             for line, value in lines.items():
                 known[line] = max(value, known.get(line, value))
     return merged
+
+
+def busiest(parts: Collection[OtherWork]) -> OtherWork:
+    """Return the highest of each figure, for measurements that were made side by side."""
+    columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
+    return OtherWork(*map(max, columns))
 
 
 def _job_detail(job: Job) -> tuple[bool, bool, int, str]:

@@ -66,12 +66,21 @@ class Usage(NamedTuple):
 USAGE_WIDTH = len(Usage._fields)
 
 
+class Background(NamedTuple):
+    """What a process did outside its Python threads since the sample before."""
+
+    io_bytes: int = 0  # of native threads, and of children that have ended
+    socket_wakeups: int = 0  # of native threads that wait on a socket
+    reaped_ms: int = 0  # CPU time of children that have ended; at least 1 if any has
+
+
 class Sample(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     view: View
     values: tuple[Value, ...] = ()  # of every thread's `variables`, end to end
     usage: tuple[int, ...] = ()  # every thread's `Usage`, end to end; -1 or absent where unknown
     native_ms: int = -1  # CPU time of the threads that have no Python frames; -1 if unknown
     slept: tuple[int, ...] = ()  # of every thread, in tenths of a second; -1 or absent where unknown
+    background: tuple[int, ...] = ()  # a `Background`; absent if it is all zero or unknown
 
     def locals_of(self, thread: int) -> dict[tuple[int, str], Value]:
         start = sum(len(earlier.variables) for earlier in self.view.threads[:thread])
@@ -81,6 +90,9 @@ class Sample(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
         """Return the seconds for which a blocked thread has not run. Its wait may be older: timers wake it."""
         tenths = self.slept[thread] if thread < len(self.slept) else -1
         return tenths / 10 if tenths >= 0 else None
+
+    def in_background(self) -> Background:
+        return Background(*self.background[: len(Background._fields)])
 
     def usage_of(self, thread: int) -> Usage | None:
         numbers = self.usage[thread * USAGE_WIDTH : (thread + 1) * USAGE_WIDTH]

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from stacktree.agent import proc
 from stacktree.agent.discover import programs
+from stacktree.agent.discover.children import Family, descendants
 from stacktree.agent.discover.jobs import Group, groups_of, set_apart
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roles import MainStacks, Rank, Roles, dead_siblings
 from stacktree.agent.limits import gather
 from stacktree.agent.proc import Table
-
-MAX_CHILDREN = 32  # of each rank
 
 
 class Member(NamedTuple):
@@ -37,7 +36,10 @@ class Roster:
         self._read_tables = read_tables
         self._doubted: frozenset[int] = frozenset()
         self._population: set[tuple[int, int, str, bool]] = set()
+        self._families: dict[int, Family] = {}  # by the rank's pid
+        self._other_pids: list[int] = []
         self.members: list[Member] = []
+        self.others: list[proc.Stat] = []  # neither ranks, nor their descendants, nor our own
         self.started: dict[Group, set[int]] = defaultdict(set)
 
     def refresh(self, doubted: frozenset[int] = frozenset()) -> None:
@@ -51,6 +53,14 @@ class Roster:
         if population != self._population or not all_numbered or not doubted <= self._doubted:
             self._population, self._doubted = population, doubted
             self._rebuild(table, list(roots), steps)
+        self.members = [self._with_children(member) for member in self.members]
+        self.others = [table.stats[pid] for pid in self._other_pids]
+
+    def children_left_out(self, member: Member) -> int:
+        return len(self._families[member.rank.program.pid].members) - len(member.children)
+
+    def _with_children(self, member: Member) -> Member:
+        return member._replace(children=self._families[member.rank.program.pid].choose())
 
     def _rebuild(self, table: Table, roots: list[int], steps: dict[int, str]) -> None:
         found = self._inspect(table, [*steps, *(table.stats[root].parent for root in roots)])
@@ -62,7 +72,13 @@ class Roster:
         members += self._departed(members)
         members += self._zombies(table, members, steps)
         pids = {member.rank.program.pid for member in members}
-        self.members = [each._replace(children=_children(table, found, each.rank.program, pids)) for each in members]
+        self.members = members
+        self._families = {pid: self._families.get(pid) or Family() for pid in pids}
+        for member in members:
+            program = member.rank.program
+            self._families[program.pid].members = descendants(table, found, program, pids)
+        outside = table.family(roots, lambda pid: pid in pids or found[pid].agent)
+        self._other_pids = [pid for pid in outside if not found[pid].front_end]
 
     def _inspect(self, table: Table, pids: list[int]) -> dict[int, Program]:
         stats = [table.stats[pid] for pid in pids if pid in table.stats]
@@ -102,13 +118,3 @@ class Roster:
 def _still_runs(program: Program) -> bool:
     now = proc.stat(program.pid)
     return now is not None and now.born == program.stat.born and not now.dead
-
-
-def _children(table: Table, found: dict[int, Program], rank: Program, ranks: set[int]) -> tuple[Program, ...]:
-    def foreign(pid: int) -> bool:
-        return pid in ranks or pid not in found or found[pid].agent or found[pid].front_end
-
-    family = [found[pid] for pid in table.family(table.children[rank.pid], foreign)]
-    # When there are too many, keep those that stand out from a pool of idle workers.
-    kept = set(sorted(range(len(family)), key=lambda index: family[index].stat.state == "S")[:MAX_CHILDREN])
-    return tuple(child for index, child in enumerate(family) if index in kept)

@@ -8,12 +8,8 @@ from collections.abc import Iterable, Iterator
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def around(source: list[str], lines: Iterable[int]) -> dict[int, list[int]]:
+def around(tree: ast.AST, source: list[str], lines: Iterable[int]) -> dict[int, list[int]]:
     """Return, for each of the lines that is in a branch, the lines of those branches' heads, outermost first."""
-    try:
-        tree = ast.parse("\n".join(source))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the job's Python may be newer than ours
-        return {}
     found = {line: _heads(tree, line, source) for line in lines}
     return {line: heads for line, heads in found.items() if heads}
 

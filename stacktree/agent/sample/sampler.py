@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from stacktree.agent import limits, proc
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample import access, hooked, sleep, threads
+from stacktree.agent.sample.background import BackgroundMeter
 from stacktree.agent.sample.pyspy import Dump, PySpy, Stack
 from stacktree.agent.sample.threads import Activity, Pulse
+from stacktree.agent.variety import most_varied
 
 _ATTEMPTS = 4
-_MAX_THREADS = 256
+MAX_THREADS = 256
 _IDLE_MS = 20
 
 
@@ -37,6 +40,8 @@ class Look(NamedTuple):
     condition: str = "alive"
     problem: str = ""
     native_ms: int = -1  # since the look before, in threads with no Python frames
+    background: tuple[int, ...] = ()  # the fields of `model.stacks.Background`
+    threads_left_out: int = 0
 
     @property
     def idle(self) -> bool:
@@ -57,7 +62,7 @@ class Sampler:
         self._pulses: dict[int, Pulse] = {}  # from just before the dump
         self._baseline: dict[int, Activity] = {}
         self._last_ran: dict[int, float | None] = {}  # of each blocked thread
-        self._native: dict[frozenset[int], int] = {}  # CPU time so far, of all threads but these
+        self._background = BackgroundMeter(self._pid)
 
     def look(self, may_signal: bool = True) -> Look:
         if not self._busy.acquire(blocking=False):
@@ -89,13 +94,14 @@ class Sampler:
         # Read before any pause, which would show as a state and a wake-up of its own.
         now, looked = self._activities(before), time.monotonic()
         baseline, self._baseline = self._baseline, now
-        native_ms = self._native_ms(now)
+        native_ms, background = self._background.measure(now, before)
         self._note_sleepers(now, baseline)
         if stale and self._doubtful(earlier, before, now):
             self._dump_again(before)
         if stale and may_signal and access.is_denial(self._dump.error):
             self._ask_hook(before)
-        return self._ended() or self._describe(before, now, baseline, looked)._replace(native_ms=native_ms)
+        look = self._describe(before, now, baseline, looked)
+        return self._ended() or look._replace(native_ms=native_ms, background=background)
 
     def _note_sleepers(self, now: dict[int, Activity], baseline: dict[int, Activity]) -> None:
         """A thread that only we have woken keeps its earlier time."""
@@ -106,14 +112,6 @@ class Sampler:
             elif activity.pulse.state != "R":
                 self._last_ran[tid] = sleep.last_ran(self._pid, tid)
 
-    def _native_ms(self, python: dict[int, Activity]) -> int:
-        """The process's time less that of its Python threads, since reading every thread's would be slow."""
-        if (whole := proc.cpu_ms(self._pid)) is None:
-            return -1
-        tids, total = frozenset(python), whole - sum(each.cpu_ms for each in python.values())
-        earlier, self._native = self._native.get(tids), {tids: total}
-        return -1 if earlier is None else max(total - earlier, 0)
-
     def _tids(self, pulses: dict[int, Pulse]) -> list[int | None]:
         """Our number for each thread of the dump."""
         outer = {pulse.inner_tid: tid for tid, pulse in pulses.items()}
@@ -121,7 +119,7 @@ class Sampler:
         return [self._pid, *tids[1:]] if tids and tids[0] is None and self._pid not in tids else tids
 
     def _activities(self, pulses: dict[int, Pulse]) -> dict[int, Activity]:
-        tids = {self._pid, *filter(None, self._tids(pulses))} if self._dump.stacks else list(pulses)[:_MAX_THREADS]
+        tids = {self._pid, *filter(None, self._tids(pulses))}
         return {tid: found for tid in tids if (found := threads.activity(self._pid, tid))}
 
     def _at_rest(self, earlier: dict[int, Pulse], later: dict[int, Pulse]) -> bool:
@@ -190,7 +188,8 @@ class Sampler:
         # A passing state, such as another sampler's pause, is not the process's condition.
         lasting = self._pid in before and before[self._pid].state == found[0].state
         condition = _condition(found[0].state, found[0].wchan) if lasting else "alive"
-        return Look(found[:_MAX_THREADS], condition, self._problem())
+        kept = _within_limit(found)
+        return Look(kept, condition, self._problem(), threads_left_out=len(found) - len(kept))
 
     def _problem(self) -> str:
         if not self._python:
@@ -199,6 +198,19 @@ class Sampler:
             return access.explain(access.circumstances(self._pid))
         reason = self._dump.error.partition("\n")[0].removeprefix("Error: ")
         return f"py-spy: {reason[:200]}" if reason else ""
+
+
+def _within_limit(found: list[Thread]) -> list[Thread]:
+    """Return the main thread, which is the first, and those of the others that differ most in what they do."""
+    if len(found) <= MAX_THREADS:
+        return found
+    main, *others = found
+    return [main] + [others[index] for index in most_varied(list(map(_behaviour, others)), MAX_THREADS - 1)]
+
+
+def _behaviour(thread: Thread) -> Hashable:
+    places = tuple(frame[:3] for frame in thread.stack.frames)
+    return places, thread.wchan, thread.rested
 
 
 def _condition(state: str, wchan: str) -> str:

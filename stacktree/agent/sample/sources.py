@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import io
 import os
 import re
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 from stacktree.agent import limits, proc
 from stacktree.agent.discover import announcement
-from stacktree.agent.sample import branches, variables
+from stacktree.agent.sample import branches, loops, variables
 from stacktree.agent.sample.sampler import Look
 
 MAX_STATEMENT = 300
@@ -30,12 +31,14 @@ _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, toke
 class Found(NamedTuple):
     files: dict[str, dict[int, str]]  # the statements, by file and line
     branches: dict[str, dict[int, list[int]]]  # the heads of the branches around them
+    loops: dict[str, dict[int, str]]  # the kind of loop around them
     notes: list[str]  # on what was left out
 
 
 class _File(NamedTuple):
     statements: dict[int, str]
     branches: dict[int, list[int]]
+    loops: dict[int, str]
 
 
 class Sources:
@@ -68,7 +71,9 @@ class Sources:
             notes.append("Some source files did not answer in time, so their lines are not shown.")
         read = {file: content for file in sorted(found) if (content := found[file])}
         statements = {file: content.statements for file, content in read.items() if content.statements}
-        return Found(statements, {file: content.branches for file, content in read.items() if content.branches}, notes)
+        heads = {file: content.branches for file, content in read.items() if content.branches}
+        kinds = {file: content.loops for file, content in read.items() if content.loops}
+        return Found(statements, heads, kinds, notes)
 
     def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> _File | None:
         path = f"/proc/{process.pid}/root{file}" if file.startswith("/") else f"/proc/{process.pid}/cwd/{file}"
@@ -77,15 +82,24 @@ class Sources:
         try:
             about = os.stat(path)
         except (OSError, ValueError):
-            return _File({}, {})
+            return _File({}, {}, {})
         if not stat.S_ISREG(about.st_mode) or about.st_size > _MAX_FILE_BYTES or not _may_show(about, process):
-            return _File({}, {})
+            return _File({}, {}, {})
         if about.st_mtime > process.start_time() + _CLOCK_SLACK:
             return None
         lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
-        heads = {} if variables.in_library(file) else branches.around(lines, wanted)
+        tree = None if variables.in_library(file) else _parse(lines)
+        heads = branches.around(tree, lines, wanted) if tree else {}
+        kinds = loops.around(tree, wanted) if tree else {}
         wanted = wanted.union(*heads.values(), *(_postings(lines, line) for line in wanted))
-        return _File({line: text for line in sorted(wanted) if (text := statement(lines, line))}, heads)
+        return _File({line: text for line in sorted(wanted) if (text := statement(lines, line))}, heads, kinds)
+
+
+def _parse(lines: list[str]) -> ast.AST | None:
+    try:
+        return ast.parse("\n".join(lines))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the job's Python may be newer than ours
+        return None
 
 
 def _postings(lines: list[str], line: int) -> Iterator[int]:

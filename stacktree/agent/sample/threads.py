@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from stacktree.agent import proc
 
-_IO_BYTES = re.compile(r"[rw]char: (\d+)")
+_TERMINAL = re.compile(r"/dev/(pts/|tty|console)")
+_AT_PROMPT = "n_tty_read"  # the kernel shows only the wait below it, which sockets share
+_IN_SELECT = re.compile(r"poll_schedule_timeout|do_select")
+_ON_SOCKET = re.compile(r"wait_woken|sk_wait_data|sk_stream_wait|unix_stream")
 
 
 class Pulse(NamedTuple):
@@ -54,7 +57,34 @@ def activity(pid: int, tid: int) -> Activity | None:
     now, stat = pulse(pid, tid), proc.stat(pid, tid)
     if now is None or stat is None:
         return None
-    folder = f"/proc/{pid}/task/{tid}"
-    wchan = proc.read(f"{folder}/wchan").partition(".")[0]  # without the compiler's `.constprop.0`
-    io_bytes = sum(map(int, _IO_BYTES.findall(proc.read(f"{folder}/io"))))
-    return Activity(now, "" if wchan == "0" or now.state == "R" else wchan, stat.cpu_ms, io_bytes)
+    wchan = "" if now.state == "R" else _wait_channel(pid, tid)
+    return Activity(now, wchan, stat.cpu_ms, proc.io_bytes(pid, tid))
+
+
+def is_at_prompt(pid: int) -> bool:
+    return _wait_channel(pid, pid) == _AT_PROMPT
+
+
+def is_on_socket(pid: int, tid: int) -> bool:
+    return bool(_ON_SOCKET.search(_wait_channel(pid, tid)))
+
+
+def _wait_channel(pid: int, tid: int) -> str:
+    """Return the kernel function that the thread sleeps in, or ""."""
+    wchan = proc.read(f"/proc/{pid}/task/{tid}/wchan").partition(".")[0]  # without the compiler's `.constprop.0`
+    if wchan == "wait_woken" and _is_terminal(pid, _first_argument(pid, tid)):
+        return _AT_PROMPT
+    # readline waits in a select() on one descriptor, which is stdin.
+    if _IN_SELECT.match(wchan) and _is_terminal(pid, 0) and _first_argument(pid, tid) == 1:
+        return _AT_PROMPT
+    return "" if wchan == "0" else wchan
+
+
+def _first_argument(pid: int, tid: int) -> int:
+    """Return that of the thread's system call, or 0 if we may not know it."""
+    words = proc.read(f"/proc/{pid}/task/{tid}/syscall").split()
+    return int(words[1], 16) if len(words) > 3 else 0
+
+
+def _is_terminal(pid: int, descriptor: int) -> bool:
+    return bool(_TERMINAL.match(proc.link(f"/proc/{pid}/fd/{descriptor}")))
