@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from math import log, sqrt
 from typing import NamedTuple
@@ -14,65 +14,82 @@ from stacktree.analysis.observe.cohorts import Cohort, Member, who
 from stacktree.analysis.observe.rollcall import problems
 from stacktree.analysis.observe.threads import ThreadChooser
 from stacktree.analysis.rules import Rules
-from stacktree.model.profile import Balance, Excess, Profile, RankTime, Shares
+from stacktree.model.profile import Balance, Profile, RankTime, Shares, SlowLine
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Sample, View
 from stacktree.model.tree import Location
-from stacktree.util.words import fold_hosts, sentence
+from stacktree.util.words import fold_hosts
 
 MIN_GAP = 0.08  # of the time; a smaller one is not worth a name
 _FALSE_ALARMS = 0.005  # bounds the chance that sampling alone names a rank of a balanced job
 _MIN_SAMPLES = 20
-_NOTICEABLE = 0.2  # a gap this large is not called balanced, even if it may be chance
+_NOTICEABLE_GAP = 0.2  # a gap this large is not called balanced, even if it may be chance
 _MAX_LINES = 3
+_MOST_OF_THE_GAP = 0.6  # a line with this much of the largest gap is named in place of its callers
+
+CallPath = tuple[Location, ...]  # outermost first
 
 
-class Moment(NamedTuple):
-    use: str  # a field of `Shares`
-    lines: tuple[Location, ...]  # the user's own, outermost first
+class _TimeUse(NamedTuple):
+    """What one sample found a rank doing."""
+
+    category: str  # a field of `Shares`
+    path: CallPath  # the user's own frames
 
 
-class Tally(NamedTuple):
+class _Tally:
     """The samples of one rank, or of several together."""
 
-    moments: Counter[Moment]
+    def __init__(self, counts: Counter[_TimeUse]) -> None:
+        self.counts = counts
+        self.samples = counts.total()
+        # With NCCL, a rank waits for its peers by waiting for the device.
+        self.waiting = self.share("peers", "device")
 
-    @classmethod
-    def of_all(cls, tallies: Iterable[Tally]) -> Tally:
-        moments: Counter[Moment] = Counter()
-        for tally in tallies:
-            moments.update(tally.moments)
-        return cls(moments)
+    def share(self, *categories: str) -> float:
+        """Return the share of the samples that are in these categories."""
+        matching = sum(number for use, number in self.counts.items() if use.category in categories)
+        return matching / self.samples if self.samples else 0.0
 
-    @property
-    def samples(self) -> int:
-        return self.moments.total()
-
-    def share(self, *uses: str) -> float:
-        return sum(number for moment, number in self.moments.items() if moment.use in uses) / (self.samples or 1)
-
-    @property
-    def waiting(self) -> float:
-        """With NCCL, a rank waits for its peers by waiting for the device."""
-        return self.share("peers", "device")
+    def shares_by_path(self) -> dict[CallPath, float]:
+        """Return the share of the samples that are at or below each line."""
+        counts: Counter[CallPath] = Counter()
+        for use, number in self.counts.items():
+            for depth in range(1, len(use.path) + 1):
+                counts[use.path[:depth]] += number
+        return {path: number / self.samples for path, number in counts.items()}
 
 
-class Timed(NamedTuple):
+class _SampledRank(NamedTuple):
     member: Member
     node: Node
-    tally: Tally
+    tally: _Tally
 
 
 def profile(snapshot: Snapshot, rules: Rules) -> Profile:
+    """Return where each rank spends its time, and which ranks hold up the others."""
     case = Case(snapshot, rules)
-    ranks = sorted(_timed(case), key=lambda each: each.member.order())
-    by_wait = sorted((each for each in ranks if each.tally.samples >= _MIN_SAMPLES), key=lambda x: x.tally.waiting)
-    usual = Tally.of_all(each.tally for each in by_wait[len(by_wait) // 2 :])
-    slow = _waiting_least(by_wait, usual)
-    theirs, named = Tally.of_all(each.tally for each in slow), {id(each) for each in slow}
-    rest = Tally.of_all(each.tally for each in by_wait if id(each) not in named)
-    lines, members = _excesses(theirs, rest), [each.member for each in slow]
-    status, summary = _accusation(members, theirs, rest, lines) if slow else _acquittal(by_wait, usual)
+    ranks = sorted(_sampled_ranks(case), key=lambda rank: rank.member.order())
+    comparable = [rank for rank in ranks if rank.tally.samples >= _MIN_SAMPLES]
+    by_waiting = sorted(comparable, key=lambda rank: rank.tally.waiting)
+
+    # The half that waits most shows what is usual.
+    middle = len(by_waiting) // 2
+    usual = _combined(by_waiting[middle:])
+    slow = [rank for rank in by_waiting[:middle] if _waits_less(rank.tally, usual, len(by_waiting))]
+    slow_tallies = {rank.tally for rank in slow}
+
+    theirs = _combined(slow)
+    others = _combined(rank for rank in by_waiting if rank.tally not in slow_tallies)
+    lines = _slow_lines(theirs, others)
+    members = [rank.member for rank in slow]
+    status: Balance
+    if slow:
+        status, summary = "uneven", _summary_of_slow(members, theirs, others, lines)
+    else:
+        status, summary = _verdict_without_slow(by_waiting, usual)
+
+    rows = [_row(rank, slow=rank.tally in slow_tallies) for rank in ranks]
     return Profile(
         job=snapshot.job.name,
         seconds=case.window,
@@ -81,94 +98,118 @@ def profile(snapshot: Snapshot, rules: Rules) -> Profile:
         suspects=who(members).ranks,
         hosts=fold_hosts(member.host for member in members),
         lines=lines,
-        ranks=tuple(_row(each, id(each) in named) for each in sorted(ranks, key=lambda each: id(each) not in named)),
+        ranks=tuple(sorted(rows, key=lambda row: not row.slow)),
         problems=problems(snapshot, case.roll, case.cohorts),
     )
 
 
-def _timed(case: Case) -> Iterable[Timed]:
-    everyone = list(case.snapshot.processes())
-    chooser = ThreadChooser(case.reader, {sample.view for _, process in everyone for sample in process.samples})
+def _sampled_ranks(case: Case) -> Iterator[_SampledRank]:
+    """Yield each process that showed a stack, with the tally of its samples."""
+    processes = list(case.snapshot.processes())
+    views = {sample.view for _, process in processes for sample in process.samples}
+    chooser = ThreadChooser(case.reader, views)
 
     @cache
-    def moment(view: View, gpu_runtime: bool | None) -> Moment | None:
+    def time_use(view: View, gpu_runtime: bool | None) -> _TimeUse | None:
         alone = Member("", Process(samples=(Sample(view),), gpu_runtime=gpu_runtime))
-        return _moment(case, Cohort([alone], case.reader, chooser, case.interval))
+        return _time_use(case, Cohort([alone], case.reader, chooser, case.interval))
 
-    for node, process in everyone:
-        moments = Counter(filter(None, (moment(sample.view, process.gpu_runtime) for sample in process.samples)))
-        if moments:
-            yield Timed(Member(node.host, process), node, Tally(moments))
+    for node, process in processes:
+        counts: Counter[_TimeUse] = Counter()
+        for sample in process.samples:
+            if use := time_use(sample.view, process.gpu_runtime):
+                counts[use] += 1
+        if counts:
+            yield _SampledRank(Member(node.host, process), node, _Tally(counts))
 
 
-def _moment(case: Case, cohort: Cohort) -> Moment | None:
+def _time_use(case: Case, cohort: Cohort) -> _TimeUse | None:
+    """Return what a cohort of one sample does, or None if it has no stack."""
     if not cohort.thread.frames:
         return None
-    activity = cohort.activity
-    if activity.waits:
-        return Moment(activity.role, ())
-    use = "data" if cohort.state == "data-loading" else "other" if activity.block else "compute"
-    own = tuple(dict.fromkeys(each for each in case.reader.locations(cohort.thread) if not each.library))
-    return Moment(use, own or case.reader.locations(cohort.thread))
+    if cohort.activity.waits:
+        return _TimeUse(cohort.activity.role, ())
+    if cohort.state == "data-loading":
+        category = "data"
+    elif cohort.activity.block:
+        category = "other"
+    else:
+        category = "compute"
+    locations = case.reader.locations(cohort.thread)
+    own = tuple(dict.fromkeys(location for location in locations if not location.library))
+    return _TimeUse(category, own or locations)
 
 
-def _waiting_least(by_wait: Sequence[Timed], usual: Tally) -> list[Timed]:
-    """Those that stand out from the half that waits most."""
-    lower_half = by_wait[: len(by_wait) // 2]
-    return [each for each in lower_half if _shows(usual.waiting, each.tally.waiting, each.tally, usual, len(by_wait))]
+def _combined(ranks: Iterable[_SampledRank]) -> _Tally:
+    counts: Counter[_TimeUse] = Counter()
+    for rank in ranks:
+        counts.update(rank.tally.counts)
+    return _Tally(counts)
 
 
-def _shows(high: float, low: float, one: Tally, usual: Tally, ranks: int) -> bool:
-    """A test of two proportions. Every rank is a chance to err, so the bar rises with their number."""
-    pooled = (low * one.samples + high * usual.samples) / (one.samples + usual.samples)
-    spread = sqrt(max(pooled * (1 - pooled), 0) * (1 / one.samples + 1 / usual.samples))
-    return high - low >= max(MIN_GAP, spread * sqrt(2 * log(ranks / _FALSE_ALARMS)))
+def _waits_less(one: _Tally, usual: _Tally, ranks: int) -> bool:
+    """Return whether a rank waits less than is usual, by more than chance explains.
+
+    This is a test of two proportions. Every rank is a chance to err, so the bar rises with their number.
+    """
+    pooled = (one.waiting * one.samples + usual.waiting * usual.samples) / (one.samples + usual.samples)
+    variance = max(pooled * (1 - pooled), 0) * (1 / one.samples + 1 / usual.samples)
+    by_chance = sqrt(variance) * sqrt(2 * log(ranks / _FALSE_ALARMS))
+    return usual.waiting - one.waiting >= max(MIN_GAP, by_chance)
 
 
-def _excesses(slow: Tally, rest: Tally) -> tuple[Excess, ...]:
-    """The deepest lines that still hold most of what their callers do: a caller has all the time of its callees."""
-    here, there = _inclusive(slow), _inclusive(rest)
-    gaps = {path: share - there.get(path, 0) for path, share in here.items()}
-    found: list[tuple[Location, ...]] = []
-    while len(found) < _MAX_LINES and (most := max(gaps.values(), default=0)) >= MIN_GAP * (1 if found else 0.5):
-        best = max((path for path in gaps if gaps[path] >= 0.6 * most), key=lambda path: (len(path), gaps[path]))
-        found.append(best)
-        gaps = {path: gap for path, gap in gaps.items() if path[: len(best)] != best[: len(path)]}
-    return tuple(Excess(path[-1], here[path], there.get(path, 0)) for path in found)
+def _slow_lines(slow: _Tally, others: _Tally) -> tuple[SlowLine, ...]:
+    """Return the lines at which the slow ranks spend more time than the others, the largest gap first.
+
+    A caller has all the time of its callees, so the deepest line with most of the gap is named.
+    """
+    here, elsewhere = slow.shares_by_path(), others.shares_by_path()
+    gaps = {path: share - elsewhere.get(path, 0) for path, share in here.items()}
+    lines: list[SlowLine] = []
+    while gaps and len(lines) < _MAX_LINES:
+        largest = max(gaps.values())
+        least_to_name = MIN_GAP if lines else MIN_GAP / 2
+        if largest < least_to_name:
+            break
+        candidates = [path for path, gap in gaps.items() if gap >= _MOST_OF_THE_GAP * largest]
+        deepest = max(candidates, key=lambda path: (len(path), gaps[path]))
+        lines.append(SlowLine(deepest[-1], here[deepest], elsewhere.get(deepest, 0)))
+        gaps = {path: gap for path, gap in gaps.items() if not _one_calls_the_other(path, deepest)}
+    return tuple(lines)
 
 
-def _inclusive(tally: Tally) -> dict[tuple[Location, ...], float]:
-    counts: Counter[tuple[Location, ...]] = Counter()
-    for moment, number in tally.moments.items():
-        for depth in range(len(moment.lines)):
-            counts[moment.lines[: depth + 1]] += number
-    samples = tally.samples
-    return {path: number / samples for path, number in counts.items()}
+def _one_calls_the_other(one: CallPath, other: CallPath) -> bool:
+    shorter = min(len(one), len(other))
+    return one[:shorter] == other[:shorter]
 
 
-def _accusation(slow: list[Member], theirs: Tally, rest: Tally, lines: Sequence[Excess]) -> tuple[Balance, str]:
-    one = len(slow) == 1
-    waits = f"they wait {rest.waiting:.0%} of the time, and {'it' if one else 'these'} {theirs.waiting:.0%}"
-    summary = sentence(f"the other ranks wait for {located(slow)}: {waits}")
+def _summary_of_slow(slow: list[Member], theirs: _Tally, others: _Tally, lines: Sequence[SlowLine]) -> str:
+    subject = "It waits" if len(slow) == 1 else "The slow ranks wait"
+    sentences = [
+        f"The other ranks wait for {located(slow)}.",
+        f"{subject} {theirs.waiting:.0%} of the time, and the others {others.waiting:.0%}.",
+    ]
     if lines:
-        place = lines[0].location
-        summary += f" The difference is spent at {place.place()} in {place.function}."
-    return "uneven", summary
+        location = lines[0].location
+        sentences.append(f"The extra time is spent at {location.place()} in {location.function}.")
+    return " ".join(sentences)
 
 
-def _acquittal(by_wait: Sequence[Timed], usual: Tally) -> tuple[Balance, str]:
-    if len(by_wait) < 2:
-        return "unknown", f"It takes two ranks with {_MIN_SAMPLES} samples each to compare them."
-    least = by_wait[0].tally
+def _verdict_without_slow(by_waiting: Sequence[_SampledRank], usual: _Tally) -> tuple[Balance, str]:
+    """Return the status and the summary of a job in which no rank stands out."""
+    if len(by_waiting) < 2:
+        return "unknown", f"There is too little to compare. It takes two ranks with {_MIN_SAMPLES} samples each."
     if not usual.waiting:
         return "balanced", "No rank was seen to wait for another."
-    spread = f"the ranks wait {least.waiting:.0%} to {by_wait[-1].tally.waiting:.0%} of the time"
-    if usual.waiting - least.waiting >= _NOTICEABLE:
-        return "unknown", f"No rank can be named: {spread}, which may be chance in so few samples. Raise --duration."
-    return "balanced", f"No rank holds up the others: {spread}."
+    least, most = by_waiting[0].tally.waiting, by_waiting[-1].tally.waiting
+    spread = f"The ranks wait {least:.0%} to {most:.0%} of the time."
+    if usual.waiting - least >= _NOTICEABLE_GAP:
+        return "unknown", f"{spread} With so few samples, that may be chance. Raise --duration."
+    return "balanced", f"No rank holds up the others. {spread}"
 
 
-def _row(timed: Timed, slow: bool) -> RankTime:
-    member, node, tally = timed
+def _row(rank: _SampledRank, slow: bool) -> RankTime:
+    member, node, tally = rank
     gpu = node.gpu_state.gpu_of(member.process.pid) if node.gpu_state else None
-    return RankTime(reference(member), tally.samples, Shares(*map(tally.share, Shares._fields)), slow, node.load, gpu)
+    shares = Shares(*(tally.share(category) for category in Shares._fields))
+    return RankTime(reference(member), tally.samples, shares, slow, node.load, gpu)

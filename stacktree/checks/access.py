@@ -14,8 +14,7 @@ from stacktree.fanout.targets import resolve
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Process, Snapshot
-from stacktree.render.words import count
-from stacktree.util.words import fold_hosts
+from stacktree.util.words import count, fold_hosts
 
 # Like a job, it is no descendant of the agent, which is what Yama asks about. It ends when we do.
 _PROBE = "import sys; print(flush=True); sys.stdin.read()"

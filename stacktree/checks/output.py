@@ -14,8 +14,8 @@ from rich.text import Text
 from stacktree.checks.result import Result
 from stacktree.render.safe import clip
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, length, span, wrap
-from stacktree.render.words import count
 from stacktree.util.files import atomic_write
+from stacktree.util.words import count
 
 PROBLEMS = 6  # the most that the text shows
 WIDTH = 100

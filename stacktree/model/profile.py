@@ -34,7 +34,7 @@ class RankTime(msgspec.Struct, frozen=True):
     gpu: Gpu | None
 
 
-class Excess(msgspec.Struct, frozen=True):
+class SlowLine(msgspec.Struct, frozen=True):
     """A line that takes more of the slow ranks' time than of the others'."""
 
     location: Location
@@ -49,6 +49,6 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     suspects: RankSet = RankSet()
     hosts: str = ""
-    lines: tuple[Excess, ...] = ()  # the largest difference first
+    lines: tuple[SlowLine, ...] = ()  # the largest difference first
     ranks: tuple[RankTime, ...]  # the slow ones first
     problems: tuple[Problem, ...] = ()

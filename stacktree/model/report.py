@@ -66,7 +66,7 @@ class Detail(msgspec.Struct, frozen=True):
     locals: str = ""  # "index=13"
 
 
-class Strand(msgspec.Struct, frozen=True):
+class HelperStack(msgspec.Struct, frozen=True):
     """Another thread or a child process of a class's representative."""
 
     name: str  # "thread pin_memory", "pid 15146 (python train.py)"
@@ -87,8 +87,8 @@ class RankClass(msgspec.Struct, frozen=True, kw_only=True):
     site: Location | None = None  # the frame to show: the innermost in the user's own code
     locals: str = ""  # those worth showing beside the site: "step=3"
     details: tuple[Detail, ...] = ()
-    threads: tuple[Strand, ...] = ()
-    children: tuple[Strand, ...] = ()
+    threads: tuple[HelperStack, ...] = ()
+    children: tuple[HelperStack, ...] = ()
     command: str = ""  # a shell command that looks deeper at the representative
 
 

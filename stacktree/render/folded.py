@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from stacktree.model.report import Report
-from stacktree.model.tree import Location
+from stacktree.model.tree import Location, Trace
 from stacktree.render.safe import plain
 
 
@@ -15,26 +15,35 @@ def render(report: Report) -> bytes:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    nodes, name = report.tree.nodes, cache(_name)
+    """Yield a line for each stack, depth first."""
+    nodes = report.tree.nodes
+    if not nodes:
+        return
+    name = cache(_name)
     path: list[str] = []
-    pending = [(0, 0)] if nodes else []
+    pending = [(0, 0)]  # a node's index, and its depth
     while pending:
         index, depth = pending.pop()
         node = nodes[index]
         path[depth:] = [name(node.location)]
         if node.traces:
-            weight = sum(
-                len(each.members) * (1 if report.options.sample else len(each.samples)) for each in node.traces
-            )
-            yield f"{';'.join(path[1:]) or '[hidden]'} {weight}\n"
+            stack = ";".join(path[1:]) or "[hidden]"
+            yield f"{stack} {sum(_weight(trace, report) for trace in node.traces)}\n"
         pending += ((child, depth + 1) for child in reversed(node.children))
 
 
+def _weight(trace: Trace, report: Report) -> int:
+    samples = 1 if report.options.sample else len(trace.samples)
+    return len(trace.members) * samples
+
+
 def _name(location: Location) -> str:
-    """As py-spy writes it. The format has no way to quote its separator."""
+    """Return the frame as py-spy writes it. The format has no way to quote its separator."""
     place = f"{location.path}:{location.line}" if location.line else location.path
     if location.kind == "note":
         name = f"[{location.function}]"
+    elif place:
+        name = f"{location.function} ({place})"
     else:
-        name = f"{location.function} ({place})" if place else location.function
+        name = location.function
     return plain(name).replace(";", ",").strip() or "?"

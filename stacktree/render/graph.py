@@ -11,8 +11,16 @@ def build_graph(report: Report) -> networkx.DiGraph[int]:
     graph: networkx.DiGraph[int] = networkx.DiGraph()
     nodes = report.tree.nodes
     for index, node in enumerate(nodes):
-        place = {"function": node.location.function, "file": node.location.file, "line": node.location.line}
-        graph.add_node(index, **place, ranks=str(node.members.ranks), count=len(node.members), suspect=node.suspect)
+        graph.add_node(
+            index,
+            function=node.location.function,
+            file=node.location.file,
+            line=node.location.line,
+            ranks=str(node.members.ranks),
+            count=len(node.members),
+            suspect=node.suspect,
+        )
     for index, node in enumerate(nodes):
-        graph.add_edges_from((index, child, {"ranks": graph.nodes[child]["ranks"]}) for child in node.children)
+        for child in node.children:
+            graph.add_edge(index, child, ranks=graph.nodes[child]["ranks"])
     return graph

@@ -27,23 +27,25 @@ def draw(source: bytes, format: str, **attributes: object) -> bytes:
 
 
 def has_fonts() -> bool:
-    """With no font, a letter is a box of about 10 points, whatever size is asked for."""
-    layout = draw(b"digraph { W [shape=plain, fontsize=144] }", "plain").split()  # graph SCALE WIDTH HEIGHT, in inches
-    return float(layout[3]) > 1
+    """Return whether Graphviz finds a font. With none, a letter is about 10 points high, whatever is asked for."""
+    layout = draw(b"digraph { W [shape=plain, fontsize=144] }", "plain")
+    _, _scale, _width, height_in_inches, *_ = layout.split()
+    return float(height_in_inches) > 1
 
 
 @contextmanager
 def _without_font_warnings() -> Iterator[None]:
-    """The wheel's fontconfig is older than most systems' settings, and says so on stderr. The rest is passed on."""
+    """Drop fontconfig's lines from stderr. The one in the wheel warns of every setting that is newer than itself."""
     with ExitStack() as undo:
         with suppress(OSError):  # no stderr, or nowhere to hold it
             held = undo.enter_context(tempfile.TemporaryFile())
-            undo.callback(_pass_on, held, undo.enter_context(open(os.dup(STDERR), "wb")))
+            real_stderr = undo.enter_context(open(os.dup(STDERR), "wb"))
+            undo.callback(_restore_stderr, held, real_stderr)
             os.dup2(held.fileno(), STDERR)
         yield
 
 
-def _pass_on(held: IO[bytes], stderr: IO[bytes]) -> None:
+def _restore_stderr(held: IO[bytes], stderr: IO[bytes]) -> None:
     os.dup2(stderr.fileno(), STDERR)
     held.seek(0)
     stderr.writelines(line for line in held if not line.startswith(b"Fontconfig "))

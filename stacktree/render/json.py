@@ -7,7 +7,18 @@ import re
 
 import msgspec
 
-from stacktree.model.report import Collective, GpuUse, ProcessRef, RankClass, Report, StepCounter, Verdict, Wait
+from stacktree.model.report import (
+    Collective,
+    GpuUse,
+    Problem,
+    ProcessRef,
+    RankClass,
+    Report,
+    StepCounter,
+    Verdict,
+    Wait,
+)
+from stacktree.model.tree import Location
 
 FORMAT_VERSION = 1
 _BEYOND_ASCII = re.compile(r"[^\0-~]+")
@@ -21,7 +32,7 @@ def render(report: Report) -> bytes:
 
 
 def _document(report: Report) -> dict[str, object]:
-    return {
+    document: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "job": {"id": report.job_id or None, "name": report.job, "taken": report.taken},
         "world_size": report.world_size,
@@ -29,13 +40,21 @@ def _document(report: Report) -> dict[str, object]:
         "verdict": _verdict(report.verdict),
         "progress": _progress(report.progress) if report.progress else None,
         "collectives": [_collective(call) for call in report.collectives],
-        "classes": [_class(each) for each in report.classes],
+        "classes": [_class(rank_class) for rank_class in report.classes],
         "waits": [_wait(wait) for wait in report.waits],
-        **({"gpus": [_gpu(use) for use in report.gpus]} if report.gpus else {}),
-        "problems": [
-            {"ranks": str(each.ranks), "hosts": each.hosts, "reason": each.reason} for each in report.problems
-        ],
+        "problems": [problem_object(problem) for problem in report.problems],
     }
+    if report.gpus:
+        document["gpus"] = [_gpu(use) for use in report.gpus]
+    return document
+
+
+def problem_object(problem: Problem) -> dict[str, object]:
+    return {"ranks": str(problem.ranks), "hosts": problem.hosts, "reason": problem.reason}
+
+
+def _frame(location: Location) -> dict[str, object]:
+    return {"function": location.function, "file": location.file, "line": location.line}
 
 
 def _verdict(verdict: Verdict) -> dict[str, object]:
@@ -60,7 +79,6 @@ def _progress(counter: StepCounter) -> dict[str, object]:
 
 
 def _collective(call: Collective) -> dict[str, object]:
-    site = call.site
     return {
         "group": call.group,
         "description": call.description,
@@ -69,7 +87,7 @@ def _collective(call: Collective) -> dict[str, object]:
         "operation": call.operation,
         "entered": str(call.entered),
         "missing": str(call.missing),
-        "site": {"function": site.function, "file": site.file, "line": site.line} if site else None,
+        "site": _frame(call.site) if call.site else None,
     }
 
 
@@ -85,7 +103,7 @@ def _class(rank_class: RankClass) -> dict[str, object]:
         "label": rank_class.label,
         "suspect": rank_class.suspect,
         "representative": _process(rank_class.representative) if rank_class.representative else None,
-        "frames": [{"function": each.function, "file": each.file, "line": each.line} for each in rank_class.frames],
+        "frames": [_frame(location) for location in rank_class.frames],
     }
 
 

@@ -15,8 +15,11 @@ def render(report: Report, reason: str = "", failed: bool = True) -> bytes:
     suite = SubElement(suites, "testsuite", {"name": "stacktree", **counts})
     case = SubElement(suite, "testcase", classname="stacktree", name=plain(report.job) or "job")
     message = plain(f"{reason} {report.verdict.summary}".strip())
-    tag, attributes = ("failure", {"message": message, "type": report.verdict.kind}) if failed else ("system-out", {})
-    SubElement(case, tag, attributes).text = f"{message}\n\n{text.render(report).decode()}"
+    if failed:
+        outcome = SubElement(case, "failure", message=message, type=report.verdict.kind)
+    else:
+        outcome = SubElement(case, "system-out")
+    outcome.text = f"{message}\n\n{text.render(report).decode()}"
     indent(suites)
     document: bytes = tostring(suites, encoding="utf-8", xml_declaration=True)
     return document + b"\n"

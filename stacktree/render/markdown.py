@@ -13,13 +13,18 @@ _TREE = re.compile(r"^Call tree", re.MULTILINE)
 
 
 def render(report: Report, reason: str = "") -> bytes:
-    """Whatever comes from the job stands in code, where no link, mention or tag is made of it."""
+    """Return the summary. Whatever comes from the job stands in code, where no link, mention or tag is made of it."""
     whole = text.render(report).decode()[:_MAX_REPORT]
     start = max((match.start() for match in _TREE.finditer(whole)), default=len(whole))
-    parts = [f"### stacktree: {report.verdict.status}", _inline(reason), _inline(report.verdict.summary)]
-    parts.append(_block(whole[:start]))
-    if whole[start:]:
-        parts.append(f"<details><summary>Call tree</summary>\n\n{_block(whole[start:])}\n\n</details>")
+    first_screen, tree = whole[:start], whole[start:]
+    parts = [
+        f"### stacktree: {report.verdict.status}",
+        _inline(reason),
+        _inline(report.verdict.summary),
+        _block(first_screen),
+    ]
+    if tree:
+        parts.append(f"<details><summary>Call tree</summary>\n\n{_block(tree)}\n\n</details>")
     return ("\n\n".join(filter(None, parts)) + "\n").encode()
 
 
@@ -35,4 +40,6 @@ def _block(lines: str) -> str:
 
 
 def _fence(content: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", content))])
+    """Return more backticks than the content has in a row, and at least `least`."""
+    longest_run = max(map(len, re.findall("`+", content)), default=0)
+    return "`" * max(least, longest_run + 1)

@@ -5,16 +5,26 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stacktree.model.ranks import Members
 from stacktree.model.report import RankClass, Report
 from stacktree.model.tree import Location, Trace
 from stacktree.render import words
-from stacktree.render.folding import Fold, fold
-from stacktree.render.leading import leading_classes
+from stacktree.render.frame_runs import Fold, fold
+from stacktree.render.priority import leading_classes
+from stacktree.util.words import count
 
-ENDINGS = 3  # classes named where one stack ends
-ASKED_STACKS, ASKED_ROWS = 16, 120  # for those who ask for all threads, or for full stacks
+MAX_ENDINGS = 3  # classes named where one stack ends
+STACKS_WITH_ALL_THREADS = 16
+ROWS_WITH_FULL_STACKS = 120
+
+
+class Size(NamedTuple):
+    """The most that an outline shows."""
+
+    stacks: int
+    rows: int  # in one branch
 
 
 @dataclass(frozen=True)
@@ -25,7 +35,7 @@ class Omitted:
     members: Members
 
     def __str__(self) -> str:
-        return words.count(self.stacks, "more stack")
+        return count(self.stacks, "more stack")
 
 
 @dataclass(frozen=True)
@@ -57,131 +67,174 @@ class Branch:
         return not any(branch.omitted for branch in self.walk())
 
 
-def outline(report: Report, sizes: Sequence[tuple[int, int]], fits: Callable[[Branch], bool]) -> Branch:
-    """The first outline that fits, or else the last. A size is the most stacks, and the most rows in a branch."""
-    pruner, options = _Pruner(report), report.options
-    stacks, rows = sizes[0]
+def outline(report: Report, sizes: Sequence[Size], fits: Callable[[Branch], bool]) -> Branch:
+    """Return the outline of the first size that fits, or else of the last. One who asks for more gets more."""
+    index = _TreeIndex(report)
+    options = report.options
     if options.all_threads or options.full_stacks:
-        return pruner.prune(
-            ASKED_STACKS if options.all_threads else stacks, ASKED_ROWS if options.full_stacks else rows
-        )
-    for stacks, rows in sizes:
-        if fits(root := pruner.prune(stacks, rows)):
+        stacks = STACKS_WITH_ALL_THREADS if options.all_threads else sizes[0].stacks
+        rows = ROWS_WITH_FULL_STACKS if options.full_stacks else sizes[0].rows
+        return _Pruner(report, index, Size(stacks, rows)).branch(0)
+    for size in sizes:
+        root = _Pruner(report, index, size).branch(0)
+        if fits(root):
             break
     return root
 
 
-class _Pruner:
+class _TreeIndex:
+    """What the outlines of all sizes look up. An end is the index of a node at which a stack ends."""
+
     def __init__(self, report: Report) -> None:
-        self.report = report
+        self.classes = report.classes
         self.nodes = report.tree.nodes
-        # An inference server is a library from top to bottom.
-        own_code = any(each.site and not each.site.library for each in report.classes)
-        self.keep_libraries = report.options.full_stacks or not own_code
         self.last_sample = _last_samples(report.traces)
-        self.ends_of = self._ends_by_class()
+        self.ends_of_class = self._ends_by_class()
         self.parents = [0] * len(self.nodes)
-        self.stacks_below = [1 if node.traces else 0 for node in self.nodes]
+        self.stacks_below = [0] * len(self.nodes)
         for index in reversed(range(len(self.nodes))):  # children come after their parent
+            if self.nodes[index].traces:
+                self.stacks_below[index] = 1
             for child in self.nodes[index].children:
                 self.parents[child] = index
                 self.stacks_below[index] += self.stacks_below[child]
 
-    def prune(self, stacks: int, rows: int) -> Branch:
-        self.rows = rows
-        self.ends = self._leading_ends(stacks)
-        self.kept = {0}
-        for index in self.ends:
-            while index not in self.kept:
-                self.kept.add(index)
-                index = self.parents[index]
-        return self._branch(0)
-
-    def _is_latest(self, trace: Trace) -> bool:
-        """A class is named after what its ranks did last, which says nothing of their earlier stacks."""
+    def is_latest(self, trace: Trace) -> bool:
+        """Return whether its class ended with this stack. A class's name says nothing of its earlier stacks."""
         return not trace.thread and self.last_sample[trace.rank_class] in trace.samples
 
     def _ends_by_class(self) -> dict[int, list[int]]:
-        """Where each class's stacks end: the latest first, then the commonest."""
-        found = defaultdict(list)
-        for index, node in enumerate(self.nodes):
+        """Return where each class's stacks end: the latest first, then the commonest."""
+        ranked = defaultdict(list)
+        for end, node in enumerate(self.nodes):
             for trace in node.traces:
-                found[trace.rank_class].append((not self._is_latest(trace), -len(trace.members), index))
-        return {each: list(dict.fromkeys(end for *_, end in sorted(found[each]))) for each in sorted(found)}
+                ranked[trace.rank_class].append((not self.is_latest(trace), -len(trace.members), end))
+        ends_of_class = {}
+        for class_index in sorted(ranked):
+            ends = [end for _, _, end in sorted(ranked[class_index])]
+            ends_of_class[class_index] = list(dict.fromkeys(ends))
+        return ends_of_class
 
-    def _leading_ends(self, limit: int) -> set[int]:
-        """Every leading class gets a stack before any gets a second."""
-        leading = set(leading_classes([self.report.classes[each] for each in self.ends_of], limit))
-        ranked = sorted(
-            (position not in leading, turn, position, end)
-            for position, ends in enumerate(self.ends_of.values())
-            for turn, end in enumerate(ends[:limit])
-        )
-        return set(list(dict.fromkeys(end for *_, end in ranked))[:limit])
+    def leading_ends(self, limit: int) -> set[int]:
+        """Return the ends of the stacks to show. Every leading class gets one before any gets a second."""
+        classes = [self.classes[class_index] for class_index in self.ends_of_class]
+        leading = set(leading_classes(classes, limit))
+        ranked = []
+        for position, ends in enumerate(self.ends_of_class.values()):
+            for turn, end in enumerate(ends[:limit]):
+                ranked.append((position not in leading, turn, position, end))
+        distinct = list(dict.fromkeys(end for *_, end in sorted(ranked)))
+        return set(distinct[:limit])
 
-    def _branch(self, start: int) -> Branch:
+    def on_the_way_to(self, ends: set[int]) -> set[int]:
+        """Return the nodes between the root and these ends, both included."""
+        nodes = {0}
+        for node in ends:
+            while node not in nodes:
+                nodes.add(node)
+                node = self.parents[node]
+        return nodes
+
+
+class _Pruner:
+    """Builds the outline of one size."""
+
+    def __init__(self, report: Report, index: _TreeIndex, size: Size) -> None:
+        self.report = report
+        self.nodes = report.tree.nodes
+        self.index = index
+        self.size = size
+        self.shown_ends = index.leading_ends(size.stacks)
+        self.shown_nodes = index.on_the_way_to(self.shown_ends)
+        # An inference server is a library from top to bottom.
+        has_own_code = any(rank_class.site and not rank_class.site.library for rank_class in report.classes)
+        self.keep_libraries = report.options.full_stacks or not has_own_code
+
+    def branch(self, start: int) -> Branch:
         chain = self._chain(start)
         first, last = self.nodes[start], chain[-1]
-        locations = [self.nodes[index].location for index in chain if index]  # the root is no frame
+        locations = [self.nodes[node].location for node in chain if node != 0]  # the root is no frame
+        endings = []
+        if last in self.shown_ends:
+            endings = self._endings(self.nodes[last].traces, first.members)
         return Branch(
-            first.members,
-            first.suspect,
-            first.classes,
-            fold(locations, self.rows, self.report.options.focus, self.keep_libraries),
-            self._endings(self.nodes[last].traces, first.members) if last in self.ends else [],
-            [self._branch(child) for child in self._kept_children(last)],
-            self._omitted(chain),
+            members=first.members,
+            suspect=first.suspect,
+            classes=first.classes,
+            rows=fold(locations, self.size.rows, self.report.options.focus, self.keep_libraries),
+            endings=endings,
+            children=[self.branch(child) for child in self._shown_children(last)],
+            omitted=self._omitted(chain),
         )
 
-    def _endings(self, traces: Sequence[Trace], entered: Members) -> list[Ending]:
-        by_class = defaultdict(list)
-        for trace in filter(self._is_latest, traces):
-            by_class[trace.rank_class].append(trace.members)
-        if not by_class:
-            if all(trace.thread for trace in traces):
-                return []
+    def _endings(self, traces: Sequence[Trace], on_the_branch: Members) -> list[Ending]:
+        """Return what to say where these traces end."""
+        if all(trace.thread for trace in traces):
+            return []
+        members_of_class = defaultdict(list)
+        for trace in filter(self.index.is_latest, traces):
+            members_of_class[trace.rank_class].append(trace.members)
+        if not members_of_class:
             sample = self.report.options.sample
             return [Ending(f"in sample {sample}" if sample else "in an earlier sample")]
-        indices, classes = sorted(by_class), self.report.classes
-        shown = [indices[at] for at in leading_classes([classes[index] for index in indices], ENDINGS)]
-        endings = [Ending(_label(classes[index], Members.union(by_class[index]), entered), index) for index in shown]
-        more = len(indices) - len(shown)
-        return endings + [Ending(words.count(more, "more class", "more classes"))] * bool(more)
 
-    def _kept_children(self, index: int) -> list[int]:
-        return [child for child in self.nodes[index].children if child in self.kept]
+        class_indices = sorted(members_of_class)
+        classes = [self.report.classes[class_index] for class_index in class_indices]
+        endings = []
+        for position in leading_classes(classes, MAX_ENDINGS):
+            class_index = class_indices[position]
+            members = Members.union(members_of_class[class_index])
+            endings.append(Ending(_label(classes[position], members, on_the_branch), class_index))
+        if more := len(classes) - len(endings):
+            endings.append(Ending(count(more, "more class", "more classes")))
+        return endings
+
+    def _shown_children(self, node: int) -> list[int]:
+        return [child for child in self.nodes[node].children if child in self.shown_nodes]
+
+    def _omitted_children(self, node: int) -> list[int]:
+        return [child for child in self.nodes[node].children if child not in self.shown_nodes]
+
+    def _is_omitted_end(self, node: int) -> bool:
+        return bool(self.nodes[node].traces) and node not in self.shown_ends
 
     def _chain(self, start: int) -> list[int]:
-        """Down to the next fork that is shown, or else to the last that is not: below it, the rank set is exact."""
+        """Return the nodes of one branch: down to the next fork or end that is shown.
+
+        If omitted stacks leave it on the way, it stops at the last of them. Below that, the rank set is exact.
+        """
         chain = [start]
-        while chain[-1] not in self.ends and len(children := self._kept_children(chain[-1])) == 1:
+        while chain[-1] not in self.shown_ends:
+            children = self._shown_children(chain[-1])
+            if len(children) != 1:
+                break
             chain.append(children[0])
-        losses = [depth for depth, index in enumerate(chain) if self._loses_stacks(index)]
-        return chain[: losses[-1] + 1] if losses else chain
-
-    def _loses_stacks(self, index: int) -> bool:
-        return self._ends_unseen(index) or not self.kept.issuperset(self.nodes[index].children)
-
-    def _ends_unseen(self, index: int) -> bool:
-        return bool(self.nodes[index].traces) and index not in self.ends
+        for depth, node in reversed(list(enumerate(chain))):
+            if self._is_omitted_end(node) or self._omitted_children(node):
+                return chain[: depth + 1]
+        return chain
 
     def _omitted(self, chain: list[int]) -> Omitted | None:
-        cut = [child for index in chain for child in self.nodes[index].children if child not in self.kept]
-        unseen = list(filter(self._ends_unseen, chain))
-        if not cut and not unseen:
-            return None
-        groups = [self.nodes[child].members for child in cut]
-        groups += (trace.members for index in unseen for trace in self.nodes[index].traces)
-        return Omitted(len(unseen) + sum(self.stacks_below[child] for child in cut), Members.union(groups))
+        stacks = 0
+        members: list[Members] = []
+        for node in chain:
+            for child in self._omitted_children(node):
+                stacks += self.index.stacks_below[child]
+                members.append(self.nodes[child].members)
+            if self._is_omitted_end(node):
+                stacks += 1
+                members += (trace.members for trace in self.nodes[node].traces)
+        return Omitted(stacks, Members.union(members)) if stacks else None
 
 
 def _last_samples(traces: Sequence[Trace]) -> dict[int, int]:
+    """Return the last sample in which each class was seen."""
     last: dict[int, int] = defaultdict(int)
     for trace in traces:
         last[trace.rank_class] = max((last[trace.rank_class], *trace.samples))
     return last
 
 
-def _label(rank_class: RankClass, members: Members, entered: Members) -> str:
+def _label(rank_class: RankClass, members: Members, on_the_branch: Members) -> str:
     label = words.label(rank_class)
-    return label if members == entered else f"{label}: {words.who(members, 20)}"
+    return label if members == on_the_branch else f"{label}: {words.who(members, 20)}"

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from stacktree.model.report import RankClass
-from stacktree.render.leading import leading_classes
+from stacktree.render.priority import leading_classes
 
 WHITE, INK = "#ffffff", "#1a1d21"
 
@@ -30,16 +30,18 @@ _COLOURS = (
 )
 _UNREACHED = ("#5f6670", WHITE)
 ALARM = Swatch("", *_COLOURS[0])
-OTHER, OTHER_SUSPECT = Swatch("", "#b8bec6", INK), Swatch("", "#f5c9a8", INK)
+OTHER = Swatch("", "#b8bec6", INK)
+OTHER_SUSPECT = Swatch("", "#f5c9a8", INK)
 
 
 def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
-    """By class index. Suspects take the warm colours and the others the cool; the first is only ever a suspect's."""
-    free = list(_COLOURS if any(each.suspect for each in classes) else _COLOURS[1:])
-    return {
-        index: Swatch(letter, *_take(free, classes[index]))
-        for letter, index in zip(ascii_uppercase, leading_classes(classes, len(free)), strict=False)
-    }
+    """Return the swatches by class index. Suspects take the warm colours; the first is only ever a suspect's."""
+    has_suspects = any(rank_class.suspect for rank_class in classes)
+    free = list(_COLOURS if has_suspects else _COLOURS[1:])
+    found = {}
+    for letter, index in zip(ascii_uppercase, leading_classes(classes, len(free)), strict=False):
+        found[index] = Swatch(letter, *_take(free, classes[index]))
+    return found
 
 
 def _take(free: list[tuple[str, str]], rank_class: RankClass) -> tuple[str, str]:

@@ -7,53 +7,71 @@ import textwrap
 from collections.abc import Sequence
 from statistics import mean
 
-from stacktree.model.profile import Excess, Profile, RankTime
+from stacktree.model.profile import Profile, RankTime, SlowLine
 from stacktree.render import words
+from stacktree.render.json import problem_object
 from stacktree.render.safe import clip, plain
+from stacktree.util.words import count
 
 FORMAT_VERSION = 1
 _WIDTH = 100
-_ROWS, _PROBLEMS = 16, 4  # the most that are shown
+_MAX_ROWS = 16
+_MAX_PROBLEMS = 4
+_LEFT_ALIGNED = ("rank", "host")
 _HEADINGS = ("rank", "host", "peers", "device", "data", "compute", "other", "host CPU", "host memory", "GPU")
 
 
 def text(profile: Profile) -> str:
-    samples = max((each.samples for each in profile.ranks), default=0)
-    scope = f"{words.count(len(profile.ranks), 'rank')}; {words.count(samples, 'sample')} over {profile.seconds:.0f} s"
+    samples = max((rank.samples for rank in profile.ranks), default=0)
+    scope = f"{count(len(profile.ranks), 'rank')}; {count(samples, 'sample')} over {profile.seconds:.0f} s"
     paragraphs = [
         [f"{profile.status.upper()}  {plain(profile.job)}, {scope}"],
         textwrap.wrap(plain(profile.summary), _WIDTH),
-        [line for excess in profile.lines for line in _excess(excess)],
+        _slow_lines(profile.lines),
         _table(profile.ranks),
-        [f"! {clip(words.problem(each), 400)}" for each in profile.problems[:_PROBLEMS]],
+        [f"! {clip(words.problem(problem), 400)}" for problem in profile.problems[:_MAX_PROBLEMS]],
     ]
-    return "\n".join("".join(f"{line}\n" for line in lines) for lines in paragraphs if lines)
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
 
 
-def _excess(excess: Excess) -> list[str]:
-    place = clip(f"{words.frame(excess.location)}   {excess.location.source}".strip(), _WIDTH - 2)
-    return [f"  {place}", f"    {excess.share:.0%} of the time there, {excess.share_elsewhere:.0%} on the other ranks"]
+def _slow_lines(slow_lines: Sequence[SlowLine]) -> list[str]:
+    lines = []
+    for slow in slow_lines:
+        code = f"{words.frame(slow.location)}   {slow.location.source}".strip()
+        lines.append(f"  {clip(code, _WIDTH - 2)}")
+        lines.append(f"    {slow.share:.0%} of the time there, {slow.share_elsewhere:.0%} on the other ranks")
+    return lines
 
 
 def _table(ranks: Sequence[RankTime]) -> list[str]:
-    rows = [_HEADINGS, *map(_cells, ranks[:_ROWS])]
-    if not any(each.shares.device for each in ranks):
-        rows = [(*row[:3], *row[4:]) for row in rows]
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [
-        [cell.ljust(width) if column[0] in _HEADINGS[:2] else cell.rjust(width) for cell in column]
-        for column, width in ((column, max(map(len, column))) for column in columns)
-    ]
-    lines = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-    if ranks[_ROWS:]:
-        lines.append(f"  ... {words.count(len(ranks) - _ROWS, 'more rank')} in --format json")
+    """Return a line for each rank, under the headings. A column with nothing to tell is left out."""
+    rows = [_cells(rank) for rank in ranks[:_MAX_ROWS]]
+    waits_for_device = any(rank.shares.device for rank in ranks)
+    columns = []
+    for position, heading in enumerate(_HEADINGS):
+        cells = [row[position] for row in rows]
+        if heading == "device" and not waits_for_device:
+            continue
+        if any(cells):
+            columns.append(_aligned(heading, cells))
+    lines = ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    if len(ranks) > _MAX_ROWS:
+        lines.append(f"  ... {count(len(ranks) - _MAX_ROWS, 'more rank')} in --format json")
     return lines
+
+
+def _aligned(heading: str, cells: list[str]) -> list[str]:
+    column = [heading, *cells]
+    width = max(map(len, column))
+    align = str.ljust if heading in _LEFT_ALIGNED else str.rjust
+    return [align(cell, width) for cell in column]
 
 
 def _cells(row: RankTime) -> tuple[str, ...]:
     process, load, gpu = row.process, row.load, row.gpu
+    name = f"pid {process.pid}" if process.rank is None else str(process.rank)
     return (
-        (f"pid {process.pid}" if process.rank is None else str(process.rank)) + " (slow)" * row.slow,
+        f"{name} (slow)" if row.slow else name,
         clip(process.host, 24),
         *(f"{share:.0%}" for share in row.shares),
         f"{load.cpu_percent}%" if load else "",
@@ -71,18 +89,23 @@ def as_json(profile: Profile) -> str:
             "suspects": str(profile.suspects),
             "hosts": profile.hosts,
             "summary": profile.summary,
-            "lines": [_line(each) for each in profile.lines],
+            "lines": [_line(line) for line in profile.lines],
         },
-        "ranks": [_rank(each) for each in profile.ranks],
-        "problems": [{"ranks": str(gap.ranks), "hosts": gap.hosts, "reason": gap.reason} for gap in profile.problems],
+        "ranks": [_rank(rank) for rank in profile.ranks],
+        "problems": [problem_object(problem) for problem in profile.problems],
     }
     return json.dumps(document, indent=2) + "\n"
 
 
-def _line(excess: Excess) -> dict[str, object]:
-    place = excess.location
-    shares = {"share": round(excess.share, 3), "share_elsewhere": round(excess.share_elsewhere, 3)}
-    return {"function": place.function, "file": place.file, "line": place.line, "source": place.source, **shares}
+def _line(slow: SlowLine) -> dict[str, object]:
+    return {
+        "function": slow.location.function,
+        "file": slow.location.file,
+        "line": slow.location.line,
+        "source": slow.location.source,
+        "share": round(slow.share, 3),
+        "share_elsewhere": round(slow.share_elsewhere, 3),
+    }
 
 
 def _rank(row: RankTime) -> dict[str, object]:

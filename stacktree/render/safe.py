@@ -2,18 +2,20 @@
 
 
 def plain(text: str) -> str:
-    """One line, in which whatever does not print is spelled out as Python would: `\\x1b`, `\\u202e`, `\\n`."""
+    """Return one line, in which whatever does not print is spelled out as Python would: `\\x1b`, `\\u202e`, `\\n`."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else _spelled(char) for char in text)
+    return "".join(map(_printable, text))
 
 
-def _spelled(char: str) -> str:
+def _printable(char: str) -> str:
+    if char.isprintable():
+        return char
     return " " if char == "\t" else char.encode("unicode_escape").decode()
 
 
 def cells(text: str) -> int:
-    """Its width in a terminal, where some characters take two cells and some none."""
+    """Return its width in a terminal, where some characters take two cells and some none."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -22,6 +24,6 @@ def cells(text: str) -> int:
 
 
 def clip(text: str, width: int) -> str:
-    """`plain`, in at most `width` characters."""
+    """Return the `plain` text, in at most `width` characters."""
     text = plain(text[: width + 1])
     return text if len(text) <= width else text[: max(width - 3, 0)] + "..."

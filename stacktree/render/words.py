@@ -5,49 +5,54 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from stacktree.model.ranks import Members, RankSet
+from stacktree.model.ranks import Members
 from stacktree.model.report import Problem, RankClass, Report, Wait
 from stacktree.model.tree import Location
 from stacktree.render.safe import clip
-from stacktree.util.words import subject
+from stacktree.util.words import count, subject
 
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+_QUALIFIER = re.compile(r"(\w+|<locals>)(\.|::)(?=.)")
+_EASY_TO_COUNT = 8  # ranks
 
 
 def who(members: Members, width: int = 40) -> str:
-    """`rank 3`, `ranks 0-2,4 (4)`, `pid 12`"""
+    """Return `rank 3`, `ranks 8-23 (16)` or `pid 12`."""
     text = clip(members.brief(width), 2 * width)
     if not members.ranks:
         return text or "nobody"
     if len(members.ranks) == 1:
         return f"rank {text}"
-    evident = text.endswith(")") or members.unranked or len(members) <= 8 or text == f"0-{len(members) - 1}"
-    return f"ranks {text}" if evident else f"ranks {text} ({len(members):,})"
+    has_its_size = text.endswith(")")
+    starts_at_zero = text == f"0-{len(members) - 1}"
+    if has_its_size or starts_at_zero or members.unranked or len(members) <= _EASY_TO_COUNT:
+        return f"ranks {text}"
+    return f"ranks {text} ({len(members):,})"
 
 
 def function(location: Location, width: int = 60) -> str:
-    """A long name loses its qualifiers before anything else, as does a library's nested function."""
+    """Return the function's name. A long one loses its qualifiers, and so does a library's nested function."""
     name = location.function[:1000]
-    name = name.rpartition(".<locals>.")[2] if location.library else name
-    while len(name) > width and (qualifier := re.match(r"(\w+|<locals>)(\.|::)(?=.)", name)):
+    if location.library:
+        name = name.rpartition(".<locals>.")[2]
+    while len(name) > width and (qualifier := _QUALIFIER.match(name)):
         name = name[qualifier.end() :]
     return name
 
 
 def frame(location: Location) -> str:
-    """`train.py:53 main`"""
+    """Return `train.py:53 main`."""
     return f"{location.place()} {function(location)}".strip()
 
 
 def label(rank_class: RankClass) -> str:
-    return clip(rank_class.label, 32) + (" (suspect)" if rank_class.suspect else "")
+    text = clip(rank_class.label, 32)
+    return f"{text} (suspect)" if rank_class.suspect else text
 
 
 def scope(report: Report) -> list[str]:
-    """`job 4242, 512 of 512 ranks on 64 nodes;` and `nothing moved in 3 samples over 2 s`"""
-    job, window = ", ".join(filter(None, (report.job, report.coverage))), report.verdict.window
+    """Return the clauses of the first line: `job 4242, 512 of 512 ranks on 64 nodes;` and what moved."""
+    job = ", ".join(filter(None, (report.job, report.coverage)))
+    window = report.verdict.window
     return [f"{job};", window] if job and window else [job or window]
 
 
@@ -64,30 +69,38 @@ def problem(gap: Problem) -> str:
 
 
 def other_classes(classes: Sequence[RankClass]) -> str:
-    """`9,994 more classes, 12 of them suspect: ranks 6-9999 (9,994)`"""
-    suspects = sum(each.suspect for each in classes)
-    share = "" if not suspects else ", suspect too" if suspects == len(classes) else f", {suspects:,} of them suspect"
-    members = Members.union(each.members for each in classes)
-    return f"{count(len(classes), 'more class', 'more classes')}{share}: {who(members, 24)}"
+    """Return `9,994 more classes, 12 of them suspect: ranks 6-9999 (9,994)`."""
+    text = count(len(classes), "more class", "more classes")
+    suspects = sum(rank_class.suspect for rank_class in classes)
+    if suspects == len(classes):
+        text += ", suspect too"
+    elif suspects:
+        text += f", {suspects:,} of them suspect"
+    members = Members.union(rank_class.members for rank_class in classes)
+    return f"{text}: {who(members, 24)}"
 
 
 def tree_title(report: Report) -> str:
-    """Says every way in which the tree is less than the whole job."""
+    """Return a title that tells every way in which the tree is less than the whole job."""
     options = report.options
-    merged = f"{report.sample_count} samples merged" if report.sample_count > 1 else ""
-    parts = (
-        "Call tree by function" if options.by == "function" else "Call tree",
-        f"sample {options.sample} of {report.sample_count}" if options.sample else merged,
-        "all threads" if options.all_threads else "",
-        f"only {who(Members(options.ranks))}" if isinstance(options.ranks, RankSet) else "",
-        f"only stacks that match {options.focus}" if options.focus else "",
-        f"without frames that match {options.hide}" if options.hide else "",
-    )
-    return ", ".join(filter(None, parts))
+    parts = ["Call tree by function" if options.by == "function" else "Call tree"]
+    if options.sample:
+        parts.append(f"sample {options.sample} of {report.sample_count}")
+    elif report.sample_count > 1:
+        parts.append(f"{report.sample_count} samples merged")
+    if options.all_threads:
+        parts.append("all threads")
+    if options.ranks is not None:
+        parts.append(f"only {who(Members(options.ranks))}")
+    if options.focus:
+        parts.append(f"only stacks that match {options.focus}")
+    if options.hide:
+        parts.append(f"without frames that match {options.hide}")
+    return ", ".join(parts)
 
 
-def moment(taken: str) -> str:
-    """`2026-12-25 04:12:07 UTC` for `2026-12-25T04:12:07+00:00`"""
+def timestamp(taken: str) -> str:
+    """Return `2026-12-25 04:12:07 UTC` for `2026-12-25T04:12:07+00:00`."""
     return re.sub(r"(?<=\d)T(?=\d)", " ", taken, count=1).replace("+00:00", " UTC")
 
 
@@ -96,10 +109,10 @@ def waits_title(waits: Sequence[Wait]) -> str:
 
 
 def is_sentence(step: str) -> bool:
-    """Otherwise the next step is a command, or ends in one."""
+    """Return whether a next step may be wrapped: it is no command, and does not end in one."""
     return not is_command(step) and step.endswith(".")
 
 
 def is_command(step: str) -> bool:
-    """Otherwise the next step starts as a sentence does."""
+    """Return whether a next step is a command. A sentence starts with a capitalised word."""
     return not re.match(r"[A-Z][a-z]*[ ,:]", step)

@@ -28,7 +28,7 @@ def test_all_ranks_of_one_host_point_at_the_host():
         ([3, 11, 19, 27], "local rank 3"),
         ([4, 5, 6, 7], "one block of 4"),
         ([1, 5, 9, 13, 17], "4 ranks apart"),
-        ([9, 12], "all on gpu02, but so are other ranks"),
+        ([9, 12], "all on gpu02. The other ranks of that host"),
         (range(8, 32), "only ranks"),
     ],
 )

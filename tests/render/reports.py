@@ -7,6 +7,7 @@ from stacktree.model.report import (
     Collective,
     CounterValue,
     Detail,
+    HelperStack,
     Local,
     Placement,
     Problem,
@@ -14,7 +15,6 @@ from stacktree.model.report import (
     RankClass,
     Report,
     StepCounter,
-    Strand,
     Verdict,
     Wait,
 )
@@ -130,8 +130,8 @@ def straggler():
         state="data-loading",
         suspect=True,
         details=(Detail("worker pid 15146 is blocked reading a pipe", decode, "index=13"),),
-        threads=(Strand("thread QueueFeederThread", "idle", (library("wait", "threading.py", 320),), True),),
-        children=(Strand("pid 15146 (python train.py)", "reading a pipe", worker, False),),
+        threads=(HelperStack("thread QueueFeederThread", "idle", (library("wait", "threading.py", 320),), True),),
+        children=(HelperStack("pid 15146 (python train.py)", "reading a pipe", worker, False),),
         command=COMMAND,
     )
     verdict = {
@@ -258,7 +258,7 @@ def comb(size):
 def hostile(text=HOSTILE):
     frame = Location(text, text, 1, text, text)
     hidden = Location(text, text, 2, text, text, library=True)
-    strand = Strand(text, text, (frame,), False)
+    helper = HelperStack(text, text, (frame,), False)
     stuck = rank_class(
         Members(RankSet([0]), (text,)),
         text,
@@ -268,8 +268,8 @@ def hostile(text=HOSTILE):
         representative=ProcessRef(0, text, 1, text),
         locals=text,
         details=(Detail(text, frame, text),),
-        threads=(strand,),
-        children=(strand,),
+        threads=(helper,),
+        children=(helper,),
         command=text,
     )
     verdict = dict.fromkeys(("hosts", "window", "headline", "summary"), text)

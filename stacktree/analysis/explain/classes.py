@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -19,45 +20,78 @@ from stacktree.analysis.observe.motion import Glimpse
 from stacktree.analysis.observe.variables import locals_beside
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.report import Detail, RankClass, Strand
+from stacktree.model.report import Detail, HelperStack, RankClass
 
 _HELPERS_SHOWN = 2
-_DETAILED = 200  # classes that get threads, children and remarks
+_DETAILED_CLASSES = 200  # only these get threads, children and remarks
 
 
 class Classified(NamedTuple):
+    """A class, with the processes that it was made from."""
+
     rank_class: RankClass
     parts: list[Part]
     columns: Columns  # its members' locals
 
 
+class _Alike(NamedTuple):
+    suspect: bool
+    members: Members
+    parts: list[Part]
+
+
 def classify(case: Case, conclusion: Conclusion) -> list[Classified]:
-    accused = {id(member.process) for member in conclusion.suspects}
-    alike: dict[tuple[bool, Hashable], list[Part]] = defaultdict(list)
+    """Return the job's classes: the suspects first, then the largest."""
+    classes = []
+    for index, alike in enumerate(_alike_ranks(case, conclusion)):
+        classified = _classified(case, alike)
+        if index < _DETAILED_CLASSES:
+            classified = classified._replace(rank_class=_with_details(case, classified))
+        classes.append(classified)
+    for rank_class in _classes_without_a_process(case, conclusion):
+        classes.append(Classified(rank_class, parts=[], columns={}))
+    return sorted(classes, key=lambda classified: not classified.rank_class.suspect)
+
+
+def _alike_ranks(case: Case, conclusion: Conclusion) -> list[_Alike]:
+    suspects = {id(member.process) for member in conclusion.suspects}
+    parts_of: dict[tuple[bool, Hashable], list[Part]] = defaultdict(list)
     for cohort in case.cohorts:
-        guilty = [member for member in cohort.members if id(member.process) in accused] if accused else []
-        if len(guilty) in (0, len(cohort)):
-            alike[bool(guilty), _likeness(cohort)].append(Part(cohort, cohort.members, cohort.who))
-            continue
-        innocent = [member for member in cohort.members if id(member.process) not in accused]
-        alike[True, _likeness(cohort)].append(Part(cohort, guilty, who(guilty)))
-        alike[False, _likeness(cohort)].append(Part(cohort, innocent, who(innocent)))
-    rows = [(suspect, Members.union(part.who for part in parts), parts) for (suspect, _), parts in alike.items()]
-    rows.sort(key=lambda row: (not row[0], -len(row[1]), row[1].order()))
-    found = [_classified(case, *row) for row in rows]
-    for index, classified in enumerate(found[:_DETAILED]):
-        found[index] = classified._replace(rank_class=_detailed(case, classified))
-    return sorted([*found, *_absent(case, conclusion)], key=lambda each: not each.rank_class.suspect)
+        for suspect, part in _split_off_suspects(cohort, suspects):
+            parts_of[suspect, _class_key(cohort)].append(part)
+    found = []
+    for (suspect, _), parts in parts_of.items():
+        found.append(_Alike(suspect, Members.union(part.who for part in parts), parts))
+    return sorted(found, key=lambda alike: (not alike.suspect, -len(alike.members), alike.members.order()))
 
 
-def _likeness(cohort: Cohort) -> Hashable:
-    """The line that a running rank was last seen at is chance, so running ranks are alike."""
+def _split_off_suspects(cohort: Cohort, suspects: set[int]) -> list[tuple[bool, Part]]:
+    """Return the cohort in one part or two, each with whether it is suspect. `suspects` holds ids of processes."""
+    whole = Part(cohort, cohort.members, cohort.who)
+    if not suspects:
+        return [(False, whole)]
+    suspected = [member for member in cohort.members if id(member.process) in suspects]
+    if not suspected:
+        return [(False, whole)]
+    if len(suspected) == len(cohort):
+        return [(True, whole)]
+    others = [member for member in cohort.members if id(member.process) not in suspects]
+    return [(True, Part(cohort, suspected, who(suspected))), (False, Part(cohort, others, who(others)))]
+
+
+def _class_key(cohort: Cohort) -> Hashable:
+    """Return what the cohorts of one class share.
+
+    The line that a running rank was last seen at is chance, so only its outermost function counts.
+    """
     if cohort.state == "running" and cohort.motion == "moving":
-        return cohort.state, cohort.place[:1] and cohort.place[0][:2]
+        outermost_function = cohort.place[0][:2] if cohort.place else ()
+        return cohort.state, outermost_function
     return cohort.state, cohort.activity.label, cohort.place
 
 
-def _classified(case: Case, suspect: bool, members: Members, parts: list[Part]) -> Classified:
+def _classified(case: Case, alike: _Alike) -> Classified:
+    suspect, members, parts = alike
     cohort, member = _representative(parts)
     rank_class = RankClass(
         members=members,
@@ -72,76 +106,93 @@ def _classified(case: Case, suspect: bool, members: Members, parts: list[Part]) 
     return Classified(rank_class, parts, read_columns(last_seen, case.reader))
 
 
-def _detailed(case: Case, found: Classified) -> RankClass:
-    cohort, member = _representative(found.parts)
+def _with_details(case: Case, classified: Classified) -> RankClass:
+    """Return the class with its locals, remarks, threads, children and command."""
+    rank_class, parts, columns = classified
+    cohort, member = _representative(parts)
     if not cohort.glimpses:
-        return found.rank_class
+        return rank_class
     _, number, position = cohort.glimpses[-1]
     glimpse = Glimpse(member.process.samples[number], number, position)
+
+    details: list[Detail] = []
+    if rank_class.suspect:
+        details += _suspect_details(case, cohort, member)
+    details += case.depths.details(cohort, member, rank_class.suspect)
+    details += case.gpus.details(chain.from_iterable(part.members for part in parts))
     # The values of ranks that move differ by chance.
-    parked = all(part.cohort.motion != "moving" for part in found.parts)
+    if all(part.cohort.motion != "moving" for part in parts):
+        details += odd_values(columns)
+
+    threads = [_helper_stack(case, helper) for helper in threads_of(case, cohort, member)]
+    threads += case.depths.helper_stacks(cohort, member)
+    command = "" if cohort.stance == "out" else native_stack(case.snapshot.job, member.host, member.process.pid)
     return msgspec.structs.replace(
-        found.rank_class,
-        locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, differing_names(found.columns)),
-        details=(
-            *(_details(case, cohort, member) if found.rank_class.suspect else ()),
-            *case.depths.details(cohort, member, found.rank_class.suspect),
-            *case.gpus.details(each for part in found.parts for each in part.members),
-            *(odd_values(found.columns) if parked else ()),
-        ),
-        threads=(
-            *(_strand(case, helper) for helper in threads_of(case, cohort, member)),
-            *case.depths.strands(cohort, member),
-        ),
-        children=tuple(_strand(case, helper) for helper in children_of(case, member)),
-        command="" if cohort.stance == "out" else native_stack(case.snapshot.job, member.host, member.process.pid),
+        rank_class,
+        locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, omit=differing_names(columns)),
+        details=tuple(details),
+        threads=tuple(threads),
+        children=tuple(_helper_stack(case, helper) for helper in children_of(case, member)),
+        command=command,
     )
 
 
 def _representative(parts: list[Part]) -> tuple[Cohort, Member]:
-    """The lowest rank."""
-    firsts = (
-        (part.cohort, part.cohort.first if part.members is part.cohort.members else min(part.members, key=Member.order))
-        for part in parts
-    )
-    return min(firsts, key=lambda each: each[1].order())
+    """Return the lowest rank, and its cohort."""
+    part = min(parts, key=lambda part: lowest_member(part).order())
+    return part.cohort, lowest_member(part)
 
 
-def _details(case: Case, cohort: Cohort, member: Member) -> Iterator[Detail]:
+def lowest_member(part: Part) -> Member:
+    if part.members is part.cohort.members:
+        return part.cohort.first  # which is known without a search
+    return min(part.members, key=Member.order)
+
+
+def _suspect_details(case: Case, cohort: Cohort, member: Member) -> Iterator[Detail]:
+    """Yield what a suspect waits for: its threads and workers, or the call that blocks it."""
     helpers = awaited(case, cohort, member)
     for helper in helpers[:_HELPERS_SHOWN]:
-        thread = helper.glimpse.thread
-        site = case.reader.site(thread)
-        yield Detail(
-            f"{helper.name} holds the GIL" if cohort.gil_holder else f"{helper.name} is {helper.doing}",
-            None if site is None else case.reader.locate(thread.frames[site]),
-            locals_beside(helper.glimpse, site, case.reader, case.reader.rules.counters if helper.pid else ()),
-        )
+        yield _helper_detail(case, cohort, helper)
     if len(helpers) > _HELPERS_SHOWN:
-        yield Detail(f"and {len(helpers) - _HELPERS_SHOWN} more threads or children that are not idle")
-    if cohort.activity.block == "disk-wait" and cohort.thread.wchan:
-        yield Detail(f"in the kernel's {cohort.thread.wchan}, where no signal can reach it")
-    elif not helpers and cohort.activity.role == "task" and cohort.activity.block:
-        leaf, phrase = case.reader.locations(cohort.thread)[-1], STATES[cohort.activity.block].phrase
-        yield Detail(phrase) if leaf == case.site(cohort) else Detail(f"{phrase} in", leaf)
-    if cohort.glimpses and not cohort.thread.main and any(thread.main for thread in cohort.view.threads):
-        yield Detail(f"on thread {cohort.thread.name}" if cohort.thread.name else "on an unnamed thread")
+        yield Detail(f"and {len(helpers) - _HELPERS_SHOWN} more threads or child processes that are not idle")
+
+    activity, thread = cohort.activity, cohort.thread
+    if activity.block == "disk-wait" and thread.wchan:
+        yield Detail(f"in the kernel's {thread.wchan}, where no signal can reach it")
+    elif not helpers and activity.role == "task" and activity.block:
+        phrase = STATES[activity.block].phrase
+        innermost = case.reader.locations(thread)[-1]
+        if innermost == case.site(cohort):
+            yield Detail(phrase)
+        else:
+            yield Detail(f"{phrase} in", innermost)
+
+    has_main_thread = any(other.main for other in cohort.view.threads)
+    if has_main_thread and not thread.main:
+        yield Detail(f"on thread {thread.name}" if thread.name else "on an unnamed thread")
 
 
-def _strand(case: Case, helper: Helper) -> Strand:
-    return Strand(helper.name, helper.doing, case.reader.locations(helper.glimpse.thread), helper.idle)
+def _helper_detail(case: Case, cohort: Cohort, helper: Helper) -> Detail:
+    thread = helper.glimpse.thread
+    doing = "holds the GIL" if cohort.gil_holder else f"is {helper.doing}"
+    site = case.reader.site(thread)
+    location = None if site is None else case.reader.locate(thread.frames[site])
+    # A forked worker has a copy of the rank's counters, which says nothing of the worker.
+    omitted = case.reader.rules.counters if helper.pid else ()
+    return Detail(f"{helper.name} {doing}", location, locals_beside(helper.glimpse, site, case.reader, omitted))
 
 
-def _absent(case: Case, conclusion: Conclusion) -> Iterator[Classified]:
-    roll = case.roll
-    for state, ranks in (
-        ("dead", RankSet.union([*roll.vanished.values(), roll.missing])),
-        ("unreached", roll.unreached),
-    ):
-        if ranks:
-            label = "missing" if state == "dead" else state
-            yield Classified(
-                RankClass(members=Members(ranks), state=state, label=label, suspect=ranks <= conclusion.absent), [], {}
-            )
-    if case.cohorts and (unseen := conclusion.absent & roll.not_asked):  # named by a log or a recorder
-        yield Classified(RankClass(members=Members(unseen), state="unreadable", label="no stack", suspect=True), [], {})
+def _helper_stack(case: Case, helper: Helper) -> HelperStack:
+    return HelperStack(helper.name, helper.doing, case.reader.locations(helper.glimpse.thread), helper.idle)
+
+
+def _classes_without_a_process(case: Case, conclusion: Conclusion) -> Iterator[RankClass]:
+    roll, suspects = case.roll, conclusion.absent
+    if dead := RankSet.union([*roll.vanished.values(), roll.missing]):
+        yield RankClass(members=Members(dead), state="dead", label="missing", suspect=dead <= suspects)
+    if unreached := roll.unreached:
+        yield RankClass(members=Members(unreached), state="unreached", label="unreached", suspect=unreached <= suspects)
+    named_by_records = suspects & roll.not_asked
+    if case.cohorts and named_by_records:
+        yield RankClass(members=Members(named_by_records), state="unreadable", label="no stack", suspect=True)

@@ -16,7 +16,7 @@ from stacktree.model.stacks import Value
 from stacktree.util.words import count, subject
 
 _USUAL_SHARE = 0.75  # of a class. With fewer, no value is the usual one
-_ODD_LOCALS_TOLD = 2
+_MAX_REMARKS = 2
 
 
 class Column:
@@ -32,7 +32,7 @@ class Column:
         return chain.from_iterable(values for _, values in self.pieces)
 
     def differs(self) -> bool:
-        first = self.pieces[0][1][0]
+        first = next(iter(self.values()))
         return any(values.count(first) < len(values) for _, values in self.pieces)
 
 
@@ -48,9 +48,10 @@ def read_columns(parts: Iterable[tuple[Glimpse, list[Member]]], reader: Reader) 
             continue
         rows = [member.process.samples[glimpse.number].values for member in members]
         shortest = min(map(len, rows))
-        for variable, slot in slots.items():
-            if slot < shortest and variable[1] not in KNOWN_ALREADY:
-                columns[variable].pieces.append((members, list(map(itemgetter(slot), rows))))
+        for (function, name), slot in slots.items():
+            if slot < shortest and name not in KNOWN_ALREADY:
+                values = list(map(itemgetter(slot), rows))
+                columns[function, name].pieces.append((members, values))
     return columns
 
 
@@ -82,21 +83,27 @@ def _local(variable: Variable, column: Column) -> Local:
 
 def odd_values(columns: Columns) -> list[Detail]:
     """Return a remark on each local in which a few members of a class differ from the rest; the innermost first."""
-    remarks: list[Detail] = []
+    remarks = []
     for (_, name), column in reversed(columns.items()):
-        if len(remarks) == _ODD_LOCALS_TOLD:
-            break
         if name.startswith("_") or not column.differs():
             continue
-        counts = Counter(column.values())
-        usual, usual_count = counts.most_common(1)[0]
-        if usual_count < _USUAL_SHARE * counts.total():
-            continue
-        pairs = zip(column.members(), column.values(), strict=True)
-        odd_members = who(member for member, value in pairs if value != usual)
-        odd = [value for value in counts if value != usual]
-        theirs = f"{name}={odd[0]}" if len(odd) == 1 else f"{len(odd):,} other values of {name}"
-        remarks.append(
-            Detail(f"{theirs} on {subject(odd_members)}, but {name}={usual} on {count(usual_count, 'other')}")
-        )
+        if remark := _odd_value(name, column):
+            remarks.append(Detail(remark))
+        if len(remarks) == _MAX_REMARKS:
+            break
     return remarks
+
+
+def _odd_value(name: str, column: Column) -> str:
+    """Return `size=7 on rank 3, but size=8 on 63 others`, or nothing if no value is the usual one."""
+    counts = Counter(column.values())
+    usual, usual_count = counts.most_common(1)[0]
+    if usual_count < _USUAL_SHARE * counts.total():
+        return ""
+    pairs = zip(column.members(), column.values(), strict=True)
+    odd_ranks = subject(who(member for member, value in pairs if value != usual))
+    odd = [value for value in counts if value != usual]
+    others = count(usual_count, "other")
+    if len(odd) == 1:
+        return f"{name}={odd[0]} on {odd_ranks}, but {name}={usual} on {others}"
+    return f"{name} has {len(odd):,} different values on {odd_ranks}, but {name}={usual} on {others}"

@@ -7,65 +7,91 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stacktree.analysis.explain.conclusion import Conclusion
-from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import RankSet
 from stacktree.util.words import brief_hosts, fold_hosts
+
+# The other kinds are about where a rank is in the program, which says nothing about its machine.
+_KINDS_THAT_A_HOST_CAN_CAUSE = ("straggler", "dead-rank", "unreachable", "gpu-fault", "rendezvous")
 
 
 class Common(NamedTuple):
     evidence: list[str]
-    bad_hosts: str  # only where the evidence points at the hosts themselves
+    bad_hosts: str = ""  # only where the evidence points at the hosts themselves
 
 
 def in_common(conclusion: Conclusion) -> Common:
+    """Return what the suspects share, as sentences, and the hosts that are to blame."""
     case = conclusion.case
     ranks = conclusion.blamed.ranks
-    hosts = _whole_hosts(case, conclusion)
-    # Where a rank is in the program says nothing about its machine.
-    of_the_machine = conclusion.kind in ("straggler", "dead-rank", "unreachable", "gpu-fault", "rendezvous")
-    sure = conclusion.confidence != "low" and conclusion.status != "stalled"
+    hosts = _whole_hosts(conclusion)
     if hosts and len(ranks) > len(hosts):
-        evidence = [f"The suspects are all the ranks of {brief_hosts(hosts)}, and no others."]
-        return Common(evidence, fold_hosts(hosts) if of_the_machine and sure else "")
-    if conclusion.solution.fault and conclusion.solution.fault.condemns_hosts:
-        return Common([], fold_hosts({*conclusion.hosts, *(member.host for member in conclusion.suspects)}))
+        evidence = [f"All ranks on {brief_hosts(hosts)} are suspects. No other rank is."]
+        is_sure = conclusion.confidence != "low" and conclusion.status != "stalled"
+        if is_sure and conclusion.kind in _KINDS_THAT_A_HOST_CAN_CAUSE:
+            return Common(evidence, fold_hosts(hosts))
+        return Common(evidence)
+
+    fault = conclusion.solution.fault
+    if fault and fault.condemns_hosts:
+        suspects_hosts = {member.host for member in conclusion.suspects}
+        return Common([], fold_hosts(suspects_hosts.union(conclusion.hosts)))
     if len(ranks) < 2 or ranks == case.roll.found:
-        return Common([], "")
-    return Common([*_one_host(case, conclusion), *(_one_local_rank(conclusion) or _stride(ranks, case))], "")
+        return Common([])
+
+    world_size = case.snapshot.job.world_size or len(case.roll.found)
+    pattern = _one_local_rank(conclusion) or _one_block(ranks, world_size) or _one_stride(ranks, world_size)
+    return Common(_one_host(conclusion) + pattern)
 
 
-def _whole_hosts(case: Case, conclusion: Conclusion) -> list[str]:
-    """The suspects' hosts, if each has no other rank and they are a minority of the job's."""
-    blamed = Counter(member.host for member in conclusion.suspects)
-    blamed.update(dict.fromkeys(conclusion.hosts, 0))
-    nodes = case.snapshot.nodes
-    if not blamed or 2 * len(blamed) > len(nodes):
+def _whole_hosts(conclusion: Conclusion) -> list[str]:
+    """Return the suspects' hosts, if each has no other rank and they are at most half of the job's."""
+    suspects_on = Counter(member.host for member in conclusion.suspects)
+    hosts = {*suspects_on, *conclusion.hosts}
+    nodes = conclusion.case.snapshot.nodes
+    if 2 * len(hosts) > len(nodes):
         return []
-    whole = all(blamed[node.host] == len(node.processes) for node in nodes if node.host in blamed)
-    return sorted(blamed) if whole else []
+    for node in nodes:
+        if node.host in hosts and suspects_on[node.host] != len(node.processes):
+            return []
+    return sorted(hosts)
 
 
-def _one_host(case: Case, conclusion: Conclusion) -> list[str]:
+def _one_host(conclusion: Conclusion) -> list[str]:
+    if conclusion.absent or len(conclusion.case.snapshot.nodes) < 2:
+        return []
     hosts = {member.host for member in conclusion.suspects}
-    several = len(case.snapshot.nodes) > 1 and not conclusion.absent
-    return [f"The suspects are all on {min(hosts)}, but so are other ranks."] if several and len(hosts) == 1 else []
+    if len(hosts) != 1:
+        return []
+    return [f"The suspects are all on {hosts.pop()}. The other ranks of that host are not suspects."]
 
 
 def _one_local_rank(conclusion: Conclusion) -> list[str]:
     local_ranks = {member.process.local_rank for member in conclusion.suspects}
     if len(local_ranks) > 1 or None in local_ranks or conclusion.absent:
         return []
-    return [f"Each suspect is local rank {local_ranks.pop()} of its host: look at what only that rank does or uses."]
+    return [f"Each suspect is local rank {local_ranks.pop()} of its host. Look at what only that rank does or uses."]
 
 
-def _stride(ranks: RankSet, case: Case) -> list[str]:
-    world = case.snapshot.job.world_size or len(case.roll.found)
+def _one_block(ranks: RankSet, world_size: int) -> list[str]:
+    """Return a sentence if the job divides into three or more equal blocks, and the suspects are one of them."""
+    if len(ranks.spans) > 1:
+        return []
     first, size = ranks.spans[0][0], len(ranks)
+    is_aligned = first % size == 0 and world_size % size == 0
+    if not is_aligned or world_size <= 2 * size:
+        return []
+    return [f"The suspects are one block of {size} ranks, like a tensor-parallel group or a pipeline stage."]
+
+
+def _one_stride(ranks: RankSet, world_size: int) -> list[str]:
     if len(ranks.spans) == 1:
-        aligned = first % size == 0 and world % size == 0 and world > 2 * size
-        return [f"The suspects are one block of {size}, like a tensor-parallel group or a pipeline stage."] * aligned
+        return []
     strides = {after - before for before, after in pairwise(ranks)}
+    if len(strides) > 1:
+        return []
     stride = strides.pop()
-    if strides or (size < 3 and (world != size * stride or world < 4)):
+    # Any two ranks are some distance apart. That is a pattern only if they divide the job in halves.
+    halves_the_job = world_size >= 4 and world_size == 2 * stride
+    if len(ranks) == 2 and not halves_the_job:
         return []
     return [f"The suspects are {stride} ranks apart, like one data-parallel or pipeline group."]

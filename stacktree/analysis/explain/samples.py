@@ -7,19 +7,20 @@ from collections.abc import Hashable
 from itertools import pairwise
 from typing import NamedTuple
 
-from stacktree.analysis.explain.classes import Classified
-from stacktree.analysis.explain.locals import Columns, differing_locals, differing_names, read_columns
+from stacktree.analysis.explain.classes import Classified, lowest_member
+from stacktree.analysis.explain.locals import differing_locals, differing_names, read_columns
 from stacktree.analysis.explain.tree import traces_of
+from stacktree.analysis.explain.verdict import reference
 from stacktree.analysis.observe.activity import Activity
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member, Part
+from stacktree.analysis.observe.cohorts import Cohort, Part
 from stacktree.analysis.observe.motion import Glimpse
 from stacktree.analysis.observe.variables import locals_beside
 from stacktree.model.ranks import Members
-from stacktree.model.report import EarlierSample, ProcessRef, RankClass
+from stacktree.model.report import EarlierSample, RankClass
 
 
-class _Seen(NamedTuple):
+class _PartInSample(NamedTuple):
     """Some ranks in one sample."""
 
     part: Part
@@ -30,8 +31,8 @@ class _Seen(NamedTuple):
 
 def earlier_samples(case: Case, last: list[Classified], all_threads: bool) -> tuple[EarlierSample, ...]:
     """Return the samples before the last change in the job. A hung job has none, so it pays nothing."""
-    settled = max((_last_change(case, cohort) for cohort in case.cohorts), default=0)
-    return tuple(_sample(case, last, number, all_threads) for number in range(settled))
+    first_unchanged = max((_last_change(case, cohort) for cohort in case.cohorts), default=0)
+    return tuple(_sample(case, last, number, all_threads) for number in range(first_unchanged))
 
 
 def _last_change(case: Case, cohort: Cohort) -> int:
@@ -49,19 +50,21 @@ def _last_change(case: Case, cohort: Cohort) -> int:
 
 
 def _sample(case: Case, last: list[Classified], number: int, all_threads: bool) -> EarlierSample:
-    alike: dict[Hashable, list[_Seen]] = defaultdict(list)
+    alike: dict[Hashable, list[_PartInSample]] = defaultdict(list)
     without_stacks = []
     for classified in last:
         if not classified.rank_class.frames:
             without_stacks.append(classified)
             continue
         for part in classified.parts:
-            # Ranks that could not be read in this sample are in none of its classes.
-            if glimpse := next((glimpse for glimpse in part.cohort.glimpses if glimpse.number == number), None):
-                seen = _Seen(part, glimpse, _activity(case, part.cohort, glimpse), classified.rank_class.suspect)
-                alike[_likeness(case, seen)].append(seen)
+            glimpse = next((glimpse for glimpse in part.cohort.glimpses if glimpse.number == number), None)
+            if glimpse is None:  # ranks that could not be read in this sample are in none of its classes
+                continue
+            activity = _activity(case, part.cohort, glimpse)
+            seen = _PartInSample(part, glimpse, activity, classified.rank_class.suspect)
+            alike[_class_key(case, seen)].append(seen)
 
-    classes = [*(_classify(case, sightings) for sightings in alike.values()), *without_stacks]
+    classes = [_classify(case, parts) for parts in alike.values()] + without_stacks
     classes.sort(key=lambda classified: (not classified.rank_class.suspect, -len(classified.rank_class.members)))
     return EarlierSample(
         number,
@@ -80,29 +83,29 @@ def _activity(case: Case, cohort: Cohort, glimpse: Glimpse) -> Activity:
     return Activity("running", activity.depth) if activity.role == "unknown" else activity
 
 
-def _likeness(case: Case, seen: _Seen) -> Hashable:
-    """As in the last sample, running ranks are alike at whatever line they are."""
+def _class_key(case: Case, seen: _PartInSample) -> Hashable:
+    """Return what the ranks of one class share. As in the last sample, the line of a running rank does not count."""
     place = () if seen.activity.state == "running" else case.reader.place(seen.glimpse.thread)
     return seen.suspect, seen.activity.label, place
 
 
-def _classify(case: Case, sightings: list[_Seen]) -> Classified:
+def _classify(case: Case, parts: list[_PartInSample]) -> Classified:
     reader = case.reader
-    firsts = [(min(seen.part.members, key=Member.order), seen) for seen in sightings]
-    member, (_, shared, activity, suspect) = min(firsts, key=lambda first: first[0].order())
-    process = member.process
-    own = Glimpse(process.samples[shared.number], shared.number, shared.position)
-    columns: Columns = read_columns(((seen.glimpse, seen.part.members) for seen in sightings), reader)
+    first = min(parts, key=lambda seen: lowest_member(seen.part).order())
+    member = lowest_member(first.part)
+    # The cohort's glimpse has the stack that all share, but another member's values.
+    own = first.glimpse._replace(sample=member.process.samples[first.glimpse.number])
+    columns = read_columns(((seen.glimpse, seen.part.members) for seen in parts), reader)
     frames = reader.locations(own.thread)
     site = reader.site(own.thread)
     rank_class = RankClass(
-        members=Members.union(seen.part.who for seen in sightings),
-        state=activity.state,
-        label=activity.label,
-        suspect=suspect,
-        representative=ProcessRef(process.rank, member.host, process.pid, process.label),
+        members=Members.union(seen.part.who for seen in parts),
+        state=first.activity.state,
+        label=first.activity.label,
+        suspect=first.suspect,
+        representative=reference(member),
         frames=frames,
         site=None if site is None else frames[site],
         locals=locals_beside(own, site, reader, omit=differing_names(columns)),
     )
-    return Classified(rank_class, [seen.part for seen in sightings], columns)
+    return Classified(rank_class, [seen.part for seen in parts], columns)

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,47 +20,71 @@ from stacktree.model.report import RankClass
 from stacktree.model.stacks import Frame, Thread
 from stacktree.model.tree import Location, Trace, Tree, TreeNode, TreeOptions
 
-_Stack = tuple[tuple[Location, ...], int, str, tuple[int, ...]]  # locations, shown, thread and samples of a `Trace`
+_THREAD_NUMBER = re.compile(r"(?<=[-_])\d+")
+_NO_STACK = Location("no stack", kind="note")
+
+
+class _Stack(NamedTuple):
+    """A `Trace` without its ranks and class."""
+
+    locations: tuple[Location, ...]
+    shown: int
+    thread: str
+    samples: tuple[int, ...]
 
 
 def traces_of(case: Case, classes: list[Classified], all_threads: bool) -> tuple[Trace, ...]:
+    """Return each distinct stack of each class, with the ranks that showed it."""
     traces = []
-    for index, (rank_class, parts, _) in enumerate(classes):
-        alike: dict[_Stack, list[Members]] = defaultdict(list)
-        for part in parts:
-            for stack, some in _stacks_of(case, part, all_threads):
-                alike[stack].append(some)
-        for (locations, shown, name, numbers), members in alike.items():
-            traces.append(Trace(locations, shown, Members.union(members), index, numbers, name))
-        if not alike:
-            note = Location("no stack", kind="note")
-            traces.append(Trace((note,), 1, rank_class.members, index, tuple(range(max(case.sample_count, 1)))))
+    for index, classified in enumerate(classes):
+        shown_by: dict[_Stack, list[Members]] = defaultdict(list)
+        for part in classified.parts:
+            for stack, members in _stacks_of(case, part, all_threads):
+                shown_by[stack].append(members)
+        if not shown_by:
+            all_samples = tuple(range(max(case.sample_count, 1)))
+            shown_by[_Stack((_NO_STACK,), 1, "", all_samples)].append(classified.rank_class.members)
+        for stack, sets in shown_by.items():
+            traces.append(Trace(stack.locations, stack.shown, Members.union(sets), index, stack.samples, stack.thread))
     return tuple(traces)
 
 
 def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Stack, Members]]:
-    deeper = list(case.depths.branches(part, all_threads))
-    extended = {id(branch.member) for branch in deeper if branch.extends}
-    rest = who(member for member in part.members if id(member) not in extended) if extended else part.who
-    parked: list[int] = []
-    for (thread, name), samples in _stacks(part.cohort, all_threads).items():
-        last = not name and thread.frames == part.cohort.thread.frames
-        parked += samples * last
-        if members := rest if last else part.who:
-            yield (case.reader.locations(thread), case.reader.activity(thread).depth, name, tuple(samples)), members
-    for locations, member, name, extends in deeper:
-        yield (locations, len(locations), name, tuple(sorted(parked) if extends else parked[-1:])), who([member])
+    """Yield the part's stacks. Where a rank's native frames were read, that longer stack replaces its last one."""
+    deep_stacks = list(case.depths.branches(part, all_threads))
+    extended = {id(deep.member) for deep in deep_stacks if deep.extends}
+    not_extended = part.who
+    if extended:
+        not_extended = who(member for member in part.members if id(member) not in extended)
+
+    samples_at_last_stack: list[int] = []
+    for (thread, name), samples in _samples_by_stack(part.cohort, all_threads).items():
+        members = part.who
+        if not name and thread.frames == part.cohort.thread.frames:
+            samples_at_last_stack += samples
+            members = not_extended
+        if members:
+            shown = case.reader.activity(thread).depth
+            yield _Stack(case.reader.locations(thread), shown, name, tuple(samples)), members
+
+    for locations, member, name, extends in deep_stacks:
+        samples = sorted(samples_at_last_stack) if extends else samples_at_last_stack[-1:]
+        yield _Stack(locations, len(locations), name, tuple(samples)), who([member])
 
 
-def _stacks(cohort: Cohort, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:
-    """The samples in which each stack was seen."""
-    seen = defaultdict(list)
+def _samples_by_stack(cohort: Cohort, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:
+    """Return the samples in which each thread was seen. The thread that matters has no name here."""
+    samples = defaultdict(list)
     for sample, number, chosen in cohort.glimpses:
         for position, thread in enumerate(sample.view.threads):
-            if thread.frames and (all_threads or position == chosen):
-                name = "" if position == chosen else re.sub(r"(?<=[-_])\d+", "N", thread.name) or "unnamed"
-                seen[thread, name].append(number)
-    return seen
+            if not thread.frames:
+                continue
+            if position == chosen:
+                samples[thread, ""].append(number)
+            elif all_threads:
+                name = _THREAD_NUMBER.sub("N", thread.name) or "unnamed"
+                samples[thread, name].append(number)
+    return samples
 
 
 class _Branch:
@@ -67,12 +92,13 @@ class _Branch:
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        self.traces: list[int] = []
+        self.traces: list[int] = []  # the indices of those that pass through here
         self.ending: list[Trace] = []
         self.children: dict[Hashable, _Branch] = {}
 
 
 def build_tree(traces: Sequence[Trace], classes: Sequence[RankClass], options: TreeOptions) -> Tree:
+    """Return the traces merged from the outermost frame inwards, as the options leave them."""
     kept = list(_filtered(traces, options))
     merged = cache(lambda location: _merged_as(location, options.by))
     root = _Branch(Location("all ranks", kind="note"))
@@ -90,16 +116,25 @@ def build_tree(traces: Sequence[Trace], classes: Sequence[RankClass], options: T
 
 
 def _merged_as(location: Location, by: str) -> tuple[Hashable, Location]:
+    """Return the key that merged frames share, and the location that stands for them."""
     kind = "native" if location.kind == "note" else location.kind
     key = frame_key(Frame(location.function, location.file, location.line, kind))
-    return (key, location) if by == "line" else (key[:2], msgspec.structs.replace(location, line=0, source=""))
+    if by == "line":
+        return key, location
+    key_without_line = key[:2]
+    return key_without_line, msgspec.structs.replace(location, line=0, source="")
 
 
 def _filtered(traces: Sequence[Trace], options: TreeOptions) -> Iterator[Trace]:
-    focused, hidden = _matcher(options.focus, "--focus"), _matcher(options.hide, "--hide")
+    focused = _matcher(options.focus, "--focus")
+    hidden = _matcher(options.hide, "--hide")
     for trace in traces:
-        members = trace.members if options.ranks is None else Members(trace.members.ranks & options.ranks)
-        if not members or (options.sample is not None and options.sample - 1 not in trace.samples):
+        members = trace.members
+        if options.ranks is not None:
+            members = Members(members.ranks & options.ranks)
+        if not members:
+            continue
+        if options.sample is not None and options.sample - 1 not in trace.samples:
             continue
         if focused and not any(map(focused, trace.locations)):
             continue
@@ -112,6 +147,7 @@ def _filtered(traces: Sequence[Trace], options: TreeOptions) -> Iterator[Trace]:
 
 
 def _matcher(pattern: str | None, flag: str) -> Callable[[Location], bool] | None:
+    """Return a test for the frames that the flag's pattern matches, or None if it was not given."""
     if pattern is None:
         return None
     try:
@@ -122,18 +158,20 @@ def _matcher(pattern: str | None, flag: str) -> Callable[[Location], bool] | Non
 
 
 def _flatten(root: _Branch, traces: list[Trace], classes: Sequence[RankClass]) -> Tree:
-    """Breadth first. Traces come in the order of their classes, so suspects' branches come first."""
+    """Return the nodes, breadth first. Traces come in the order of their classes, so suspects' branches come first."""
 
     @cache  # every node of an unbranched chain shares one set
-    def through(indices: tuple[int, ...]) -> tuple[Members, tuple[int, ...], bool]:
+    def passing_through(indices: tuple[int, ...]) -> tuple[Members, tuple[int, ...], bool]:
+        """Return the ranks and the classes of these traces, and whether one is suspect."""
         passing = tuple(sorted({traces[index].rank_class for index in indices}))
         members = Members.union(traces[index].members for index in indices)
         return members, passing, any(classes[index].suspect for index in passing)
 
-    queue, nodes = [root], []
+    queue = [root]
+    nodes = []
     for branch in queue:
         children = tuple(range(len(queue), len(queue) + len(branch.children)))
         queue.extend(branch.children.values())
-        members, passing, suspect = through(tuple(branch.traces))
+        members, passing, suspect = passing_through(tuple(branch.traces))
         nodes.append(TreeNode(branch.location, members, passing, children, suspect, tuple(branch.ending)))
     return Tree(tuple(nodes))

@@ -17,7 +17,7 @@ from stacktree.analysis.observe.activity import Activity, Reader
 from stacktree.analysis.observe.cohorts import Cohort, Member, Part, members_of, sides, who
 from stacktree.analysis.rules.states import OBSERVED, STATES
 from stacktree.model.depth import DeepLook
-from stacktree.model.report import Detail, Problem, Strand
+from stacktree.model.report import Detail, HelperStack, Problem
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.stacks import Frame, Thread
 from stacktree.model.tree import Location
@@ -138,10 +138,12 @@ class Depths:
             for thread in dict.fromkeys(sight.hidden_threads) if all_threads else ():
                 yield Branch(self._locate(thread.frames), sight.member, thread.name or "unnamed")
 
-    def strands(self, cohort: Cohort, member: Member) -> Iterator[Strand]:
+    def helper_stacks(self, cohort: Cohort, member: Member) -> Iterator[HelperStack]:
         for thread in (thread for sight in self.sights(cohort, [member]) for thread in sight.hidden_threads):
             state = self._reader.activity(thread).state
-            yield Strand(f"thread {thread.name}", STATES[state].phrase, self._locate(thread.frames), state == "idle")
+            yield HelperStack(
+                f"thread {thread.name}", STATES[state].phrase, self._locate(thread.frames), state == "idle"
+            )
 
     def details(self, cohort: Cohort, member: Member, suspect: bool) -> Iterator[Detail]:
         for sight in self.sights(cohort, [member]):

@@ -17,8 +17,9 @@ from stacktree.checks.checkpoint.keys import last_name
 from stacktree.checks.checkpoint.shards import inside
 from stacktree.checks.result import Problem
 from stacktree.model.ranks import Members, RankSet
-from stacktree.render.words import count, who
+from stacktree.render.words import who
 from stacktree.util.pickles import SafeUnpickler, memory_limit
+from stacktree.util.words import count
 
 _METADATA = re.compile(r"(?:__([0-9]{1,7}))?\.metadata")  # one for each rank, when they save without collectives
 _SHARD = re.compile(r"__([0-9]{1,7})_[0-9]+\.distcp")

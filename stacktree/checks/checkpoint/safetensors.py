@@ -10,7 +10,7 @@ import msgspec
 from stacktree.checks import units
 from stacktree.checks.checkpoint import numbers
 from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
-from stacktree.render.words import count
+from stacktree.util.words import count
 
 MAX_HEADER = 100_000_000  # the format's own limit
 _DTYPES = {

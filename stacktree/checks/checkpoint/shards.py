@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stacktree.checks.checkpoint import files
 from stacktree.checks.checkpoint.contents import Broken, Contents
-from stacktree.render.words import count
+from stacktree.util.words import count
 
 INDEX_SUFFIX = ".index.json"
 _NUMBERED = re.compile(r"(.*\D)([0-9]{1,5})-of-([0-9]{1,5})(\.\w+)")

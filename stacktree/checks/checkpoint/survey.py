@@ -15,8 +15,7 @@ from stacktree.checks.checkpoint import distributed, files, shards
 from stacktree.checks.checkpoint.contents import Contents, Tensor
 from stacktree.checks.result import Problem, Result
 from stacktree.model.errors import StacktreeError
-from stacktree.render.words import count
-from stacktree.util.words import listing
+from stacktree.util.words import count, listing
 
 ROWS = 8  # the most that the table shows
 _SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".pth.tar")

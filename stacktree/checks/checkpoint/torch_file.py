@@ -15,8 +15,8 @@ from stacktree.checks import units
 from stacktree.checks.checkpoint import numbers
 from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
 from stacktree.checks.checkpoint.views import Storage, View, storages, views
-from stacktree.render.words import count
 from stacktree.util.pickles import SafeUnpickler, memory_limit
+from stacktree.util.words import count
 
 ZIP_MAGIC = b"PK\x03\x04"
 LEGACY_MAGIC = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

@@ -23,7 +23,7 @@ class Font(NamedTuple):
 
 
 def cell(text: str, font: Font, limit: int = 60, **attributes: object) -> str:
-    """One run of text, with room reserved for it: the machine that lays it out may lack the reader's fonts."""
+    """Return a cell of text with room reserved: the machine that lays it out may lack the reader's fonts."""
     text = clip(text, limit)
     room = {"width": width_of(text, font), "height": round(font.size * 1.5), "align": "left"}
     content = escape(text).replace("\\", "\\\\") or " "  # Graphviz would expand \N and \G even here
@@ -33,23 +33,29 @@ def cell(text: str, font: Font, limit: int = 60, **attributes: object) -> str:
 
 
 def width_of(text: str, font: Font) -> int:
-    """In points."""
-    em = 0.61 if font.face == MONO else 0.64 if font.bold else 0.56
-    return round(cells(text) * font.size * em) + 8
+    """Return the room that the text needs, in points."""
+    if font.face == MONO:
+        letter_width = 0.61
+    elif font.bold:
+        letter_width = 0.64
+    else:
+        letter_width = 0.56
+    return round(cells(text) * font.size * letter_width) + 8
 
 
 def key(swatch: Swatch, **attributes: object) -> str:
-    """A class's letter on its colour."""
+    """Return a cell with a class's letter on its colour."""
     font = Font(colour=swatch.ink, bold=True)
     return cell(swatch.letter, font, 1, bgcolor=swatch.colour, align="center", **attributes)
 
 
 def nested(inner: str, **attributes: object) -> str:
+    """Return a cell that holds other markup, such as a table."""
     return f"<td{_html_attributes({'align': 'left'} | attributes)}>{inner}</td>"
 
 
 def table(rows: Iterable[str], **attributes: object) -> str:
-    """Each row is its cells, joined."""
+    """Return a table. Each row is its cells, joined."""
     defaults = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 2}
     body = "".join(f"\n    <tr>{row}</tr>" for row in rows)
     return f"<table{_html_attributes(defaults | attributes)}>{body}</table>"
@@ -62,7 +68,8 @@ def _html_attributes(attributes: dict[str, object]) -> str:
 def tooltip(lines: Iterable[str]) -> str:
     # Graphviz unescapes tooltips twice or thrice, by version, and passes `&name;` on to the SVG as it is.
     # Look-alikes for the two characters are safe in all of them.
-    text = "\n".join(clip(line, TOOLTIP_BYTES) for line in lines).translate({ord("\\"): 0xFF3C, ord("&"): 0xFF06})
+    text = "\n".join(clip(line, TOOLTIP_BYTES) for line in lines)
+    text = text.replace("\\", "\N{FULLWIDTH REVERSE SOLIDUS}").replace("&", "\N{FULLWIDTH AMPERSAND}")
     quoted = text.replace('"', '\\"').replace("\n", "\\n").encode()
     if len(quoted) > TOOLTIP_BYTES:
         quoted = quoted[:TOOLTIP_BYTES].rstrip(b"\\") + b"..."
@@ -70,7 +77,7 @@ def tooltip(lines: Iterable[str]) -> str:
 
 
 def statement(subject: str, **attributes: object) -> str:
-    """Values are already in DOT's syntax."""
+    """Return `subject [name=value];`. The values are already in DOT's syntax."""
     return f"  {subject} [{', '.join(f'{name}={value}' for name, value in attributes.items())}];"
 
 

@@ -9,14 +9,19 @@ from stacktree.model.report import Report
 from stacktree.model.tree import Location
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, arrow, cell, nested, panel, statement, table, tooltip
-from stacktree.render.folding import Fold
-from stacktree.render.outline import Branch, Ending, Omitted, outline
+from stacktree.render.frame_runs import Fold
+from stacktree.render.outline import Branch, Ending, Omitted, Size, outline
 from stacktree.render.palette import Swatch, unlettered
+from stacktree.util.words import count
 
-SIZES = ((7, 10), (7, 5), (5, 5), (4, 5), (3, 5), (2, 5))  # stacks and rows; see `outline`
-BOXES, LEVELS, ROWS = 13, 4, 60  # the most that stay legible on a page
-WIDEST = 3  # ends side by side
-TOOLTIP_FRAMES, TOOLTIP_RANKS = 80, 8000
+SIZES = (Size(7, 10), Size(7, 5), Size(5, 5), Size(4, 5), Size(3, 5), Size(2, 5))
+# The most that stay legible on a page.
+MAX_BOXES = 13
+MAX_LEVELS = 4
+MAX_ROWS = 60
+MAX_SIDE_BY_SIDE = 3
+TOOLTIP_FRAMES = 80
+TOOLTIP_RANKS = 8000  # characters
 FAINT = Font(colour=GREY)
 
 
@@ -25,20 +30,25 @@ class TreeDrawing:
         self.report = report
         self.colours = colours
         self.root = outline(report, SIZES, _fits)
-        ends = sum((not branch.children) + bool(branch.omitted) for branch in self.root.walk())
+        side_by_side = _leaves(self.root)
+        if report.waits:
+            side_by_side += 1
         # So that a bushy tree keeps the shape of a page.
-        self.sideways = ends + bool(report.waits) > max(WIDEST, _depth(self.root))
+        self.sideways = side_by_side > max(MAX_SIDE_BY_SIDE, _depth(self.root))
 
     def statements(self) -> list[str]:
         if not self.report.traces:
             return []
-        nothing = statement("empty", label=f"<{table([cell('No stacks.', FAINT)])}>")
-        body = list(self._branch(self.root, "n")) if self.root.members else [nothing]
-        # Sideways, Graphviz puts what comes first at the bottom.
-        return panel("tree", words.tree_title(self.report), reversed(body) if self.sideways else body)
+        if self.root.members:
+            body = list(self._branch(self.root, "n"))
+        else:
+            body = [statement("empty", label=f"<{table([cell('No stacks.', FAINT)])}>")]
+        if self.sideways:
+            body.reverse()  # Graphviz then puts what comes first at the bottom
+        return panel("tree", words.tree_title(self.report), body)
 
     def _branch(self, branch: Branch, name: str) -> Iterator[str]:
-        yield statement(name, label=f"<{self._box(branch)}>", tooltip=tooltip(_paths(branch)))
+        yield statement(name, label=f"<{self._box(branch)}>", tooltip=tooltip(_tooltip_lines(branch)))
         for number, child in enumerate(branch.children):
             yield from self._branch(child, f"{name}_{number}")
             yield _edge(name, f"{name}_{number}", child.members, child.suspect)
@@ -46,11 +56,17 @@ class TreeDrawing:
             yield from _omitted(branch.omitted, name)
 
     def _box(self, branch: Branch) -> str:
-        rows = [cell(words.who(branch.members), Font(bold=True), colspan=2)] if branch is self.root else []
+        is_root = branch is self.root
+        rows = []
+        if is_root:  # it has no arrow to carry its ranks
+            rows.append(cell(words.who(branch.members), Font(bold=True), colspan=2))
+        # Only the classes' own lines show their source; in a recursion, the innermost.
         sites = {self.report.classes[index].site for index in branch.classes}
-        innermost = {row: at for at, row in enumerate(branch.rows) if row in sites}.values()
-        rows += (row for at, each in enumerate(branch.rows) for row in self._frame(each, with_source=at in innermost))
-        alarming = branch.suspect and (branch is not self.root or not branch.children)
+        last_position = {row: position for position, row in enumerate(branch.rows)}
+        for position, row in enumerate(branch.rows):
+            rows += self._frame(row, with_source=row in sites and position == last_position[row])
+        shared_by_all = is_root and bool(branch.children)
+        alarming = branch.suspect and not shared_by_all
         return table(
             [nested(table(rows, cellpadding=1), cellpadding=5), *map(self._ending, branch.endings)],
             border=3 if alarming else 1,
@@ -78,9 +94,18 @@ class TreeDrawing:
 
 
 def _fits(root: Branch) -> bool:
-    boxes = sum(1 + bool(branch.omitted) for branch in root.walk())
-    rows = sum(len(branch.rows) for branch in root.walk())
-    return boxes <= BOXES and rows <= ROWS and (root.is_whole() or _depth(root) <= LEVELS)
+    branches = list(root.walk())
+    boxes = len(branches) + sum(1 for branch in branches if branch.omitted)
+    rows = sum(len(branch.rows) for branch in branches)
+    if boxes > MAX_BOXES or rows > MAX_ROWS:
+        return False
+    return root.is_whole() or _depth(root) <= MAX_LEVELS
+
+
+def _leaves(branch: Branch) -> int:
+    """Return the number of boxes that have none below them."""
+    leaves = sum(map(_leaves, branch.children)) if branch.children else 1
+    return leaves + 1 if branch.omitted else leaves
 
 
 def _depth(branch: Branch) -> int:
@@ -97,8 +122,15 @@ def _omitted(omitted: Omitted, parent: str) -> Iterator[str]:
     yield _edge(parent, f"{parent}_more", omitted.members, suspect=False)
 
 
-def _paths(branch: Branch) -> list[str]:
-    frames = [each for row in branch.rows for each in (row.locations if isinstance(row, Fold) else (row,))]
-    skipped = [f"... {words.count(len(frames) - TOOLTIP_FRAMES, 'frame')}"] if len(frames) > TOOLTIP_FRAMES else []
-    lines = [f"{each.function} {each.file}{f':{each.line}' if each.line else ''}" for each in frames[-TOOLTIP_FRAMES:]]
-    return [words.who(branch.members, TOOLTIP_RANKS // 2), *skipped, *lines]
+def _tooltip_lines(branch: Branch) -> list[str]:
+    """Return the branch's ranks, and its frames with their full paths."""
+    frames: list[Location] = []
+    for row in branch.rows:
+        frames += row.locations if isinstance(row, Fold) else [row]
+    lines = [words.who(branch.members, TOOLTIP_RANKS // 2)]
+    if len(frames) > TOOLTIP_FRAMES:
+        lines.append(f"... {count(len(frames) - TOOLTIP_FRAMES, 'frame')}")
+    for frame in frames[-TOOLTIP_FRAMES:]:
+        place = f"{frame.file}:{frame.line}" if frame.line else frame.file
+        lines.append(f"{frame.function} {place}")
+    return lines

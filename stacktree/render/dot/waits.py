@@ -9,7 +9,7 @@ from stacktree.model.report import Report, Wait
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, cell, key, nested, panel, statement, table, tooltip
 from stacktree.render.palette import INK, WHITE, Swatch
-from stacktree.render.wait_roots import (
+from stacktree.render.wait_order import (
     decisive_waits,
     links_to_the_rest,
     nodes_of,
@@ -17,6 +17,7 @@ from stacktree.render.wait_roots import (
     suspect_nodes,
     waits_from_the_root,
 )
+from stacktree.util.words import count
 
 # The most waits in a row, and the most waiters side by side, that stay legible on a page.
 ROOM_BESIDE_TREE = (4, 3)
@@ -96,7 +97,7 @@ def _rest(shown: list[Wait], hidden: list[Wait], names: dict[Members, str]) -> l
     """Return one dashed box that stands for the waits left out, and its arrows."""
     if not hidden:
         return []
-    box = table([cell(f"... {words.count(len(hidden), 'more wait')}", Font())], border=1, color=RULE, style="dashed")
+    box = table([cell(f"... {count(len(hidden), 'more wait')}", Font())], border=1, color=RULE, style="dashed")
     heads, tails = links_to_the_rest(shown, hidden)
     links = [f"w_more -> {names[head]}" for head in heads]
     links += [f"{names[tail]} -> w_more" for tail in tails]

@@ -12,7 +12,7 @@ from stacktree.render.html.tables import Data, Tables, differences
 from stacktree.render.html.views import views
 from stacktree.render.html.wait_graph import Box, draw_waits
 from stacktree.render.safe import plain
-from stacktree.render.wait_roots import waits_from_the_root
+from stacktree.render.wait_order import nodes_of, waits_from_the_root
 from stacktree.util.words import duration
 
 
@@ -40,11 +40,11 @@ def page_data(report: Report) -> Data:
 
 def _verdict(report: Report) -> Data:
     verdict = report.verdict
-    provenance = []
+    footer = []
     if verdict.kind != "none":
-        provenance.append(f"Kind: {verdict.kind}.")
+        footer.append(f"Kind: {verdict.kind}.")
     if report.taken:
-        provenance.append(f"Taken {words.moment(report.taken)}.")
+        footer.append(f"Taken {words.timestamp(report.taken)}.")
     return {
         "status": verdict.status,
         "confidence": verdict.confidence,
@@ -54,7 +54,7 @@ def _verdict(report: Report) -> Data:
         "evidence": [plain(sentence) for sentence in verdict.evidence],
         "steps": [{"text": plain(step), "command": words.is_command(step)} for step in verdict.next_steps],
         "problems": [plain(words.problem(problem)) for problem in report.problems],
-        "provenance": plain(" ".join(provenance)),
+        "footer": plain(" ".join(footer)),
     }
 
 
@@ -96,7 +96,7 @@ def _size(report: Report) -> int:
     sets = [report.ranks_seen, report.verdict.suspects, RankSet.below(report.world_size or 0)]
     sets += [rank_class.members.ranks for rank_class in report.classes]
     sets += [call.members for call in report.collectives]
-    sets += [end.ranks for wait in report.waits for end in (wait.waiter, wait.awaited)]
+    sets += [node.ranks for node in nodes_of(report.waits)]
     highest = [ranks.spans[-1][1] for ranks in sets if ranks]
     highest += [placement.ranks[-1] for placement in report.placements if placement.ranks]
     return max(highest, default=-1) + 1

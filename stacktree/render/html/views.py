@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from stacktree.model.report import Detail, Local, ProcessRef, RankClass, Report, Strand
+from stacktree.model.report import Detail, HelperStack, Local, ProcessRef, RankClass, Report
 from stacktree.model.tree import Trace
 from stacktree.render.html.tables import Data, Tables, differences
 from stacktree.render.palette import Swatch, spare_swatches, swatches, unlettered
 from stacktree.render.safe import plain
 
 # No command looks deeper at a process in one of these states.
-_OUT_OF_REACH = ("dead", "stopped", "traced", "unreadable", "unreached")
+_UNREADABLE_STATES = ("dead", "stopped", "traced", "unreadable", "unreached")
 _EXACT_IN_JAVASCRIPT = 2**52  # with room for the difference between two numbers
 
 
@@ -48,7 +48,7 @@ class _EarlierColours:
 
 
 def _identity(rank_class: RankClass) -> Hashable:
-    """The line of a running class is chance."""
+    """Return what makes a class the same in two samples. The line of a running class is chance."""
     site = None if rank_class.state == "running" else rank_class.site
     return rank_class.suspect, rank_class.label, site
 
@@ -81,9 +81,9 @@ def _rank_class(rank_class: RankClass, tables: Tables) -> Data:
         "site": tables.frame(rank_class.site),
         "locals": plain(rank_class.locals),
         "details": [_detail(detail, tables) for detail in rank_class.details],
-        "threads": [_strand(strand, tables) for strand in rank_class.threads],
-        "children": [_strand(strand, tables) for strand in rank_class.children],
-        "readable": rank_class.state not in _OUT_OF_REACH,
+        "threads": [_helper(helper, tables) for helper in rank_class.threads],
+        "children": [_helper(helper, tables) for helper in rank_class.children],
+        "readable": rank_class.state not in _UNREADABLE_STATES,
         "command": plain(rank_class.command),
     }
 
@@ -102,12 +102,12 @@ def _detail(detail: Detail, tables: Tables) -> Data:
     return {"text": plain(detail.text), "location": tables.frame(detail.location), "locals": plain(detail.locals)}
 
 
-def _strand(strand: Strand, tables: Tables) -> Data:
+def _helper(helper: HelperStack, tables: Tables) -> Data:
     return {
-        "name": plain(strand.name),
-        "doing": plain(strand.doing),
-        "frames": tables.stack(strand.locations),
-        "idle": strand.idle,
+        "name": plain(helper.name),
+        "doing": plain(helper.doing),
+        "frames": tables.stack(helper.locations),
+        "idle": helper.idle,
     }
 
 

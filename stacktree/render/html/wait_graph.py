@@ -13,7 +13,7 @@ from stacktree.model.ranks import Members
 from stacktree.model.report import Report, Wait
 from stacktree.render import graphviz, words
 from stacktree.render.safe import cells
-from stacktree.render.wait_roots import (
+from stacktree.render.wait_order import (
     decisive_waits,
     links_to_the_rest,
     nodes_of,
@@ -22,6 +22,7 @@ from stacktree.render.wait_roots import (
     suspect_nodes,
     waits_from_the_root,
 )
+from stacktree.util.words import count
 
 WAIT_LIMITS = (40, 28, 20, 12, 8)  # tried in turn; the list under the graph has all waits
 ROOM_WIDTH, ROOM_HEIGHT = 930, 820  # about one screen of a laptop, which may scale it down a little
@@ -105,7 +106,7 @@ def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], li
     if hidden:
         rest = len(boxes)
         waiters = Members.union(wait.waiter for wait in hidden)
-        boxes.append(Box(waiters, words.count(len(hidden), "more wait"), [words.who(waiters, 20)], rest=True))
+        boxes.append(Box(waiters, count(len(hidden), "more wait"), [words.who(waiters, 20)], rest=True))
         heads, tails = links_to_the_rest(shown, hidden)
         links += [Link(rest, index[head], "rest") for head in heads]
         links += [Link(index[tail], rest, "rest") for tail in tails]

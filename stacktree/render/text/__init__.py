@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
 from typing import TextIO
 
 from stacktree.model.report import Report
@@ -31,7 +30,7 @@ def show(report: Report, stream: TextIO, saved_in: str = "") -> None:
 def _compose(report: Report, width: int, glyphs: Glyphs, colour: bool, saved_in: str = "") -> str:
     paragraphs = [*first_screen(report, width, saved_in), tree(report, width, glyphs)]
     paint = _coloured if colour else _uncoloured
-    return "\n".join("".join(f"{paint(line)}\n" for line in lines) for lines in paragraphs if lines)
+    return "\n\n".join("\n".join(map(paint, lines)) for lines in paragraphs if lines) + "\n"
 
 
 def _uncoloured(line: Line) -> str:
@@ -47,7 +46,7 @@ def _coloured(line: Line) -> str:
 
 
 def _encoding(stream: TextIO) -> str:
-    """Under LC_ALL=C, Python writes UTF-8 to a terminal that has said it cannot show it."""
+    """Return what the terminal can show. Under LC_ALL=C that is ASCII, though Python would write UTF-8."""
     if os.environ.get("LC_ALL") in ("C", "POSIX") and not os.environ.get("PYTHONIOENCODING"):
         return "ascii"
     return getattr(stream, "encoding", None) or "utf-8"
@@ -58,13 +57,24 @@ def _wants_colour(stream: TextIO) -> bool:
 
 
 def _width(stream: TextIO) -> int:
-    columns = 0
-    with suppress(ValueError):
-        columns = int(os.environ.get("COLUMNS", ""))
-    for each in (stream, sys.stderr):  # what goes through `less` or `tee` ends up on the same terminal
-        with suppress(AttributeError, OSError, ValueError):
-            columns = columns or os.get_terminal_size(each.fileno()).columns
-    return min(max(columns or FILE_WIDTH, MIN_WIDTH), MAX_WIDTH)
+    # What goes through `less` or `tee` ends up on the same terminal as stderr.
+    columns = _columns_asked_for() or _columns_of(stream) or _columns_of(sys.stderr) or FILE_WIDTH
+    return min(max(columns, MIN_WIDTH), MAX_WIDTH)
+
+
+def _columns_asked_for() -> int:
+    try:
+        return int(os.environ.get("COLUMNS", ""))
+    except ValueError:
+        return 0
+
+
+def _columns_of(stream: TextIO) -> int:
+    """Return the width of the stream's terminal, or 0 if it has none."""
+    try:
+        return os.get_terminal_size(stream.fileno()).columns
+    except (AttributeError, OSError, ValueError):
+        return 0
 
 
 def _can_encode(text: str, encoding: str) -> bool:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from stacktree.model.report import RankClass
 from stacktree.model.tree import Location
 from stacktree.render import words
-from stacktree.render.leading import classes_besides, leading_classes
+from stacktree.render.priority import classes_besides, leading_classes
 from stacktree.render.text.lines import FAINT, LOCALS, SUSPECT, Line, Span, fit, length, pad, span, wrap
+from stacktree.util.words import count
 
-CLASSES = 6
-DETAILS = 6  # in the whole table
+MAX_CLASSES = 6
+MAX_DETAILS = 6  # in the whole table
 GAP = 2
 LOCALS_ROOM = 20  # the least that locals are cut to
 
@@ -26,72 +27,110 @@ class Row(NamedTuple):
     note: str = ""  # a sentence above the row
 
 
+class Columns(NamedTuple):
+    """Where each column starts."""
+
+    label: int
+    site: int
+    source: int
+
+
 def class_table(classes: Sequence[RankClass], width: int) -> list[Line]:
     if not classes:
         return []
-    shown = leading_classes(classes, CLASSES)
-    details = max(DETAILS // max(sum(bool(classes[index].details) for index in shown), 1), 1)
-    lines = _lay_out([row for index in shown for row in _rows(classes[index], details, width)], width)
+    shown = leading_classes(classes, MAX_CLASSES)
+    with_details = [index for index in shown if classes[index].details]
+    details_per_class = MAX_DETAILS // max(len(with_details), 1)
+    rows = []
+    for index in shown:
+        rows += _rows(classes[index], details_per_class, width)
+    lines = _lay_out(rows, width)
     if rest := classes_besides(classes, shown):
         lines += wrap([Span("  ... ", FAINT)], [span(words.other_classes(rest), FAINT)], width)
     return lines
 
 
-def _rows(rank_class: RankClass, details: int, width: int) -> list[Row]:
+def _rows(rank_class: RankClass, max_details: int, width: int) -> list[Row]:
     style = SUSPECT if rank_class.suspect else ""
     ranks = [Span("> " if rank_class.suspect else "  ", style), span(rank_class.members.brief(width // 4), style)]
     label = fit([span(rank_class.label, style or "bold")], width // 3)
     rows = [Row(fit(ranks, width // 3 + 2), label, *_code(rank_class.site, rank_class.locals))]
-    rows += [Row([], [], *_code(each.location, each.locals), each.text) for each in rank_class.details[:details]]
-    if (more := len(rank_class.details) - details) > 0:
-        rows.append(Row([], [], [], [], [], f"... {words.count(more, 'more detail')} in --format html"))
+    for detail in rank_class.details[:max_details]:
+        rows.append(Row([], [], *_code(detail.location, detail.locals), note=detail.text))
+    more = len(rank_class.details) - max_details
+    if more > 0:
+        rows.append(Row([], [], [], [], [], note=f"... {count(more, 'more detail')} in --format html"))
     return rows
 
 
 def _code(location: Location | None, values: str) -> tuple[Line, Line, Line]:
+    """Return the site, the source and the locals of a row."""
     site = [span(words.frame(location))] if location else []
     source = [span(location.source, FAINT)] if location and location.source else []
-    return site, source, [span(values, LOCALS)] if values else []
+    shown_values = [span(values, LOCALS)] if values else []
+    return site, source, shown_values
 
 
 def _lay_out(rows: list[Row], width: int) -> list[Line]:
-    """All rows take the same shape: one line if they all fit in one, otherwise with the source below."""
-    label_at = max(length(row.ranks) for row in rows) + GAP
-    site_at = label_at + max(length(row.label) for row in rows if row.site or row is rows[0]) + GAP
-    source_at = site_at + max(length(row.site) for row in rows) + GAP
-    inline = all(source_at + _least_room(row) <= width for row in rows)
+    """Return the table. Each row is one line if all fit in one; otherwise each has its source below."""
+    columns = _columns(rows)
+    all_fit = all(columns.source + _least_room(row) <= width for row in rows)
     lines = []
     for row in rows:
-        lines += wrap([Span(" " * label_at)], [span(row.note)], width) if row.note else []
-        lead = pad([*pad(row.ranks, label_at), *row.label], site_at)
-        if inline:
-            lines.append([*pad([*lead, *row.site], source_at), *_statement(row, width - source_at)])
+        if row.note:
+            lines += wrap([Span(" " * columns.label)], [span(row.note)], width)
+        lead = pad(pad(row.ranks, columns.label) + row.label, columns.site)
+        if all_fit:
+            lines.append(pad(lead + row.site, columns.source) + _statement(row, width - columns.source))
         else:
-            lines += _stacked(row, lead, site_at if source_at - GAP <= width else label_at + GAP, width)
-    return [line for line in lines if any(each.text.strip() for each in line)]
+            lines += _stacked(row, lead, columns, width)
+    return [line for line in lines if not _is_blank(line)]
 
 
-def _stacked(row: Row, lead: Line, column: int, width: int) -> list[Line]:
-    margin = [Span(" " * column)]
-    site = [[*lead, *row.site]] if length(lead) == column else [lead, [*margin, *row.site]]
-    statement = [*margin, Span(" " * GAP), *_statement(row, width - column - GAP)]
-    return [fit(line, width) for line in (*site, statement)]
+def _columns(rows: list[Row]) -> Columns:
+    label = max(length(row.ranks) for row in rows) + GAP
+    # A label with no site after it may run on.
+    before_a_site = [row for row in rows if row.site]
+    site = label + max(length(row.label) for row in (rows[0], *before_a_site)) + GAP
+    source = site + max(length(row.site) for row in rows) + GAP
+    return Columns(label, site, source)
+
+
+def _is_blank(line: Line) -> bool:
+    return not any(text.strip() for text, _ in line)
+
+
+def _stacked(row: Row, lead: Line, columns: Columns, width: int) -> list[Line]:
+    """Return a row with its source below its site. On a narrow screen, the site too gets a line of its own."""
+    sites_fit = columns.source - GAP <= width
+    indent = columns.site if sites_fit else columns.label + GAP
+    margin = [Span(" " * indent)]
+    lines = [lead + row.site] if length(lead) == indent else [lead, margin + row.site]
+    lines.append([*margin, Span(" " * GAP), *_statement(row, width - indent - GAP)])
+    return [fit(line, width) for line in lines]
 
 
 def _least_room(row: Row) -> int:
-    return length(row.source) + (GAP + min(length(row.locals), LOCALS_ROOM) if row.locals else 0)
+    """Return the cells that the source and the start of the locals need."""
+    if not row.locals:
+        return length(row.source)
+    return length(row.source) + GAP + min(length(row.locals), LOCALS_ROOM)
 
 
 def _statement(row: Row, room: int) -> Line:
-    """The source gives way to the locals, which no editor can show."""
-    if not row.source or not row.locals:
-        return fit(row.source, room) or _whole_values(row.locals, room)
-    values = _whole_values(row.locals, max(min(room // 2, LOCALS_ROOM), room - length(row.source) - GAP))
+    """Return the source and the locals. The source is cut first, since no editor can show the locals."""
+    if not row.source:
+        return _whole_values(row.locals, room)
+    if not row.locals:
+        return fit(row.source, room)
+    reserved = min(room // 2, LOCALS_ROOM)
+    left_over = room - length(row.source) - GAP
+    values = _whole_values(row.locals, max(reserved, left_over))
     return [*fit(row.source, room - length(values) - GAP), Span(" " * GAP), *values]
 
 
 def _whole_values(values: Line, room: int) -> Line:
-    """`step=1200` must never read as `step=12...`."""
+    """Return the values that fit whole: `step=1200` must never read as `step=12...`."""
     if length(values) <= room:
         return values
     kept = fit(values, room)[0].text.rpartition(" ")[0]

@@ -28,14 +28,15 @@ def span(text: str, style: str = "") -> Span:
 
 
 def length(line: Line) -> int:
-    return sum(cells(each.text) for each in line)
+    return sum(cells(text) for text, _ in line)
 
 
 def fit(line: Line, width: int) -> Line:
-    """Cut the line, and show that it was cut."""
+    """Return the line, cut to the width with `...` if it is longer."""
     if length(line) <= width:
         return line
-    kept, room = [], max(width - 3, 0)
+    kept = []
+    room = max(width - len("..."), 0)
     for text, style in line:
         if cells(text) >= room:
             kept.append(Span(_head(text, room) + "..."[:width], style))
@@ -50,7 +51,7 @@ def pad(line: Line, width: int) -> Line:
 
 
 def wrap(lead: Line, body: Line, width: int) -> list[Line]:
-    """A paragraph that hangs from `lead`."""
+    """Return a paragraph that starts with `lead`, and is indented by as much."""
     indent = length(lead)
     lines = [list(lead)]
     for text, style in body:
@@ -65,26 +66,35 @@ def wrap(lead: Line, body: Line, width: int) -> list[Line]:
 
 
 def side_by_side(lead: Line, clauses: Line, width: int) -> list[Line]:
-    """On one line if they fit, otherwise each clause on its own."""
+    """Return the clauses on one line if they fit, otherwise each on its own."""
     lines = wrap(lead, clauses, width)
     if len(lines) == 1:
         return lines
-    leads = [lead, *([Span(" " * length(lead))] for _ in clauses[1:])]
-    return [line for start, clause in zip(leads, clauses, strict=True) for line in wrap(start, [clause], width)]
+    lines = wrap(lead, clauses[:1], width)
+    margin = [Span(" " * length(lead))]
+    for clause in clauses[1:]:
+        lines += wrap(margin, [clause], width)
+    return lines
 
 
-def _words(text: str, width: int) -> list[str]:
-    words = _WORD.findall(clip(text, LONGEST_PARAGRAPH))
-    return [part for word in words for part in ([word] if "`" in word else _chop(word, max(width, 10)))]
+def _words(text: str, width: int) -> Iterator[str]:
+    """Yield the words, with those that are wider than a line in pieces. A quoted command stays whole."""
+    for word in _WORD.findall(clip(text, LONGEST_PARAGRAPH)):
+        if "`" in word:
+            yield word
+        else:
+            yield from _chop(word, max(width, 10))
 
 
 def _chop(word: str, width: int) -> Iterator[str]:
     while word:
-        yield (head := _head(word, width))
+        head = _head(word, width)
+        yield head
         word = word[len(head) :]
 
 
 def _head(text: str, width: int) -> str:
+    """Return as much of the start as fits in `width` cells."""
     head = text[:width]
     while cells(head) > width:
         head = head[:-1]
@@ -92,6 +102,7 @@ def _head(text: str, width: int) -> str:
 
 
 def _extend(line: Line, more: Span) -> None:
+    """Add the span, joined to the last if their styles are the same."""
     if line and line[-1].style == more.style:
         line[-1] = Span(line[-1].text + more.text, more.style)
     else:

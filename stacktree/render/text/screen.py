@@ -6,16 +6,19 @@ from collections.abc import Sequence
 
 from stacktree.model.report import Report, Wait
 from stacktree.render import words
-from stacktree.render.leading import leading_waits
+from stacktree.render.priority import leading_waits
 from stacktree.render.text.classes import class_table
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, side_by_side, span, wrap
+from stacktree.util.words import count
 
-EVIDENCE, WAITS, PROBLEMS = 5, 7, 4  # the most that are shown
+MAX_EVIDENCE = 5
+MAX_WAITS = 7
+MAX_PROBLEMS = 4
 STATUS_STYLES = {"hung": SUSPECT, "stalled": "bold yellow", "progressing": "bold green", "unknown": "bold"}
 
 
 def first_screen(report: Report, width: int, saved_in: str) -> list[list[Line]]:
-    """Paragraphs, some of them empty."""
+    """Return the paragraphs, some of them empty."""
     return [
         _status(report, width),
         _verdict(report, width),
@@ -34,46 +37,56 @@ def _status(report: Report, width: int) -> list[Line]:
 
 def _verdict(report: Report, width: int) -> list[Line]:
     verdict = report.verdict
-    headline, confidence = span(words.headline(report), "bold"), Span(f"Confidence: {verdict.confidence}.")
+    headline = span(words.headline(report), "bold")
+    confidence = Span(f"Confidence: {verdict.confidence}.")
     lines = side_by_side([], [headline, confidence], width)
-    for sentence in verdict.evidence[:EVIDENCE]:
+    for sentence in verdict.evidence[:MAX_EVIDENCE]:
         lines += wrap([], [span(sentence)], width)
-    return lines + _more(len(verdict.evidence) - EVIDENCE, "more finding")
+    return lines + _more(len(verdict.evidence) - MAX_EVIDENCE, "more finding")
 
 
 def _waits(waits: Sequence[Wait], width: int) -> list[Line]:
     if not waits:
         return []
-    head, tail = leading_waits(waits, WAITS)
-    mixed = len({wait.in_cycle for wait in head + tail}) > 1
-    above, below = ([fit(_wait(wait, mixed), width) for wait in part] for part in (head, tail))
-    gap = _more(len(waits) - len(head + tail), "more wait", "  ")
-    return [[Span(words.waits_title(waits) + ":", "bold")], *above, *gap, *below]
+    head, tail = leading_waits(waits, MAX_WAITS)
+    shown = head + tail
+    mark_cycle = not all(wait.in_cycle for wait in shown)
+    lines = [[Span(f"{words.waits_title(waits)}:", "bold")]]
+    lines += [fit(_wait(wait, mark_cycle), width) for wait in head]
+    lines += _more(len(waits) - len(shown), "more wait", "  ")
+    lines += [fit(_wait(wait, mark_cycle), width) for wait in tail]
+    return lines
 
 
 def _wait(wait: Wait, mark_cycle: bool) -> Line:
-    return [
-        span(f"  {words.who(wait.waiter, 18)}", SUSPECT if wait.in_cycle else ""),
+    style = SUSPECT if wait.in_cycle else ""
+    line = [
+        span(f"  {words.who(wait.waiter, 18)}", style),
         Span(" waits for " if len(wait.waiter) == 1 else " wait for ", FAINT),
-        span(words.who(wait.awaited, 18), SUSPECT if wait.in_cycle else ""),
-        *([Span(" in ", FAINT), span(wait.operation)] if wait.operation else []),
-        Span(" (cycle)" if mark_cycle and wait.in_cycle else "", FAINT),
+        span(words.who(wait.awaited, 18), style),
     ]
+    if wait.operation:
+        line += [Span(" in ", FAINT), span(wait.operation)]
+    if mark_cycle and wait.in_cycle:
+        line.append(Span(" (cycle)", FAINT))
+    return line
 
 
 def _problems(report: Report, width: int) -> list[Line]:
     lines = []
-    for problem in report.problems[:PROBLEMS]:
+    for problem in report.problems[:MAX_PROBLEMS]:
         lines += wrap([Span("! ", "bold yellow")], [span(words.problem(problem))], width)
-    return lines + _more(len(report.problems) - PROBLEMS, "more problem", "  ")
+    return lines + _more(len(report.problems) - MAX_PROBLEMS, "more problem", "  ")
 
 
 def _next_steps(steps: Sequence[str], width: int) -> list[Line]:
     lines: list[Line] = []
     for step in steps:
         lead = [Span("      ")] if lines else [Span("Next:", "bold"), Span(" ")]
-        # A command stays on one line however long it is, so that it can be copied.
-        lines += wrap(lead, [span(step)], width) if words.is_sentence(step) else [[*lead, span(step)]]
+        if words.is_sentence(step):
+            lines += wrap(lead, [span(step)], width)
+        else:  # a command stays on one line however long it is, so that it can be copied
+            lines.append([*lead, span(step)])
     return lines
 
 
@@ -82,4 +95,7 @@ def _saved(folder: str) -> list[Line]:
 
 
 def _more(number: int, noun: str, indent: str = "") -> list[Line]:
-    return [[Span(f"{indent}... {words.count(number, noun)} in --format json", FAINT)]] if number > 0 else []
+    """Return a line that counts what was left out, if anything was."""
+    if number <= 0:
+        return []
+    return [[Span(f"{indent}... {count(number, noun)} in --format json", FAINT)]]

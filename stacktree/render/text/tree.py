@@ -8,12 +8,14 @@ from typing import NamedTuple
 from stacktree.model.report import Report
 from stacktree.model.tree import Location
 from stacktree.render import words
-from stacktree.render.folding import Fold
-from stacktree.render.outline import Branch, Ending, outline
+from stacktree.render.frame_runs import Fold
+from stacktree.render.outline import Branch, Ending, Size, outline
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, length, pad, span, wrap
 
-SIZES = ((8, 12), (8, 6), (6, 6), (4, 6), (3, 6), (2, 5))  # stacks and rows; see `outline`
-LINES, LINES_OF_MANY = 36, 24  # a tree that cannot be shown whole is only a sample, and gets less room
+SIZES = (Size(8, 12), Size(8, 6), Size(6, 6), Size(4, 6), Size(3, 6), Size(2, 5))
+MAX_LINES = 36
+MAX_LINES_OF_A_PART = 24  # a tree that cannot be shown whole gets less room
+GUIDE_WIDTH = 3  # for each level of the tree
 SHORTEST_SOURCE = 16
 
 
@@ -49,13 +51,18 @@ def tree(report: Report, width: int, glyphs: Glyphs) -> list[Line]:
 
 
 def _fits(root: Branch) -> bool:
-    lines = sum(1 + len(each.rows) + len(each.endings) + bool(each.omitted) for each in root.walk())
-    return lines <= (LINES if root.is_whole() else LINES_OF_MANY)
+    lines = 0
+    for branch in root.walk():
+        lines += 1 + len(branch.rows) + len(branch.endings)
+        if branch.omitted:
+            lines += 1
+    return lines <= (MAX_LINES if root.is_whole() else MAX_LINES_OF_A_PART)
 
 
 def _rows(report: Report, branch: Branch, first: str, rest: str, glyphs: Glyphs) -> Iterator[Row]:
-    guilty = all(report.classes[index].suspect for index in branch.classes) and branch.suspect
-    yield Row(first, [span(words.who(branch.members), SUSPECT if guilty else "bold")])
+    """Yield the branch and all below it. `first` has the guides of its first row, and `rest` those of the others."""
+    only_suspects = branch.suspect and all(report.classes[index].suspect for index in branch.classes)
+    yield Row(first, [span(words.who(branch.members), SUSPECT if only_suspects else "bold")])
     inner = rest + (f"{glyphs.stem} " if branch.children or branch.omitted else "  ")
     yield from (_frame(row, inner) for row in branch.rows)
     yield from (Row(inner, _ending(report, ending, glyphs)) for ending in branch.endings)
@@ -73,22 +80,34 @@ def _frame(row: Location | Fold, guides: str) -> Row:
         return Row(guides, [span(f"... {row}", FAINT)])
     if row.kind == "note":
         return Row(guides, [span(f"[{row.function}]")])
-    return Row(guides, [span(words.frame(row), FAINT if row.library else "")], "" if row.library else row.source)
+    if row.library:
+        return Row(guides, [span(words.frame(row), FAINT)])
+    return Row(guides, [span(words.frame(row))], row.source)
 
 
 def _ending(report: Report, ending: Ending, glyphs: Glyphs) -> Line:
-    style = FAINT if ending.rank_class is None else SUSPECT if report.classes[ending.rank_class].suspect else ""
+    style = FAINT
+    if ending.rank_class is not None:
+        style = SUSPECT if report.classes[ending.rank_class].suspect else ""
     return [span(glyphs.end + ending.text, style)]
 
 
 def _with_sources(rows: list[Row], width: int) -> list[Line]:
-    # In a very deep tree the outer guides give way to the text.
-    heads = [[Span(row.guides[max(len(row.guides) // 3 - width // 10, 0) * 3 :], FAINT), *row.text] for row in rows]
-    ends = (length(head) for head, row in zip(heads, rows, strict=True) if row.source)
+    """Return the rows as lines, with their source in one column where there is room."""
+    heads = [[Span(_inner_guides(row.guides, width), FAINT), *row.text] for row in rows]
+    ends = [length(head) for head, row in zip(heads, rows, strict=True) if row.source]
     column = min(max(ends, default=0), width // 2) + 2
     lines = []
-    for head, row in zip(heads, rows, strict=True):
-        start = max(column, length(head) + 2)
-        room = row.source and width - start >= SHORTEST_SOURCE
-        lines.append(fit([*pad(head, start), span(row.source, FAINT)] if room else head, width))
+    for line, row in zip(heads, rows, strict=True):
+        start = max(column, length(line) + 2)
+        if row.source and width - start >= SHORTEST_SOURCE:
+            line = [*pad(line, start), span(row.source, FAINT)]
+        lines.append(fit(line, width))
     return lines
+
+
+def _inner_guides(guides: str, width: int) -> str:
+    """Return the guides that there is room for. In a very deep tree, the outer ones give way to the text."""
+    levels = len(guides) // GUIDE_WIDTH
+    dropped = max(levels - width // 10, 0)
+    return guides[dropped * GUIDE_WIDTH :]

@@ -49,8 +49,8 @@ class Details {
       this.command(rankClass, ownProcess),
       titled("Stack", stackRows(frames, { matches: this.search.frames })),
       !ownProcess && titled(`From the class${source}`, notes),
-      titled(`Other threads${source}`, this.strands(rankClass.threads)),
-      titled(`Child processes${source}`, this.strands(rankClass.children)),
+      titled(`Other threads${source}`, this.helpers(rankClass.threads)),
+      titled(`Child processes${source}`, this.helpers(rankClass.children)),
     ];
   }
 
@@ -111,14 +111,14 @@ class Details {
     return titled(`Look deeper at rank ${rank}`, command && copyable(command));
   }
 
-  strands(strands) {
-    const row = (strand) => {
-      const summary = strand.doing ? `${strand.name}: ${strand.doing}` : strand.name;
-      const rows = () => stackRows(strand.frames, { matches: this.search.frames });
-      return disclosure(strand.idle ? "quiet" : "", summary, rows, this.search.findsStrand(strand));
+  helpers(helpers) {
+    const row = (helper) => {
+      const summary = helper.doing ? `${helper.name}: ${helper.doing}` : helper.name;
+      const rows = () => stackRows(helper.frames, { matches: this.search.frames });
+      return disclosure(helper.idle ? "quiet" : "", summary, rows, this.search.findsHelper(helper));
     };
-    const weight = (strand) => (this.search.findsStrand(strand) ? -1 : Number(strand.idle));
-    const ordered = strands.toSorted((a, b) => weight(a) - weight(b));
+    const weight = (helper) => (this.search.findsHelper(helper) ? -1 : Number(helper.idle));
+    const ordered = helpers.toSorted((a, b) => weight(a) - weight(b));
     return paged(ordered, 8, ["more", "more"], row);
   }
 

@@ -84,15 +84,15 @@ function unpackView(packed, tables, size) {
 
 function unpackClass(packed, tables) {
   const stack = (frames) => frames.map((index) => tables.locations[index]);
-  const strand = (packedStrand) => ({ ...packedStrand, frames: stack(packedStrand.frames) });
+  const helper = (packedHelper) => ({ ...packedHelper, frames: stack(packedHelper.frames) });
   return {
     ...packed,
     members: tables.members[packed.members],
     frames: stack(packed.frames),
     site: tables.locations[packed.site],
     details: packed.details.map((detail) => ({ ...detail, location: tables.locations[detail.location] })),
-    threads: packed.threads.map(strand),
-    children: packed.children.map(strand),
+    threads: packed.threads.map(helper),
+    children: packed.children.map(helper),
   };
 }
 

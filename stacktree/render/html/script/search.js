@@ -32,8 +32,8 @@ class Search {
     return frames.some((location) => this.frames.has(location));
   }
 
-  findsStrand(strand) {
-    return this.matches(`${strand.name}: ${strand.doing}`) || this.findsFrame(strand.frames);
+  findsHelper(helper) {
+    return this.matches(`${helper.name}: ${helper.doing}`) || this.findsFrame(helper.frames);
   }
 
   findsDetail(detail) {
@@ -48,9 +48,9 @@ class Search {
     if (this.matches(text) || this.findsFrame(trace.frames)) return members;
     const found = [intersect(members, this.named), membersOf(members.unranked.filter(this.matches))];
     // Threads and workers were read on one process of the class.
-    const strands = [...rankClass.threads, ...rankClass.children];
-    const inStrand = strands.some((strand) => this.findsStrand(strand));
-    if (inStrand || rankClass.details.some((detail) => this.findsDetail(detail))) {
+    const helpers = [...rankClass.threads, ...rankClass.children];
+    const inHelper = helpers.some((helper) => this.findsHelper(helper));
+    if (inHelper || rankClass.details.some((detail) => this.findsDetail(detail))) {
       const rank = rankClass.representative?.rank ?? null;
       found.push(rank === null ? members : intersect(members, membersOf([rank])));
     }

@@ -17,5 +17,5 @@ function showVerdict(verdict) {
     titled("Gaps", paged(verdict.problems, 5, ["more gap"], sentence)),
     titled("Next", verdict.steps.map(step)),
   );
-  byId("provenance").textContent = verdict.provenance;
+  byId("footer").textContent = verdict.footer;
 }

@@ -15,13 +15,18 @@ LINE_WIDTH = 30
 
 def nodes_of(waits: Iterable[Wait]) -> list[Members]:
     """Return each waiter and each awaited set once, in the order of `waits`."""
-    ends = (end for wait in waits for end in (wait.awaited, wait.waiter))
-    return list(dict.fromkeys(ends))
+    nodes = []
+    for wait in waits:
+        nodes += [wait.awaited, wait.waiter]
+    return list(dict.fromkeys(nodes))
 
 
 def suspect_nodes(report: Report) -> list[Members]:
     """Return the nodes of the wait graph that hold only suspects, the lowest rank first."""
-    names = {name for rank_class in report.classes if rank_class.suspect for name in rank_class.members.unranked}
+    names: set[str] = set()  # of the suspects of unknown rank
+    for rank_class in report.classes:
+        if rank_class.suspect:
+            names.update(rank_class.members.unranked)
     nodes = nodes_of(report.waits)
     suspects = [node for node in nodes if node.ranks <= report.verdict.suspects and names.issuperset(node.unranked)]
     return sorted(suspects, key=Members.order)
@@ -36,6 +41,7 @@ def operation_lines(waits: Iterable[Wait]) -> dict[Members, list[str]]:
 
 
 def short_lines(text: str) -> list[str]:
+    """Return the text in at most two lines, cut if need be."""
     lines = textwrap.wrap(clip(text, 200), LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
     if len(lines) > 2:
         lines[1:] = [" ".join(lines[1:])]
