@@ -10,6 +10,7 @@ from pathlib import Path
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from stacktree.model.errors import UsageError
+from stacktree.util.text import decode
 
 MAX_HOSTS = 200_000
 _MAX_NAME_CHARACTERS = 40
@@ -31,7 +32,7 @@ def read_hostfile(path: str) -> list[str]:
     """Return the host of each line: `node1` (PBS), `node1:8` (Hydra) or `node1 slots=8` (Open MPI, DeepSpeed)."""
     try:
         with Path(path).open("rb") as file:
-            text = file.read(_MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
+            text = decode(file.read(_MAX_FILE_BYTES))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Give a file with a host on each line.") from error
     lines = [line.partition("#")[0].split() for line in text.splitlines()]

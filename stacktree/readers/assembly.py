@@ -13,10 +13,10 @@ from stacktree.model.recorders import merge_events
 from stacktree.model.snapshot import Job, Snapshot, merge, merge_by_line
 from stacktree.readers import inputs, runs, saved
 from stacktree.readers.detection import read_file
-from stacktree.readers.harvest import Page
+from stacktree.readers.findings import Findings
 from stacktree.readers.identity import events
 from stacktree.readers.identity.identities import Identities
-from stacktree.readers.identity.processes import Roster
+from stacktree.readers.identity.processes import Processes
 from stacktree.readers.limits import Refusal
 from stacktree.util.words import count, listing
 
@@ -27,8 +27,8 @@ _SEE_DOCS = "docs/dumps.md lists what is understood."
 
 class Reading:
     def __init__(self, paths: Sequence[Path | str]) -> None:
-        self._pages: list[Page] = []
-        self._parts: dict[Page, list[Snapshot]] = {}
+        self._files: list[Findings] = []
+        self._parts: dict[Findings, list[Snapshot]] = {}
         self._saved: dict[str, Snapshot] = {}
         self._errors: list[str] = []
         self._empty: list[str] = []
@@ -40,18 +40,18 @@ class Reading:
                 self._errors.append(f"{source.shown} {error}")
             except StacktreeError as error:
                 self._errors.append(str(error))
-        periods = {page.origin.name: page.period for page in self._pages if page.period}
+        periods = {findings.origin.name: findings.period for findings in self._files if findings.period}
         self._stale = sorted(runs.of_earlier_runs(periods))
         stale = set(self._stale)
-        self._pages = [page for page in self._pages if page.origin.name not in stale]
+        self._files = [findings for findings in self._files if findings.origin.name not in stale]
 
     def _add(self, source: inputs.Input) -> None:
-        page, parts, snapshot = read_file(source)
+        findings, parts, snapshot = read_file(source)
         if snapshot:
             self._saved[source.origin.name] = snapshot
-        elif parts or page.series() or page.events() or page.notes:
-            self._pages.append(page)
-            self._parts[page] = parts
+        elif parts or findings.series() or findings.events() or findings.notes:
+            self._files.append(findings)
+            self._parts[findings] = parts
         else:
             self._empty.append(source.origin.name)
 
@@ -73,36 +73,38 @@ class Reading:
                 raise StacktreeError(cause, _SEE_DOCS if self._empty else "")
             return found
         live = saved.one_job(self._saved)
-        return _beside(live, found, self._pages) if self._pages or found.notes else live
+        return _beside(live, found, self._files) if self._files or found.notes else live
 
     def _from_files(self) -> Snapshot:
-        identities = Identities(self._pages)
-        roster = Roster(self._pages, identities)
-        damage = _bounded(sorted(note for page in self._pages for note in page.notes), "notes on damaged text")
-        parts = merge(part for page in self._pages for part in self._parts[page])
+        identities = Identities(self._files)
+        processes = Processes(self._files, identities)
+        damage = _bounded(sorted(note for findings in self._files for note in findings.notes), "notes on damaged text")
+        parts = merge(part for findings in self._files for part in self._parts[findings])
         return replace(
             parts,
             job=Job(world_size=parts.job.world_size),
-            nodes=roster.nodes(),
-            sources=merge_by_line(page.sources for page in self._pages),
-            notes=(*self.warnings(), *damage, *sorted(roster.notes), *self._other_jobs(), *parts.notes),
-            events=merge_events([events.attributed(self._pages, identities), parts.events]),
+            nodes=processes.nodes(),
+            sources=merge_by_line(findings.sources for findings in self._files),
+            notes=(*self.warnings(), *damage, *sorted(processes.notes), *self._other_jobs(), *parts.notes),
+            events=merge_events([events.attributed(self._files, identities), parts.events]),
         )
 
     def _other_jobs(self) -> list[str]:
-        jobs = {found[1] for page in self._pages if (found := _SLURM_LOG.search(page.origin.name))}
+        jobs = {found[1] for findings in self._files if (found := _SLURM_LOG.search(findings.origin.name))}
         if jobs and all("_" not in job for job in jobs):  # an array's task has another id of its own
             jobs |= {snapshot.job.slurm_id.partition(".")[0] for snapshot in self._saved.values()} - {""}
         names = ", ".join(sorted(jobs)[:_LISTED])
         return [f"The input is of several Slurm jobs ({names}), but is read as one."] * (len(jobs) > 1)
 
 
-def _beside(live: Snapshot, found: Snapshot, pages: list[Page]) -> Snapshot:
+def _beside(live: Snapshot, found: Snapshot, files: list[Findings]) -> Snapshot:
     """A snapshot's stacks were taken together, and those of a log at some other time."""
     if any(node.processes for node in live.nodes):
-        tools = {series[-1].tool for page in pages for series in page.series()} - {"traceback", "flight-recorder"}
-        unused = ["The stacks in the other files are not used: the snapshot has its own."] * bool(tools)
-        found = replace(found, nodes=(), sources={}, notes=(*found.notes, *unused))
+        tools = {series[-1].tool for findings in files for series in findings.series()}
+        notes = found.notes
+        if tools - {"traceback", "flight-recorder"}:
+            notes += ("The stacks in the other files are not used: the snapshot has its own.",)
+        found = replace(found, nodes=(), sources={}, notes=notes)
     rest = merge([replace(live, nodes=()), replace(found, nodes=())])
     nodes = merge([live, found]).nodes if found.nodes else live.nodes
     return replace(live, nodes=nodes, sources=rest.sources, notes=rest.notes, events=rest.events, ledger=rest.ledger)

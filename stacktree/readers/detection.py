@@ -11,11 +11,12 @@ from stacktree.model import snapshot_file
 from stacktree.model.snapshot import Snapshot
 from stacktree.readers import inputs
 from stacktree.readers.documents import DOCUMENTS, Document
-from stacktree.readers.harvest import Page
+from stacktree.readers.findings import Findings
 from stacktree.readers.limits import MAX_DOCUMENT, Refusal, checked_rank
 from stacktree.readers.logs import text
 from stacktree.readers.logs.walk import Log
 from stacktree.readers.runs import Period
+from stacktree.util.text import encoding_of
 
 _HEAD = 4096
 _NAMES = ("host", "role", "pid")  # the parts of a label that are never ranks
@@ -25,21 +26,21 @@ _ARCHIVE = re.compile(rb"PK\x03\x04|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|.{257}ust
 
 
 class Contents(NamedTuple):
-    page: Page
+    findings: Findings
     parts: list[Snapshot]  # evidence other than stacks and events
     saved: Snapshot | None = None
 
 
 def read_file(source: inputs.Input) -> Contents:
     """Raises `Refusal`, or another `StacktreeError` that names the file itself."""
-    contents, rest = Contents(Page(source.origin), []), inputs.chunks(source.path)
+    contents, rest = Contents(Findings(source.origin), []), inputs.chunks(source.path)
     first = next(rest)
     chunks, head = chain([first], rest), first[:_HEAD]
     if document := _document(head):
         _read_document(document, _whole(chunks, MAX_DOCUMENT), contents)
     elif _ARCHIVE.match(head):
         raise Refusal("is an archive.", "Unpack it, and give the folder.")
-    elif not (encoding := text.encoding_of(head)):
+    elif text.is_binary(head.decode(encoding := encoding_of(head), errors="replace")):
         raise Refusal("is neither text nor a Flight Recorder dump.")
     elif _SNAPSHOT.match(head := _as_utf8(head, encoding)):
         data = _as_utf8(_whole(chunks, snapshot_file.MAX_BYTES), encoding)
@@ -47,8 +48,8 @@ def read_file(source: inputs.Input) -> Contents:
     elif document := _document(head):
         _read_document(document, _as_utf8(_whole(chunks, MAX_DOCUMENT), encoding), contents)
     else:
-        Log(contents.page).read(text.blocks(_until_the_cut(chunks, contents.page), encoding))
-    _check_ranks(contents.page)
+        Log(contents.findings).read(text.blocks(_until_the_cut(chunks, contents.findings), encoding))
+    _check_ranks(contents.findings)
     return contents
 
 
@@ -57,14 +58,14 @@ def _document(head: bytes) -> Document | None:
 
 
 def _read_document(document: Document, data: bytes, contents: Contents) -> None:
-    found = document.read(data, contents.page.origin)
+    found = document.read(data, contents.findings.origin)
     for each in [found] if isinstance(found, Snapshot) else found:
         if isinstance(each, Snapshot):
             contents.parts.append(each)
         elif isinstance(each, Period):
-            contents.page.period = each
+            contents.findings.period = each
         else:
-            contents.page.dump(each)
+            contents.findings.dump(each)
 
 
 def _whole(chunks: Iterable[bytes], limit: int) -> bytes:
@@ -77,23 +78,23 @@ def _whole(chunks: Iterable[bytes], limit: int) -> bytes:
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
-    if encoding == "utf-8" and data.startswith((b"{", b"[")):
+    if encoding == "utf_8" and data.startswith((b"{", b"[")):
         return data
     decoded = data.decode(encoding, errors="replace").removeprefix("\ufeff")
     return _FENCE.sub("", decoded).rstrip().rstrip("`").encode()
 
 
-def _until_the_cut(chunks: Iterable[bytes], page: Page) -> Iterator[bytes]:
+def _until_the_cut(chunks: Iterable[bytes], findings: Findings) -> Iterator[bytes]:
     try:
         yield from chunks
     except inputs.CutShort:
-        page.note("is cut short or damaged; what comes before that is used.")
+        findings.note("is cut short or damaged; what comes before that is used.")
 
 
-def _check_ranks(page: Page) -> None:
+def _check_ranks(findings: Findings) -> None:
     """Only labels that some evidence bears count: other output may begin with any number."""
-    events = page.events()
-    labels = [*(series[-1].label for series in page.series()), *(label for label, _ in events)]
-    numbers = [value for label in (*labels, page.origin.label) for kind, value in label if kind not in _NAMES]
+    events = findings.events()
+    labels = [*(series[-1].label for series in findings.series()), *(label for label, _ in events)]
+    numbers = [value for label in (*labels, findings.origin.label) for kind, value in label if kind not in _NAMES]
     if labels:
         checked_rank(max(map(int, [*numbers, *(event.fact("group_rank") or 0 for _, event in events)]), default=0))

@@ -3,7 +3,7 @@
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import MAX_RANK
 
-MAX_LINE = 1 << 20  # characters
+MAX_LINE = 1 << 32  # characters: a log that was truncated while open can begin with gigabytes of NULs
 MAX_FRAMES = 5_000  # in a stack
 MAX_THREADS = 5_000  # in a dump
 MAX_PROCESSES = 1 << 20
@@ -15,6 +15,7 @@ MAX_UNPACKED = 16 << 30
 MAX_RATIO = 500
 RATIO_FROM = 32 << 20
 
+KEPT_LINE = 1 << 20  # characters: the two ends of a longer one
 KEPT_SAMPLES = 3  # the last ones: a job that hangs now was moving earlier
 KEPT_UNNAMED = 1_024  # dumps that nothing ties to a process; the last ones
 

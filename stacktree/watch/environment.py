@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from stacktree.watch.hook import sitecustomize
 
+_RECORDER_SIZE = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 # Each row is one setting, under all the names that it has had. It is left alone if the user has set any of them.
 _TRACE = (
     (("NCCL_DEBUG",), "INFO"),
@@ -16,7 +17,7 @@ _TRACE = (
     (("TORCH_SHOW_CPP_STACKTRACES",), "1"),
     (("TORCH_DISABLE_ADDR2LINE",), "1"),  # addr2line can take minutes over libtorch, which looks like a hang
     (("CUDA_LAUNCH_BLOCKING",), "1"),
-    (("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"), "2000"),
+    (_RECORDER_SIZE, "2000"),
     (("TORCH_NCCL_DUMP_ON_TIMEOUT",), "1"),
     (("PYTHONFAULTHANDLER",), "1"),
 )
@@ -54,6 +55,13 @@ def hook_folder() -> Iterator[dict[str, str]]:
             for entry in os.scandir(folder):
                 os.unlink(entry)
             os.rmdir(folder)
+
+
+def for_recorder(env: Mapping[str, str]) -> dict[str, str]:
+    """Return what turns the Flight Recorder on, unless the user has set its size. Up to torch 2.10 it is off."""
+    if env.keys().isdisjoint(_RECORDER_SIZE):
+        return dict.fromkeys(_RECORDER_SIZE, "2000")
+    return {}
 
 
 def for_trace(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:

@@ -12,6 +12,7 @@ from stacktree import StacktreeError, UsageError, readers
 from stacktree.model import snapshot_file
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.readers import detection, limits
+from stacktree.readers.logs import text
 from tests.readers.samples import RECORDED, WAITING, gist, job, prefixed, processes, py_spy, ranks, traceback
 
 LOG = job(lambda rank, dump: prefixed(f"{rank}: ", dump))
@@ -96,7 +97,6 @@ def test_logs_of_different_jobs_are_pointed_out(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (lambda: "x" * (2 * limits.MAX_LINE), "a line of over 1,048,576 characters"),
         (lambda: py_spy(WAITING[:1] * (limits.MAX_FRAMES + 1)), "a stack of over 5,000 frames"),
         (lambda: "".join(f"Thread {n} (idle)\n" for n in range(5002)), "over 5,000 threads"),
         (lambda: gzip.compress(b"\n" * (1 << 20)) * 100, "unpacks to over 500 times its size"),
@@ -116,7 +116,14 @@ def test_documents_have_a_size_limit(read, monkeypatch):
         read(b"\x80\2" + b"N" * (2 << 20))
 
 
-def test_endless_input_is_refused():
+@pytest.mark.parametrize("filler", ["x", "\0", "[rank1]: "])
+def test_an_overlong_line_costs_only_itself(filler, read):
+    line = filler * (3 * limits.KEPT_LINE // len(filler)) + "\n"
+    assert read(line + LOG + line) == read(LOG)
+
+
+def test_endless_input_is_refused(monkeypatch):
+    monkeypatch.setattr(text, "MAX_LINE", 1 << 22)
     with pytest.raises(StacktreeError, match="a line of over"):
         readers.read(["/dev/zero"])
 

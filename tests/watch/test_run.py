@@ -187,6 +187,10 @@ def test_trace_keeps_the_users_own_settings(stacktree):
     assert "NCCL_DEBUG=WARN" in keeps
 
 
+def test_the_flight_recorder_is_turned_on(stacktree):
+    assert stacktree("run", "printenv", "TORCH_FR_BUFFER_SIZE").stdout == "2000\n"
+
+
 def test_rules_are_read_once(stacktree, tmp_path):
     (tmp_path / "rules.toml").touch()
     result = stacktree("run", "--rules", "rules.toml", "--timeout", "0.5", "sh", "-c", "rm rules.toml; sleep 600")

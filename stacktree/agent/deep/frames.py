@@ -17,11 +17,14 @@ _GLUE = re.compile(
 )
 _SYSTEM = re.compile(r"lib(c|pthread|stdc\+\+)[.-].*")
 _DECORATION = re.compile(
-    r"\(anonymous namespace\)::|<<<.*>>>| ?\[(clone|abi)[^]]*]|@.*|\.(part|isra|constprop|cold)\b.*"
+    r"\(anonymous namespace\)::|<<<.*>>>| ?\[(clone|abi)[^]]*]|@.*"
+    r"|\.(part|isra|constprop|cold|lto_priv|llvm|localalias)\b.*"
 )
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')  # among the values of a kernel's arguments
 _OPERATOR = re.compile(r"operator ?(\(\)|<<=?|>>=?|<=>|[<>]=?|->)")
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^()]*\)")
+_UNCLOSED_BRACKET = re.compile(r"[(<].*| \[.*")  # the line was cut or wrapped
+_QUALIFIER = re.compile(r" (const|volatile|&+)(?=::| |$)")
 
 
 class Frame(NamedTuple):
@@ -32,13 +35,17 @@ class Frame(NamedTuple):
 
 
 def name(symbol: str) -> str:
-    """`c10d::Work::wait`, without return type, template arguments and parameters. An address is no name."""
-    if symbol.startswith("0x"):
+    """Return `c10d::Work::wait`, without return type, template arguments and parameters, which can hold secrets."""
+    if symbol.startswith(("0x", "?")):
         return UNKNOWN
-    text, removed = _OPERATOR.sub("operator", _DECORATION.sub("", _STRING.sub("", symbol[:20000]))), 1
+    text = _STRING.sub("", symbol[:20000])
+    text = _DECORATION.sub("", text)
+    text = _OPERATOR.sub("operator", text)
+    removed = 1
     while removed:
         text, removed = _INNERMOST_BRACKETS.subn("", text)
-    words = re.sub(r" (const|volatile|&+)(?=::| |$)", "", text.partition("(")[0]).split()
+    text = _UNCLOSED_BRACKET.sub("", text)
+    words = _QUALIFIER.sub("", text).split()
     if "operator" in text:
         return " ".join(dropwhile(lambda word: "operator" not in word, words))[:200]
     return words[-1][:200] if words else UNKNOWN

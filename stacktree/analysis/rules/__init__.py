@@ -17,6 +17,7 @@ from stacktree.analysis.rules.states import OBSERVED, STATES
 from stacktree.model.counters import CounterRules
 from stacktree.model.errors import StacktreeError
 from stacktree.model.stacks import Frame
+from stacktree.util.text import decode
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -176,8 +177,7 @@ def _built_in() -> list[_RuleFile]:
 
 def _read(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return decode(path.read_bytes(), errors="strict")
     except OSError as error:
         raise StacktreeError(f"Cannot read the rule file {path}: {error.strerror}.", "Check the path.") from error
     except UnicodeDecodeError as error:

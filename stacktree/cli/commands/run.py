@@ -56,6 +56,7 @@ def command(
     known = _load(rules) if rules else None  # now: by the time of the hang, their file may be gone
     env = environment.inherited()
     env |= environment.for_hook(env, allow_attach, detect_anomaly) | (_trace(env) if trace else {})
+    env |= environment.for_recorder(env)
     with environment.hook_folder() as folder:
         try:
             child = Child(words, env | folder)

@@ -14,6 +14,7 @@ _THREAD = re.compile(
 _FRAME = re.compile(r"#(\d{1,9}) +(?:0x[0-9a-f]+ in (.+)|(\S.*? \((?:\)|\w+=).*))")
 _PYTHON = re.compile(r"#\d+ +(?:Frame 0x[0-9a-f]+, for file (\S+), line (\d{1,9}), in (\S+)|file '(\S+)', in '(\S+)')")
 _FILE = re.compile(r"(?:^|\) )(?:from (\S+\.so[.\d]*)|at (\S+):(\d{1,9}))$")
+_ARGUMENTS = re.compile(r" \((?:\w+=.*|\)(?: (?:from|at) .*)?$)")  # and the place after them
 _PAGER = re.compile(r"-{2,3}Type <(?:return|RET)>.*?(?:quit---|paging--)c?")
 
 
@@ -25,7 +26,9 @@ def parse(line: str) -> Token | None:
     if found := _PYTHON.match(line):
         return Frames("debugger", (Frame(found[3] or found[5], found[1] or found[4], int(found[2] or 0)),))
     place = _FILE.search(line) if "from " in line or "at " in line else None
-    file, number = (place[1] or place[2], int(place[3] or 0)) if place else ("", 0)
+    file = (place[1] or place[2]) if place else ""
+    number = int(place[3] or 0) if place else 0
     if found := _FRAME.fullmatch(line):
-        return Frames("debugger", (native_frame(found[2] or found[3], file, number),), first=found[1] == "0")
+        symbol = _ARGUMENTS.sub("", found[2] or found[3])
+        return Frames("debugger", (native_frame(symbol, file, number),), first=found[1] == "0")
     return FrameFile(file, number) if place else None

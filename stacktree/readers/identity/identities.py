@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stacktree.readers.harvest import Page
+from stacktree.readers.findings import Findings
 from stacktree.readers.identity.labels import Kind, Label, value_of
 
 _TRUST = {kind: place for place, kind in enumerate(("rank", "title", "local", "task", "name", "tp"))}  # best first
@@ -20,24 +20,24 @@ class Claim(NamedTuple):
 
 
 class Identities:
-    def __init__(self, pages: Iterable[Page]) -> None:
-        self._doubled: set[Page] = set()  # torchrun --role rank: `[rank0]:[rank4]:`, of which the first is local
-        self._ranks_behind: dict[tuple[Page, Label], set[int]] = defaultdict(set)
+    def __init__(self, files: Iterable[Findings]) -> None:
+        self._doubled: set[Findings] = set()  # torchrun --role rank: `[rank0]:[rank4]:`, of which the first is local
+        self._ranks_behind: dict[tuple[Findings, Label], set[int]] = defaultdict(set)
         self._refuted: set[Kind | Claim] = set()
-        for page in pages:
-            nested = [label for label in page.labels if len(label) + len(page.origin.label) > 1]
+        for findings in files:
+            nested = [label for label in findings.labels if len(label) + len(findings.origin.label) > 1]
             if any([kind for kind, _ in label].count("rank") > 1 for label in nested):
-                self._doubled.add(page)
+                self._doubled.add(findings)
             for label in nested:
-                self._learn(page, self.full(page, label))
+                self._learn(findings, self.full(findings, label))
 
-    def full(self, page: Page, label: Label) -> Label:
-        if page in self._doubled and (first := next((part for part in label if part[0] == "rank"), None)):
+    def full(self, findings: Findings, label: Label) -> Label:
+        if findings in self._doubled and (first := next((part for part in label if part[0] == "rank"), None)):
             at = label.index(first)
             label = (*label[:at], ("local", first[1]), *label[at + 1 :])
-        return page.origin.label + label
+        return findings.origin.label + label
 
-    def claim(self, page: Page, label: Label) -> Claim | None:
+    def claim(self, findings: Findings, label: Label) -> Claim | None:
         """`label` is a `full` one."""
         best: tuple[Kind, str] | None = None
         for part in label:
@@ -45,7 +45,7 @@ class Identities:
                 best = part
         if best and best[0] in ("rank", "title"):
             return self._standing(Claim(best[0], int(best[1])))
-        if behind := self._ranks_behind.get((page, label)):
+        if behind := self._ranks_behind.get((findings, label)):
             # A task or a file may be a whole node's, of which one rank happened to speak.
             if len(behind) == 1 and any(kind in ("local", "pid") for kind, _ in label):
                 return self._standing(Claim("title", min(behind)))
@@ -63,10 +63,10 @@ class Identities:
     def _standing(self, claim: Claim) -> Claim | None:
         return None if self._refuted and (claim.kind in self._refuted or claim in self._refuted) else claim
 
-    def _learn(self, page: Page, label: Label) -> None:
+    def _learn(self, findings: Findings, label: Label) -> None:
         if label[-1][0] == "rank":
             outer, rank = label[:-1], int(label[-1][1])
-            self._ranks_behind[page, outer].add(rank)
+            self._ranks_behind[findings, outer].add(rank)
             self._refuted |= {kind for kind, number in outer if kind in _SYSTEMATIC and int(number) != rank}
 
 

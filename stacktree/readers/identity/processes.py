@@ -12,7 +12,7 @@ import msgspec
 from stacktree.model.snapshot import Node, Process
 from stacktree.model.stacks import Sample, View
 from stacktree.readers.dumps import Dump, Tool
-from stacktree.readers.harvest import Page
+from stacktree.readers.findings import Findings
 from stacktree.readers.identity.identities import Claim, Identities, describe
 from stacktree.readers.identity.labels import Label, time_in, value_of
 from stacktree.readers.limits import KEPT_SAMPLES
@@ -34,7 +34,7 @@ _COPIES = (
 class Series(msgspec.Struct, gc=False):
     """The dumps of one process by one tool, in one file."""
 
-    page: Page
+    findings: Findings
     label: Label
     dumps: list[Dump]
     children: tuple[Process, ...] = ()
@@ -56,12 +56,16 @@ class Series(msgspec.Struct, gc=False):
         return _role(self.last.sample.view)
 
 
-class Roster:
-    def __init__(self, pages: list[Page], identities: Identities) -> None:
+class Processes:
+    def __init__(self, files: list[Findings], identities: Identities) -> None:
         self._identities = identities
         self._views: dict[View, View] = {}
         self.notes: set[str] = set()
-        found = [Series(page, identities.full(page, each[-1].label), each) for page in pages for each in page.series()]
+        found = [
+            Series(findings, identities.full(findings, each[-1].label), each)
+            for findings in files
+            for each in findings.series()
+        ]
         self._series = self._without_helpers(found)
         self._claims = self._by_rank()
         if self._refute_shared_numbers():
@@ -99,10 +103,10 @@ class Roster:
             return found
         owners: dict[object, list[Series]] = defaultdict(list)
         for each in ranks:
-            owners[each.page, each.label, each.pid].append(each)
-            owners[each.page, each.label, "any"].append(each)
+            owners[each.findings, each.label, each.pid].append(each)
+            owners[each.findings, each.label, "any"].append(each)
         for worker in (each for each in found if each.role == "worker" and each.last.tool != "traceback"):
-            parents = owners[worker.page, worker.label, worker.last.parent or "any"]
+            parents = owners[worker.findings, worker.label, worker.last.parent or "any"]
             if len(parents) == 1:
                 parents[0].children += (self._process(worker, None, worker.pid, worker.last.program),)
             else:
@@ -112,7 +116,7 @@ class Roster:
     def _by_rank(self) -> dict[int | None, list[tuple[Claim | None, Series]]]:
         claims: dict[int | None, list[tuple[Claim | None, Series]]] = defaultdict(list)
         for each in self._series:
-            claim = self._identities.claim(each.page, each.label)
+            claim = self._identities.claim(each.findings, each.label)
             claims[claim.rank if claim else None].append((claim, each))
         return claims
 
@@ -186,7 +190,7 @@ def _without_copies(found: list[Series]) -> list[Series]:
 
 def _is_copy(copy: Series, original: Series) -> bool:
     """A stuck rank gives the same dump again, so only clocks or names such as `rank3.1` and `rank3.2` show a wait."""
-    names = {each.page.origin.name for each in (copy, original)}
+    names = {each.findings.origin.name for each in (copy, original)}
     numbered = len(names) == 2 and len({_NUMBERS.sub("0", name) for name in names}) == 1
 
     def repeats(one: Dump, other: Dump) -> bool:
@@ -201,16 +205,16 @@ def _is_copy(copy: Series, original: Series) -> bool:
 def _named(unranked: list[Series]) -> list[tuple[Series, int | None, str]]:
     """Gives each a pid or a name that no other on its host has. One pid in two files may be two hosts' processes."""
     pids = Counter((each.host, each.pid) for each in unranked)
-    in_file = Counter(each.page for each in unranked)
-    numbers: Counter[Page] = Counter()
+    in_file = Counter(each.findings for each in unranked)
+    numbers: Counter[Findings] = Counter()
     found: list[tuple[Series, int | None, str]] = []
     for each in unranked:
-        numbers[each.page] += 1
-        file, where = each.page.origin.name, describe(each.label)
+        numbers[each.findings] += 1
+        file, where = each.findings.origin.name, describe(each.label)
         if each.pid and pids[each.host, each.pid] == 1:
             found.append((each, each.pid, each.last.program or where))
             continue
-        name = f"the stack in {file}" if in_file[each.page] == 1 else f"stack {numbers[each.page]} in {file}"
+        name = f"the stack in {file}" if in_file[each.findings] == 1 else f"stack {numbers[each.findings]} in {file}"
         details = ", ".join(filter(None, (where, f"pid {each.pid}" if each.pid else "")))
         found.append((each, None, f"{name} ({details})" if details else name))
     return found

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from stacktree.model.stacks import Frame
 from stacktree.readers.dumps import Dump, RawThread, sample_of, starts_the_program
+from stacktree.readers.findings import Findings
 from stacktree.readers.formats import faulthandler
 from stacktree.readers.formats.tokens import DumpStart, Message, ThreadStart, Title
-from stacktree.readers.harvest import Page
 from stacktree.readers.identity.labels import Label, label_of_title
 from stacktree.readers.limits import check_threads
 
@@ -17,11 +17,11 @@ _PRINT_KERNEL_IDS = frozenset({"py-spy", "pystack", "debugger"})  # the main thr
 
 class Assembler:
     __slots__ = (
+        "_findings",
         "_ids",
         "_label",
         "_last",
         "_main",
-        "_page",
         "_prefix",
         "_reach",
         "_start",
@@ -30,8 +30,8 @@ class Assembler:
         "parent",
     )
 
-    def __init__(self, label: Label, page: Page) -> None:
-        self._label, self._page = label, page
+    def __init__(self, label: Label, findings: Findings) -> None:
+        self._label, self._findings = label, findings
         self._title, self._reach = _NO_TITLE, 0
         self._last: tuple[object, Title] = (None, _NO_TITLE)  # whose the last dump was, and its title
         self.discard()
@@ -54,7 +54,7 @@ class Assembler:
                 self._title = _NO_TITLE
 
     def report(self, message: Message) -> None:
-        self._page.event(self._label + self._title.label + message.label, message)
+        self._findings.event(self._label + self._title.label + message.label, message)
 
     def is_rival(self, start: DumpStart) -> bool:
         """Whether another process began a dump just before. A framework may announce the one that py-spy then names."""
@@ -64,7 +64,7 @@ class Assembler:
     def start_dump(self, start: DumpStart) -> None:
         if self._threads:
             self.end_dump()
-        self._start, self._prefix = start, self._page.prefix
+        self._start, self._prefix = start, self._findings.prefix
 
     def expect(self, head: ThreadStart) -> None:
         """A thread begins."""
@@ -73,13 +73,13 @@ class Assembler:
             if head.raised or first.raised or head.syntax != first.syntax or head.id in (self._ids or ()):
                 self.end_dump()
         if self._prefix is None:
-            self._prefix = self._page.prefix
+            self._prefix = self._findings.prefix
 
     def add(self, head: ThreadStart, frames: tuple[Frame, ...], known: dict[int, dict[str, str]]) -> None:
         thread = RawThread(head, frames, known, self._is_main(head, frames))
         if thread.main and self._main:
             self.end_dump()
-            self._prefix = self._page.prefix
+            self._prefix = self._findings.prefix
         self._threads.append(thread)
         check_threads(len(self._threads))
         if head.id:
@@ -119,4 +119,4 @@ class Assembler:
         for title in titles:
             own = pid if len(titles) == 1 else None
             dump = Dump(label + title, tool, sample, own, start.program, self.parent, head.id, self._prefix or "")
-            self._page.dump(dump)
+            self._findings.dump(dump)

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from stacktree.model.stacks import Frame
+from stacktree.readers.findings import Findings
 from stacktree.readers.formats import tokens
 from stacktree.readers.formats.pytest_timeout import FailureReport
 from stacktree.readers.formats.tokens import LEAF_FIRST, Text, ThreadStart
-from stacktree.readers.harvest import Page
 from stacktree.readers.identity.labels import Label
 from stacktree.readers.limits import check_depth
 from stacktree.readers.logs.assembler import Assembler
@@ -33,13 +33,24 @@ _NOTES = {
 
 class Stream:
     __slots__ = (
-        "_assembler", "_chained", "_failure", "_frames", "_gap", "_head", "_headless", "_indent", "_last_text",
-        "_locals", "_page", "_tangled", "_wants_source",
+        "_assembler",
+        "_chained",
+        "_failure",
+        "_findings",
+        "_frames",
+        "_gap",
+        "_head",
+        "_headless",
+        "_indent",
+        "_last_text",
+        "_locals",
+        "_tangled",
+        "_wants_source",
     )  # fmt: skip
 
-    def __init__(self, label: Label, page: Page) -> None:
-        self._page = page
-        self._assembler = Assembler(label, page)
+    def __init__(self, label: Label, findings: Findings) -> None:
+        self._findings = findings
+        self._assembler = Assembler(label, findings)
         self._head: ThreadStart | None = None
         self._frames: tuple[Frame, ...] = ()
         self._locals: dict[int, dict[str, str]] = {}
@@ -138,7 +149,7 @@ class Stream:
         elif mark.meaning == "chained":
             self._chained = True
         elif mark.meaning in _NOTES:
-            self._page.note(_NOTES[mark.meaning])
+            self._findings.note(_NOTES[mark.meaning])
         elif mark.meaning == "failure":
             self._end_thread()
             self._failure = FailureReport()
@@ -172,7 +183,7 @@ class Stream:
         elif _WITHIN_A_STACK.match(text):
             return True
         elif wants_source and (below or not self._indent):
-            self._page.source(self._frames[last], text.removeprefix("line: "))
+            self._findings.source(self._frames[last], text.removeprefix("line: "))
         else:
             return below and not self._gap
         return True
@@ -187,14 +198,14 @@ class Stream:
                 self._add_frames(token, self._indent or indent)
                 return True
         if before.startswith('File "') and not self._tangled:
-            self._page.note("has frames that are cut or wrapped beyond recovery; they are left out.")
+            self._findings.note("has frames that are cut or wrapped beyond recovery; they are left out.")
         return False
 
     def _add_to_failure(self, failure: FailureReport, line: Text) -> None:
         failure.add(line)
         if failure.complete:
             for frame, statement in failure.statements.items():
-                self._page.source(frame, statement)
+                self._findings.source(frame, statement)
             self._head, self._frames = ThreadStart("python", name="MainThread"), tuple(failure.frames)
             self._headless, self._failure, self._gap = False, None, 0
             self._assembler.expect(self._head)
@@ -203,7 +214,7 @@ class Stream:
             self._failure = None
 
     def _tangle(self) -> None:
-        self._page.note(
+        self._findings.note(
             "has stacks of several processes interleaved with no labels. They are beyond recovery and left out; "
             "label the lines with `srun --label` or `torchrun --tee 3`, or write a file for each rank."
         )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from stacktree.readers.findings import Findings
 from stacktree.readers.formats.tokens import Text
-from stacktree.readers.harvest import Page
 from stacktree.readers.identity.labels import Label, label_of_prefix
 from stacktree.readers.logs.lines import may_matter, read_line, read_run
 from stacktree.readers.logs.paragraphs import Paragraphs
@@ -23,8 +23,8 @@ _LABELLED_LINE = re.compile(rf"^(?!.*(?:NCCL|atchdog|based barrier)).{{0,80}}?{_
 
 
 class Log:
-    def __init__(self, page: Page) -> None:
-        self._page = page
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
         self._streams: dict[Label, Stream] = {}
         self._paragraphs = Paragraphs()
         self._counters: bool | None = None
@@ -52,9 +52,9 @@ class Log:
         self._own_labels = self._own_labels or bool(_LABELLED_FRAME.search(block))
         if self._own_labels:
             block = _LABELLED_LINE.sub(_as_torch_prefix, block)
-        page, may_be_glued = self._page, (brackets or self._own_labels) and "[rank" in block
+        findings, may_be_glued = self._findings, (brackets or self._own_labels) and "[rank" in block
         for start, prefix, line, run in self._paragraphs.split(block):
-            page.prefix, page.offset = prefix, offset + start
+            findings.prefix, findings.offset = prefix, offset + start
             if may_be_glued and ("[rank" in line or "[rank" in run):
                 self._read_glued(prefix, line + run)
             else:
@@ -65,10 +65,10 @@ class Log:
         lines = (read_line(text), *read_run(run)) if run else (read_line(text),)
         stream = self._streams.get(label)
         if stream is None:
-            self._page.saw(label)
+            self._findings.saw(label)
             if type(lines[0][1][0]) is Text and all(type(tokens[0]) is Text for _, tokens in lines):
                 return
-            stream = self._streams[label] = Stream(label, self._page)
+            stream = self._streams[label] = Stream(label, self._findings)
         for line in lines:
             stream.add(line)
 
@@ -80,7 +80,7 @@ class Log:
             if first.strip() or not rest:
                 self._read_paragraph(prefix, first, "")
             for piece in rest:
-                self._page.offset += 1
+                self._findings.offset += 1
                 rank, _, content = piece.partition(":")
                 self._read_paragraph(f"{outer}{rank}:", content.removeprefix(" "), "")
 

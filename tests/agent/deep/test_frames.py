@@ -16,6 +16,8 @@ from stacktree.agent.deep.frames import Frame
         ("void gloo::(anonymous namespace)::ring<float>(int) const [clone .isra.0]", "gloo::ring"),
         ("at::Tensor::name[abi:cxx11]() const", "at::Tensor::name"),
         ("MPIDI_progress_test.constprop.0", "MPIDI_progress_test"),
+        ("foo.lto_priv.0", "foo"),
+        ("c10d::wait<std::vector<at::Ten", "c10d::wait"),
         ("run(int)::{lambda(int&)#1}::operator()(int&) const", "run::{lambda#1}::operator"),
         ("std::ostream& operator<< <char>(std::ostream&)", "operator"),
         ("operator new(unsigned long)", "operator new"),

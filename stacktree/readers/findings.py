@@ -23,7 +23,7 @@ class Labelled(NamedTuple):
     event: Event
 
 
-class Page:
+class Findings:
     """The finds in one file. Their labels are as written; identities.py turns those into ranks."""
 
     def __init__(self, origin: Origin) -> None:
