@@ -25,6 +25,7 @@ from stacktree.agent.discover.search import by_search, by_search_in_job
 from stacktree.agent.memory import ledgers
 from stacktree.agent.memory.counters import CounterRules
 from stacktree.agent.memory.node import NodeMemory
+from stacktree.agent.proc import Table
 from stacktree.agent.sample import hooked, pyspy
 from stacktree.agent.sample.gpus import GpuWatch
 from stacktree.agent.sample.load import LoadWatch
@@ -152,13 +153,30 @@ def _profile(session: Session, orders: Orders, deadline: float) -> None:
 
 def _scope(orders: Orders) -> Scope:
     seconds = orders.patience / 2
+
+    def slurm_job(table: Table) -> dict[int, str]:
+        return selection.by_slurm_job(table, orders.slurm_jobs, seconds)
+
     if orders.slurm_jobs and (pattern := orders.match):
-        return Scope(lambda table: by_search_in_job(table, orders.slurm_jobs, pattern, seconds), whole_steps=False)
+        return Scope(
+            lambda table: by_search_in_job(table, orders.slurm_jobs, pattern, seconds),
+            around=lambda table: selection.with_descendants(table, slurm_job(table)),
+            by_pattern=True,
+        )
     if orders.slurm_jobs:
-        return Scope(lambda table: selection.by_slurm_job(table, orders.slurm_jobs, seconds))
+        return Scope(slurm_job)
     if orders.pids:
-        return Scope(lambda table: selection.by_pid(table, orders.pids))
-    return Scope(lambda table: by_search(table, orders.match, seconds), searched=True, whole_steps=not orders.match)
+        return Scope(lambda table: selection.by_pid(table, orders.pids), around=_everything)
+    return Scope(
+        lambda table: by_search(table, orders.match, seconds),
+        searched=True,
+        around=_everything if orders.match else None,
+        by_pattern=bool(orders.match),
+    )
+
+
+def _everything(table: Table) -> dict[int, str]:
+    return dict.fromkeys(table.stats, "")
 
 
 class Session:

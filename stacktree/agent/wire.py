@@ -50,6 +50,7 @@ def roster_fields(roster: Roster) -> dict[str, object]:
         "groups": groups,
         "started": [[rank for rank in sorted(roster.started[group]) if rank <= MAX_RANK] for group in groups],
         "entries": [entry for member in roster.members for entry in _entries(member, groups.index(member.group))],
+        "unasked": sorted(map(groups.index, roster.unasked)),
     }
 
 

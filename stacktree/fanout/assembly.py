@@ -9,10 +9,12 @@ from itertools import islice
 
 import msgspec
 
-from stacktree.fanout.job_selection import Candidate, Tally, candidates
+from stacktree.fanout.job_selection import Candidate, Tally
 from stacktree.fanout.ledgers import Ledgers
+from stacktree.fanout.ray_jobs import jobs_among
 from stacktree.fanout.transports.base import Transport
 from stacktree.fanout.wire import End, Entry, GpuReadings, Group, Hello, Load, Lost, Record, Sampled, Statements
+from stacktree.model import ray
 from stacktree.model.errors import StacktreeError
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
@@ -110,14 +112,17 @@ class Assembly:
             tally.pythons += entry.python
             if entry.rank is not None:
                 tally.ranks.append(entry.rank)
-        for tally, part in zip(tallies, parts, strict=True):
+        for index, (tally, part) in enumerate(zip(tallies, parts, strict=True)):
             tally.hosts.append(host)
+            tally.asked |= index not in roster.unasked
+            if part.group.actor:
+                tally.in_task |= any(ray.names_a_task(process.label) for process in part.processes)
             if part.processes and (not tally.example[0] or host < tally.example[0]):
                 tally.example = host, part.processes[0].pid or 0, part.processes[0].label
         return parts
 
     def snapshot(self) -> Snapshot:
-        found = candidates(self._tallies)
+        found = jobs_among(self._tallies)
         wanted = self._transport.wanted_step
         chosen = next((each for each in found if wanted is None or wanted in each.steps), None)
         if chosen is None:
@@ -125,7 +130,7 @@ class Assembly:
         others = [each for each in found if each is not chosen]
         hosts = set(self._transport.hosts_of(chosen.steps))
         nodes = [_node(host, self.answers[host], chosen) for host in self._transport.hosts]
-        nodes = [node for node in nodes if node.processes or node.host in hosts]
+        nodes = [node for node in nodes if node.processes or node.companions or node.host in hosts]
         return Snapshot(
             job=self._job(chosen, others),
             nodes=tuple(nodes),
@@ -155,6 +160,10 @@ class Assembly:
             yield self._about(other, chosen)
         if others[_MAX_NOTES:]:
             yield f"{len(others) - _MAX_NOTES:,} more groups of processes are not shown."
+        for sibling in chosen.siblings[:_MAX_NOTES]:
+            actor = min(group.actor for group in sibling.groups)
+            group = f"another group of this Ray job, with ranks {sibling.ranks.brief()}"
+            yield f"Not judged: {group}. Choose it with --match ray::{actor}." if actor else f"Not judged: {group}."
         if chosen.unnumbered:
             yield "Some processes are shown by pid: the numbers that they carry are not ranks of the whole job."
         yield from islice(self._ledgers.notes(chosen.numbered), _MAX_NOTES)
@@ -214,6 +223,7 @@ def _processes(entries: Sequence[Entry], histories: Iterable[tuple[Sample, ...]]
 
 def _node(host: str, answer: _Answer, chosen: Candidate) -> Node:
     processes: list[Process] = []
+    companions: list[Process] = []
     started: list[int] = []
     for part in answer.parts:
         if part.group in chosen.unnumbered:
@@ -221,6 +231,8 @@ def _node(host: str, answer: _Answer, chosen: Candidate) -> Node:
         elif part.group in chosen.groups:
             processes += part.processes
             started += part.started
+        elif part.group in chosen.companions:
+            companions += [msgspec.structs.replace(process, rank=None) for process in part.processes]
     return Node(
         host,
         tuple(processes),
@@ -230,4 +242,5 @@ def _node(host: str, answer: _Answer, chosen: Candidate) -> Node:
         RankSet(started),
         answer.gpu_state,
         answer.load,
+        companions=tuple(companions),
     )

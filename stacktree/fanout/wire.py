@@ -41,6 +41,8 @@ class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):
     world: WorldSize | None
     copy: int
     master: int = 0
+    ray_job: str = ""
+    actor: str = ""  # the class of Ray's workers; empty for its driver
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -60,6 +62,7 @@ class Roster(msgspec.Struct, gc=False):
     groups: list[Group]
     started: list[list[Rank]]  # for each group
     entries: list[Entry]
+    unasked: tuple[int, ...] = ()  # the groups that were sampled only as part of a Ray job that may be the one meant
 
 
 class _Sampled(msgspec.Struct, tag="sample", gc=False):

@@ -75,6 +75,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     gpu_state: GpuState | None = None  # None where there is no nvidia-smi
     load: HostLoad | None = None  # only `why-slow` asks for it
     deep: tuple[DeepLook, ...] = ()  # at some of `processes`
+    companions: tuple[Process, ...] = ()  # the rest of a Ray job: its driver, and actors that are not among the ranks
 
 
 class Job(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -178,6 +179,7 @@ def _merge_nodes(nodes: list[Node]) -> Node:
         best,
         processes=tuple(processes[key] for key in sorted(processes)),
         started=RankSet.union(node.started for node in nodes),
+        companions=max((node.companions for node in nodes), key=lambda some: (len(some), repr(some))),
         deep=max((node.deep for node in nodes), key=lambda looks: (len(looks), repr(looks))),
         gpu_state=max((node.gpu_state for node in nodes if node.gpu_state), key=repr, default=None),
     )

@@ -41,10 +41,10 @@ def without_first_sample(snapshot: Snapshot) -> Snapshot:
         children = tuple(map(shortened, process.children))
         return replace(process, samples=process.samples[1:] or process.samples, children=children)
 
-    nodes = (
-        replace(node, times=node.times[1:] or node.times, processes=tuple(map(shortened, node.processes)))
-        for node in snapshot.nodes
-    )
+    nodes = []
+    for node in snapshot.nodes:
+        processes, companions = tuple(map(shortened, node.processes)), tuple(map(shortened, node.companions))
+        nodes.append(replace(node, times=node.times[1:] or node.times, processes=processes, companions=companions))
     return replace(snapshot, nodes=tuple(nodes))
 
 
@@ -73,7 +73,9 @@ def _without_thread(sample: Sample, name: str) -> Sample:
 
 def _join_node(nodes: list[Node]) -> Node:
     times = tuple(time for node in nodes for time in node.times) if nodes[-1].times else ()
-    return replace(nodes[-1], times=times, processes=_join_processes([node.processes for node in nodes]))
+    processes = _join_processes([node.processes for node in nodes])
+    companions = _join_processes([node.companions for node in nodes])
+    return replace(nodes[-1], times=times, processes=processes, companions=companions)
 
 
 def _join_processes(generations: Sequence[Iterable[Process]]) -> tuple[Process, ...]:

@@ -18,6 +18,7 @@ from stacktree.fanout.transports.base import Transport
 from stacktree.fanout.transports.slurm_client import SlurmClient
 from stacktree.fanout.transports.slurm_jobs import JobId, Step, find_job, list_rows, list_steps, own_running_jobs
 from stacktree.fanout.transports.slurm_states import Phase
+from stacktree.model import ray
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
 from stacktree.watch import evidence, family
@@ -87,7 +88,7 @@ class Hosts(Subject):
 
 
 def _ranks_programs(snapshot: Snapshot) -> set[str]:
-    return {process.label for _, process in snapshot.processes() if process.rank is not None}
+    return {ray.program_of(process.label) for _, process in snapshot.processes() if process.rank is not None}
 
 
 class SlurmJob(Subject):

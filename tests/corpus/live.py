@@ -12,6 +12,7 @@ from pathlib import Path
 
 from stacktree.model import snapshot_file
 from tests.corpus.cases import CASES, HERE
+from tests.support.ray import offline
 
 NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
 if os.geteuid():
@@ -33,6 +34,8 @@ def _attach_inside(name, work, flags):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     # MPICH names its shared memory after pids, which repeat from one namespace to the next.
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True)
+    (work / "nsswitch.conf").write_text("hosts: files\n")  # there is no name server here
+    subprocess.run(["mount", "--bind", work / "nsswitch.conf", "/etc/nsswitch.conf"], check=True)
     job = _start(name, case, work)
     marks = [work / "ready" / str(rank) for rank in range(case["ranks"])]
     _until(job, work, lambda: all(mark.exists() and mark.read_text() for mark in marks))
@@ -60,7 +63,7 @@ def _start(name, case, work):
         return subprocess.Popen(
             [*launcher, *case.get("args", []), "train.py"],
             cwd=work,
-            env=os.environ | env | case.get("env", {}),
+            env=os.environ | offline(work, one_host=True) | env | case.get("env", {}),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

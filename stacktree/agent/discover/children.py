@@ -13,10 +13,12 @@ MAX_CHILDREN = 32  # of each rank
 
 
 def descendants(table: proc.Table, found: dict[int, Program], rank: Program, ranks: set[int]) -> list[Program]:
-    """Return those that are neither ranks nor our own."""
+    """Return those that are neither ranks, nor Ray's, nor our own."""
 
     def is_foreign(pid: int) -> bool:
-        return pid in ranks or pid not in found or found[pid].agent or found[pid].front_end
+        if pid in ranks or pid not in found:
+            return True
+        return found[pid].agent or found[pid].front_end or found[pid].ray is not None
 
     return [found[pid] for pid in table.family(table.children[rank.pid], is_foreign)]
 

@@ -17,6 +17,8 @@ class Group(NamedTuple):
     world: int | None
     copy: int = 0  # tells apart groups that differ in nothing else
     master: int = 0  # a checksum of MASTER_ADDR, which nodes may spell apart
+    ray_job: str = ""
+    actor: str = ""  # the class of Ray's workers; empty for its driver
 
 
 def groups_of(ranks: list[Rank], steps: dict[int, str], known: dict[int, Program]) -> list[Group]:
@@ -27,6 +29,8 @@ def groups_of(ranks: list[Rank], steps: dict[int, str], known: dict[int, Program
         master = program.env.get("MASTER_ADDR", "") if rendezvous.startswith("torch/") else ""
         world = (claim.world or None) if claim else None
         group = Group(steps[program.pid], rendezvous, world, master=zlib.crc32(master.encode()))
+        if program.ray:
+            group = group._replace(ray_job=program.ray.job, actor=program.actor)
         while claim and (group, claim.rank) in taken:
             group = group._replace(copy=group.copy + 1)
         taken.update([(group, claim.rank)] if claim else [])
@@ -62,6 +66,8 @@ def set_apart(ranks: list[Rank], groups: list[Group]) -> list[Group]:
     scripts = {rank.program.stat.parent: rank.program.script for rank in ranks if rank.claim}
 
     def place(program: Program, group: Group) -> Group:
+        if group.ray_job:
+            return group
         if scripts.get(program.stat.parent) == program.script:
             return by_parent[program.stat.parent]
         return group._replace(rendezvous=f"program/{program.script or program.label}")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from stacktree.agent import MARK, proc
 from stacktree.agent.discover import environment
+from stacktree.agent.discover.ray import Part, part_of
 from stacktree.agent.memory import numbering
 from stacktree.agent.memory.groups import Standing
 
@@ -30,10 +31,16 @@ class Program(NamedTuple):
     gpu_runtime: bool | None = None
     communicates: bool = False  # it has loaded a library that ranks talk through
     standing: Standing | None = None  # in torch.distributed's default group, or in JAX
+    ray: Part | None = None
 
     @property
     def pid(self) -> int:
         return self.stat.pid
+
+    @property
+    def actor(self) -> str:
+        """A Ray worker's class or task; otherwise empty."""
+        return self.ray.actor if self.ray else ""
 
     @property
     def script(self) -> str:
@@ -92,6 +99,7 @@ def inspect(stat: proc.Stat, read_tables: bool = False) -> Program:
         gpu_runtime=any(name in maps for name in _GPU_LIBRARIES) if maps else None,
         communicates=any(name in maps for name in _COMMUNICATION_LIBRARIES),
         standing=numbering.standing_of(pid, maps) if read_tables and python else None,
+        ray=part_of(stat, argv, "/_raylet.so" in maps),
     )
 
 

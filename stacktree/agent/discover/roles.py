@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from stacktree.agent.discover import claims, standings
+from stacktree.agent.discover import claims, ray, standings
 from stacktree.agent.discover.claims import Claim
 from stacktree.agent.discover.programs import Program
+from stacktree.agent.discover.search import lineage
 from stacktree.agent.proc import Table
 from stacktree.agent.sample.pyspy import Stack
 
@@ -26,6 +27,7 @@ class Roles:
         self._programs = programs
         self._main_stacks = main_stacks
         self._claims = claims.from_outside(programs.values())
+        self._around_ray = _with_ancestors([program for program in programs.values() if program.ray], programs)
 
     def ranks(self, roots: list[int]) -> list[Rank]:
         """torch's own numbers have the last word. Launchers' come first, since they also cover ranks without tables."""
@@ -44,7 +46,16 @@ class Roles:
         found = [rank for root in roots for rank in self._under(root)]
         if not any(rank.claim for rank in found):
             found = self._numbered(found, found[0].program.env if found else {}, None) or found
-        return self._without_orphans(found)
+        return self._without_orphans(found) + self._in_ray(roots)
+
+    def _in_ray(self, roots: list[int]) -> list[Rank]:
+        """Return Ray's drivers, and its workers that have a rank, an actor or a task."""
+        found = []
+        for pid in self._table.family(roots):
+            program, claim = self._programs[pid], self._claims.get(pid)
+            if program.ray and program.ray.kind != "daemon" and (claim or program.actor != ray.IDLE):
+                found.append(Rank(program, claim))
+        return found
 
     def _under(self, pid: int) -> list[Rank]:
         """The ranks among a process and its descendants."""
@@ -57,17 +68,24 @@ class Roles:
         if program.launcher:
             return self._launched(program, below)
         me = Rank(program, self._claims.get(pid))
+        if program.ray or (pid in self._around_ray and not program.standing):
+            return self._started_beside_ray(program, below)
         others = [rank for rank in below if rank.claim and rank.claim.departs_from(me.claim)]
         heirs = [rank for rank in below if rank not in others and rank.program.python and not rank.program.loader]
         if others and not _only_helps(others, program):
             return others + self._beside(me, others, heirs)
         return self._workers(me, heirs) or self._doing_the_work(me, heirs)
 
+    def _started_beside_ray(self, parent: Program, below: list[Rank]) -> list[Rank]:
+        """Ray's processes and their wrappers are no ranks of this kind, but may start some, as with torchrun."""
+        inherited = self._claims.get(parent.pid)
+        return [rank for rank in below if rank.claim and _is_own(rank.claim, inherited)]
+
     def _launched(self, launcher: Program, below: list[Rank]) -> list[Rank]:
         """A launcher that has started nothing yet is all there is to see, but its claim is no rank."""
         inherited = self._claims.get(launcher.pid)
         ranks = [rank for rank in below if rank.program.python or (rank.claim and rank.claim.departs_from(inherited))]
-        return ranks or [Rank(launcher, None)]
+        return ranks if ranks or launcher.pid in self._around_ray else [Rank(launcher, None)]
 
     def _beside(self, me: Rank, others: list[Rank], heirs: list[Rank]) -> list[Rank]:
         """Who else counts, when a process has started ranks."""
@@ -114,6 +132,15 @@ class Roles:
         launched = set(self._table.family(launchers))
         runs = {rank.claim.run for rank in found if rank.claim and rank.program.pid in launched} - {""}
         return [rank for rank in found if rank.program.pid in launched or not (rank.claim and rank.claim.run in runs)]
+
+
+def _with_ancestors(some: list[Program], programs: Mapping[int, Program]) -> set[int]:
+    return {ancestor.pid for program in some for ancestor in lineage(program, programs)}
+
+
+def _is_own(claim: Claim, inherited: Claim | None) -> bool:
+    """Slurm's number under Ray is that of the node."""
+    return claim.source != claims.Source.SLURM and claim.departs_from(inherited)
 
 
 def _with_world(rank: Rank, true: Claim | None) -> Rank:

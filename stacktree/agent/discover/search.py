@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stacktree.agent.discover import claims, programs, selection
 from stacktree.agent.discover.programs import Program
@@ -30,8 +30,7 @@ def by_search(table: Table, pattern: str | None, seconds: float, among: Iterable
 
 def by_search_in_job(table: Table, job_ids: Sequence[str], pattern: str, seconds: float) -> dict[int, str]:
     """The roots of what matches among the processes of a Slurm job, each with its step."""
-    roots = selection.by_slurm_job(table, job_ids, seconds)
-    steps = {pid: step for root, step in roots.items() for pid in table.family([root])}
+    steps = selection.with_descendants(table, selection.by_slurm_job(table, job_ids, seconds))
     return {pid: steps[pid] for pid in by_search(table, pattern, seconds, among=steps)}
 
 
@@ -51,7 +50,7 @@ def _launcher(program: Program, known: dict[int, Program]) -> Program:
     return next(launchers, program)
 
 
-def lineage(program: Program, known: dict[int, Program]) -> Iterator[Program]:
+def lineage(program: Program, known: Mapping[int, Program]) -> Iterator[Program]:
     """The process and its ancestors, as far as they are known."""
     for _ in known:  # a reused pid can close a loop
         yield program

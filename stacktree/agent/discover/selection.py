@@ -47,6 +47,11 @@ def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> d
     return roots
 
 
+def with_descendants(table: proc.Table, roots: dict[int, str]) -> dict[int, str]:
+    """Return every process of the selection, each with its step."""
+    return {pid: step for root, step in roots.items() for pid in table.family([root])}
+
+
 def is_mine(pid: int) -> bool:
     """Root's processes are everybody's."""
     try:

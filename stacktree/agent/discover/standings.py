@@ -21,17 +21,22 @@ def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -
         program.standing and program.standing.rank < grid[program.pid].dp for program in holders if program.pid in grid
     ):
         return _of_replicas(holders, grid)
-    places = Counter((program.standing, program.env.get("MASTER_PORT")) for program in holders)
-    repeated = {(standing.world, port) for (standing, port), count in places.items() if standing and count > 1}
+    places = Counter((program.standing, _venue(program)) for program in holders)
+    repeated = {(standing.world, venue) for (standing, venue), count in places.items() if standing and count > 1}
     found = {}
     for program in holders:
         assert program.standing
         rank, world = program.standing
         claim = outside.get(program.pid)
         at_least = max(2, claim.world or claim.rank + 1) if claim else 2
-        if at_least <= world <= MAX_RANK and (world, program.env.get("MASTER_PORT")) not in repeated:
+        if at_least <= world <= MAX_RANK and (world, _venue(program)) not in repeated:
             found[program.pid] = _claim(rank, world, claim)
     return found
+
+
+def _venue(program: Program) -> tuple[object, ...]:
+    """Return what tells two worlds of one size apart."""
+    return program.env.get("MASTER_PORT"), program.ray
 
 
 def _of_replicas(holders: list[Program], grid: dict[int, titles.Place]) -> dict[int, Claim]:

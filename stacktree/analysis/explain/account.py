@@ -18,6 +18,7 @@ from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import sides, who, who_in
 from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.rules.states import STATES
+from stacktree.model import ray
 from stacktree.model.ranks import Members
 from stacktree.util.words import are, says, sentence, subject, them
 
@@ -98,6 +99,8 @@ def _stragglers(found: Conclusion) -> Account:
         summary += f"; {_held(waits, found.blamed)}"
     reasons = dict.fromkeys(end.reason for end in solution.ends if end.reason)
     evidence = [*list(reasons)[:2], *_not_entered(found)]
+    if _have_no_task(found):
+        evidence.insert(0, sentence(f"{says(found.blamed, 'was', 'were')} given no task"))
     if not evidence and all(end.cohort for end in solution.ends):
         evidence.append(_only_ones(found, waits))
     if found.status == "stalled":
@@ -107,6 +110,13 @@ def _stragglers(found: Conclusion) -> Account:
     if cleared := [sink for sink in solution.cleared if sink.cohort]:
         evidence.append(f"Not suspected, being further along or perhaps waiting too: {what_they_do(case, cleared)}.")
     return Account(summary, evidence)
+
+
+def _have_no_task(found: Conclusion) -> bool:
+    """Return whether the suspects are Ray actors that are idle, and whose titles agree."""
+    idle = all(end.cohort and end.cohort.state == "idle" for end in found.solution.ends)
+    labels = {member.process.label for member in found.suspects}
+    return idle and all(ray.is_title(label) and not ray.names_a_task(label) for label in labels)
 
 
 def _what(found: Conclusion, ends: list[Elsewhere]) -> str:

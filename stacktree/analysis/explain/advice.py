@@ -29,6 +29,7 @@ _BY_KIND: dict[Kind, str] = {
 }
 _FORM_SUBGROUPS = ("new_group", "new_subgroups", "new_subgroups_by_enumeration", "split_group")
 _EVERY_GROUP = "Make every rank create every group, in the same order, even the groups that it is not in."
+_SAME_TASKS = "Make the driver call every actor of the group, and check that no task has raised or returned early."
 _WHAT_IS_POLLED = "Find what the larger side waits for, and which rank was to provide it."
 _CHECK_HARDWARE = "If it stays so, check the network and the GPUs: stacktree check collectives, stacktree check gpu."
 _CHECK_OWN_DEVICE = "Read the suspect's log for a CUDA error, and its host's kernel log for Xid errors (dmesg)."
@@ -60,6 +61,12 @@ def _remedies(conclusion: Conclusion) -> list[str]:
         return list(solution.fault.advice)
     if kind == "mismatch" and any(POLLS in end.caveats for end in solution.ends):
         return [_WHAT_IS_POLLED]
+    if (
+        kind == "straggler"
+        and solution.ends
+        and all(end.cohort and end.cohort.state == "idle" for end in solution.ends)
+    ):
+        return [_SAME_TASKS] if conclusion.facts.waits else []
     if kind == "rendezvous":
         if case.cohorts and all(cohort.activity.operation in _FORM_SUBGROUPS for cohort in case.cohorts):
             return [_EVERY_GROUP]
@@ -109,7 +116,10 @@ def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
         return []
     if cohort.view.problem and not cohort.thread.frames:  # py-spy has just failed on it
         return [] if case.depths else [attach_again(job, "--gdb")]
-    child = next((helper.pid for helper in awaited(case, cohort, member) if helper.glimpse.thread.frames), None)
+    helper = next((helper for helper in awaited(case, cohort, member) if helper.glimpse.thread.frames), None)
+    if helper and helper.host and helper.pid:
+        return [] if helper.activity.block == "ray-task" else [native_stack(job, helper.host, helper.pid)]
+    child = helper.pid if helper else None
     if not child and any(each.kind == "native" for each in case.depths.stack(cohort, member)):
         return []
     return [native_stack(job, member.host, child or pid)] if pid else []

@@ -13,6 +13,7 @@ from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import Member
 from stacktree.analysis.rules import Rules
 from stacktree.analysis.solve.status import age_of_wait, is_settled, stood_for
+from stacktree.model import ray
 from stacktree.model.report import ProcessRef, Verdict
 from stacktree.model.snapshot import Snapshot
 from stacktree.util.bulk import without_cycle_collection
@@ -70,7 +71,9 @@ def _headline(found: Conclusion, hosts: set[str]) -> str:
         return f"Look at {target}{_in_brackets(_nodes_of(found, hosts))}." if target else ""
     first = found.suspects[0].process
     pid = f"pid {first.pid}" if len(found.suspects) == 1 and first.pid and first.rank is not None else ""
-    return f"Look at {located(found.suspects)}{_in_brackets(_nodes_of(found, hosts), pid)}."
+    titles = {ray.program_of(member.process.label) for member in found.suspects}
+    title = min(titles) if len(titles) == 1 and ray.is_title(first.label) and first.rank is not None else ""
+    return f"Look at {located(found.suspects)}{_in_brackets(_nodes_of(found, hosts), pid, title)}."
 
 
 def _nodes_of(found: Conclusion, hosts: set[str]) -> str:

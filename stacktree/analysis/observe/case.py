@@ -8,6 +8,7 @@ from statistics import median
 
 from stacktree.analysis.observe.activity import Reader
 from stacktree.analysis.observe.cohorts import Cohort, Member, Place, Stance, form_cohorts, sides, who, who_in
+from stacktree.analysis.observe.companions import companions_of
 from stacktree.analysis.observe.depth import Depths
 from stacktree.analysis.observe.gpus import Gpus
 from stacktree.analysis.observe.records import Records
@@ -34,6 +35,7 @@ class Case:
         self.sample_count = max((len(cohort.first.process.samples) for cohort in self.cohorts), default=0)
         self.roll = call_roll(snapshot, self.cohorts)
         self.gpus = Gpus(snapshot)
+        self.companions = companions_of(snapshot, self.reader, self.interval)
 
     def having(self, *stances: Stance) -> list[Cohort]:
         return [cohort for cohort in self.cohorts if cohort.stance in stances]

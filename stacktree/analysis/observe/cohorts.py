@@ -14,9 +14,10 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from stacktree.analysis.observe.activity import Activity, FrameKey, Reader
-from stacktree.analysis.observe.motion import Glimpse, Motion, changed_locals, motion_of, thresholds, without_slips
+from stacktree.analysis.observe.motion import Motion, changed_locals, motion_of, thresholds, without_slips
 from stacktree.analysis.observe.records import Record, Records
 from stacktree.analysis.observe.threads import ThreadChooser
+from stacktree.model import ray
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.snapshot import Node, Process
 from stacktree.model.stacks import Thread, View
@@ -36,6 +37,8 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     def name(self) -> str:
         """For a process of unknown rank."""
         name = f"pid {self.process.pid}" if self.process.pid else self.process.label or "a process"
+        if self.process.pid and ray.is_title(self.process.label):
+            name += f" ({self.process.label})"
         return f"{name} on {self.host}" if self.host else name
 
     def order(self) -> tuple[int, str, int, str]:
@@ -68,8 +71,7 @@ class Cohort:
         self._reader, self._interval = reader, interval
         samples = self.first.process.samples
         self.view = samples[-1].view if samples else View()
-        chosen = ((sample, number, chooser.choose(sample.view)) for number, sample in enumerate(samples))
-        seen = [Glimpse(sample, number, position) for sample, number, position in chosen if position is not None]
+        seen = chooser.follow(samples)
         # One failed dump is not movement.
         self.glimpses = without_slips([glimpse for glimpse in seen if glimpse.thread.frames], reader) or seen
         self.thread = self.glimpses[-1].thread if self.glimpses else Thread(())
@@ -111,7 +113,7 @@ class Cohort:
             return "out"
         if self.activity.waits and (self.motion != "moving" or self.arrived):
             return "waiting"
-        if self.motion == "moving" or self.activity.block or self.state == "exiting":
+        if self.motion == "moving" or self.activity.block or self.state in ("exiting", "idle"):
             return "elsewhere"
         computes = self.motion == "busy" or self.thread.state == "R"
         return "elsewhere" if computes and (not self.may_use_gpu or self.keeps_gil) else "unsure"

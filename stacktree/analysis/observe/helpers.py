@@ -18,21 +18,25 @@ _WAITS_FOR_CHILD = frozenset(
     {"data-loading", "compile", "checkpoint", "subprocess", "pipe", "queue", "poll", "process-lock"}
 )
 _WAITS_FOR_THREAD = frozenset({"lock", "process-lock", "queue", "join", "native-wait"})
+_WAITS_FOR_RAY = frozenset({"idle", "ray-task", "data-loading"})
 _WAKES_TO_WORK = frozenset({"sleep", "socket-io"})
 
 
 class Helper(NamedTuple):
-    """A thread or a child of a rank."""
+    """A thread or a child of a rank, or another process of its Ray job."""
 
     name: str
-    pid: int | None  # of a child
+    pid: int | None  # of a process
     glimpse: Glimpse
     activity: Activity
     motion: Motion
     bulk_io: bool
+    host: str = ""  # of another process of a Ray job
 
     @property
     def idle(self) -> bool:
+        if self.host:
+            return False  # the idle ones are no companions
         return self.activity.state == "idle" or (self.pid is None and not self.glimpse.thread.frames)
 
     @property
@@ -51,7 +55,9 @@ class Helper(NamedTuple):
     @property
     def doing(self) -> str:
         state = self.activity.block or self.activity.state
-        return STATES["running" if self.works and state in ("unknown", "native-wait") else state].phrase
+        if self.host and state == "idle" and not self.works:
+            state = "poll"  # its task awaits something
+        return STATES["running" if self.works and state in ("unknown", "native-wait", "idle") else state].phrase
 
 
 def children_of(case: Case, member: Member) -> list[Helper]:
@@ -88,9 +94,19 @@ def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
         found = [each for each in children_of(case, member) if _runs(each.glimpse.thread, "_process_worker")]
     if states & _WAITS_FOR_THREAD:
         found += [each for each in threads if case.reader.place(each.glimpse.thread) not in case.ordinary_threads]
+    if states & _WAITS_FOR_RAY:
+        found += _companions(case, cohort)
     telling = (helper for helper in found if not helper.idle)
     # A shell that waits for its command says less than the command.
     return sorted(telling, key=lambda helper: (helper.activity.block == "subprocess", helper.works))
+
+
+def _companions(case: Case, cohort: Cohort) -> list[Helper]:
+    """Return the driver first for an idle actor, since it gives out the tasks; otherwise the actors first."""
+    helpers = []
+    for name, member, glimpses in case.companions:
+        helpers.append(_helper(case, name, member.process.pid, glimpses)._replace(host=member.host))
+    return sorted(helpers, key=lambda helper: helper.name.startswith("driver") != (cohort.state == "idle"))
 
 
 def waits_through_thread(case: Case, cohort: Cohort) -> bool:

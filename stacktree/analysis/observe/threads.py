@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from stacktree.analysis.observe.activity import Reader
-from stacktree.model.stacks import Thread, View
+from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.rules import bare_name
+from stacktree.model.stacks import Frame, Sample, Thread, View
 
 Entry = tuple[str, str]  # the function that a thread was started to run, and its file
 _NO_INTERPRETER = "Failed to find a python interpreter"  # py-spy's words
@@ -27,7 +29,14 @@ class ThreadChooser:
         ]
         self._main_communicates = any(is_main for is_main, _ in waiting)
         self._working = {self._entry(thread) for is_main, thread in waiting if not is_main} - {None}
+        mains = (thread for view in views for thread in view.threads if thread.main)
+        self._task_loops = {thread.frames for thread in mains if reader.activity(thread).state == "idle"}
         self.choose = cache(self._choose)
+
+    def follow(self, samples: Sequence[Sample]) -> list[Glimpse]:
+        """Return the thread that matters in each sample that has one."""
+        chosen = ((sample, number, self.choose(sample.view)) for number, sample in enumerate(samples))
+        return [Glimpse(sample, number, position) for sample, number, position in chosen if position is not None]
 
     def has_left_script(self, view: View, thread: Thread) -> bool:
         """An exit handler is the root of the main thread's stack. Pasted stacks, which have no state, may be cut."""
@@ -40,19 +49,34 @@ class ThreadChooser:
         main = main_index(view)
         if main is None:
             return None
-        activity = self._reader.activity(view.threads[main])
+        chosen = self._training_thread(view, main)
+        if self._reader.activity(view.threads[chosen]).state != "backward":
+            return chosen
+        # With a GPU, backward runs on a thread that C++ started.
+        others = [index for index in self._others_at_work(view, main) if index != chosen]
+        return next((index for index in others if self._started_by_c(view.threads[index])), chosen)
+
+    def _training_thread(self, view: View, main: int) -> int:
+        activity, frames = self._reader.activity(view.threads[main]), view.threads[main].frames
+        if not frames or activity.state == "backward":
+            return main
         others = self._others_at_work(view, main)
-        if activity.state == "backward":
-            # With a GPU, backward runs on a thread that C++ started.
-            return next((index for index in others if self._started_by_c(view.threads[index])), main)
-        if activity.state == "idle" or not view.threads[main].frames:
-            return next(iter(others), main) if activity.state == "idle" else main
+        idle = activity.state == "idle"
         joins = activity.block == "join" and activity.state != "exiting"
-        if joins or (activity.block and not self._main_communicates):
+        stands_by = bool(activity.block) or self._serves_a_call(frames)
+        if idle or joins or (stands_by and not self._main_communicates):
             working = [index for index in others if self._entry(view.threads[index]) in self._working]
             if working:
                 return max(working, key=lambda index: self._reader.activity(view.threads[index]).waits)
-        return others[0] if joins and len(others) == 1 and not self._main_communicates else main
+        if self._main_communicates:
+            return main
+        if idle:
+            return next((index for index in others if not _is_empty_event_loop(view.threads[index])), main)
+        return others[0] if joins and len(others) == 1 else main
+
+    def _serves_a_call(self, frames: tuple[Frame, ...]) -> bool:
+        """Return whether it is called from where other main threads idle, as when Ray Train polls a worker."""
+        return any(frames[: len(loop)] == loop for loop in self._task_loops)
 
     def _others_at_work(self, view: View, main: int) -> list[int]:
         return [
@@ -68,6 +92,10 @@ class ThreadChooser:
     def _started_by_c(self, thread: Thread) -> bool:
         root = next((frame for frame in thread.frames if frame.kind == "python"), None)
         return root is not None and self._reader.key(root)[1] not in _THREAD_STARTERS
+
+
+def _is_empty_event_loop(thread: Thread) -> bool:
+    return [bare_name(frame) for frame in thread.frames[-2:]] == ["_run_once", "select"]
 
 
 def _in_script(thread: Thread) -> bool:

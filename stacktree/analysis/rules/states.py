@@ -33,6 +33,7 @@ STATES = {
     "process-lock": State("block", "process lock", "waiting for a lock or event that processes share"),
     "queue": State("block", "queue", "waiting on a queue"),
     "join": State("block", "join", "waiting for a thread or a future"),
+    "ray-task": State("block", "ray.get", "waiting for a Ray task"),
     "subprocess": State("block", "subprocess", "waiting for a subprocess"),
     "pipe": State("block", "pipe I/O", "blocked on a pipe"),
     "poll": State("block", "I/O wait", "waiting for input"),
