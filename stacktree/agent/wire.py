@@ -13,7 +13,7 @@ from stacktree.agent.discover.claims import MAX_RANK
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roster import Member, Roster
 from stacktree.agent.memory.reader import Reading
-from stacktree.agent.sample import variables
+from stacktree.agent.sample import masking, variables
 from stacktree.agent.sample.sampler import Look, Thread
 
 
@@ -68,7 +68,7 @@ def exception_fields(readings: dict[int, Reading], string_locals: bool) -> dict[
     found: dict[int, tuple[object, ...]] = {}
     for pid, reading in readings.items():
         if raised := reading.exception:
-            may_leave = string_locals and not variables.mentions_secret(raised.message)
+            may_leave = string_locals and not masking.mentions_secret(raised.message)
             found[pid] = raised._replace(message=raised.message if may_leave else "")
     return found
 

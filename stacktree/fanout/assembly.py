@@ -18,6 +18,7 @@ from stacktree.model import ray
 from stacktree.model.errors import StacktreeError
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
+from stacktree.model.secrets import without_secrets
 from stacktree.model.snapshot import HostLoad, Job, Node, Process, Reach, Snapshot, merge_by_line
 from stacktree.model.stacks import Sample
 from stacktree.util.bulk import without_cycle_collection
@@ -131,7 +132,7 @@ class Assembly:
         hosts = set(self._transport.hosts_of(chosen.steps))
         nodes = [_node(host, self.answers[host], chosen) for host in self._transport.hosts]
         nodes = [node for node in nodes if node.processes or node.companions or node.host in hosts]
-        return Snapshot(
+        snapshot = Snapshot(
             job=self._job(chosen, others),
             nodes=tuple(nodes),
             sources=merge_by_line(each.files for each in self._statements),
@@ -140,6 +141,7 @@ class Assembly:
             notes=tuple(self._notes(chosen, others)),
             ledger=self._ledgers.of(chosen.numbered),
         )
+        return without_secrets(snapshot)
 
     def _job(self, chosen: Candidate, others: list[Candidate]) -> Job:
         job = self._transport.job(chosen.steps, alone=not others)

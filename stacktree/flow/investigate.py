@@ -25,6 +25,7 @@ from stacktree.render import render
 from stacktree.util.files import atomic_write
 
 FILES = {"report.txt": "text", "report.json": "json", "tree.dot": "dot", "tree.svg": "svg", "report.html": "html"}
+_PRIVATE = 0o700  # all users share the temporary directory
 
 
 class Outcome(NamedTuple):
@@ -80,9 +81,12 @@ class Investigation:
                 self.warn(f"{name} is left out. {error}")
 
     def _save(self, snapshot: Snapshot) -> Path | None:
-        for folder, parent in ((self.folder, Path()), (None, Path(tempfile.gettempdir()))):
+        if not self.source:
+            snapshot = msgspec.structs.replace(snapshot, sources={})
+        places = (self.folder, Path(), 0o777), (None, Path(tempfile.gettempdir()), _PRIVATE)
+        for folder, parent, mode in places:
             try:
-                folder = folder or _new_folder(parent, snapshot.job.label)
+                folder = folder or _new_folder(parent, snapshot.job.label, mode)
                 snapshot_file.save(snapshot, folder / snapshot_file.FILE_NAME)
             except StacktreeError as error:
                 self.warn(str(error))
@@ -91,14 +95,14 @@ class Investigation:
         return None
 
 
-def _new_folder(parent: Path, label: str) -> Path:
+def _new_folder(parent: Path, label: str, mode: int) -> Path:
     """`stacktree-4242-20261225-0412`"""
     words = re.findall(r"[\w.+]+", label, re.ASCII)[:2]
     stem = "-".join(("stacktree", *(word[:40] for word in words), time.strftime("%Y%m%d-%H%M")))
     for number in count(1):
         folder = parent / (stem if number == 1 else f"{stem}-{number}")
         try:
-            folder.mkdir()
+            folder.mkdir(mode)
         except FileExistsError:
             continue
         except OSError as error:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import itemgetter
 from typing import Annotated
 
 import msgspec
@@ -14,6 +15,7 @@ Span = tuple[int, int]  # first and last, both included
 MAX_RANK = 2**24 - 1
 Rank = Annotated[int, msgspec.Meta(ge=0, le=MAX_RANK)]
 _SPAN = re.compile(r"\s*([0-9]{1,12})\s*(?:-\s*([0-9]{1,12})\s*)?")
+_first, _last = itemgetter(0), itemgetter(1)
 
 
 class RankSet:
@@ -57,19 +59,13 @@ class RankSet:
     @classmethod
     def parse(cls, text: str) -> RankSet:
         """Read `0,2-3`. Raises ValueError for anything else."""
-        spans = []
-        for part in text.split(",") if text.strip() else []:
-            match = _SPAN.fullmatch(part)
-            if not match or int(match[1]) > int(match[2] or match[1]):
-                raise ValueError(f"{part[:40]!r} is not a rank or a rising range such as 0-7")
-            spans.append((int(match[1]), int(match[2] or match[1])))
-            if spans[-1][1] > MAX_RANK:
-                raise ValueError(f"rank {spans[-1][1]} is above the limit of {MAX_RANK}")
-        return cls.from_spans(spans)
+        if not text.strip():
+            return cls()
+        return cls.from_spans(map(_parse_span, text.split(",")))
 
     @classmethod
     def union(cls, sets: Iterable[RankSet]) -> RankSet:
-        """All at once: a `|` per set would be quadratic."""
+        """Return the union of all the sets. A `|` for each would take quadratic time."""
         return cls.from_spans(chain.from_iterable(ranks.spans for ranks in sets))
 
     def __or__(self, other: RankSet) -> RankSet:
@@ -79,10 +75,12 @@ class RankSet:
         return self - (self - other)
 
     def __sub__(self, other: RankSet) -> RankSet:
-        kept, holes, index = [], other.spans, 0
+        kept = []
+        holes = other.spans
+        index = 0
         for first, last in self.spans:
-            while index < len(holes) and holes[index][1] < first:
-                index += 1
+            if index < len(holes) and holes[index][1] < first:
+                index = bisect_left(holes, first, index, key=_last)
             while index < len(holes) and holes[index][0] <= last:
                 kept.append((first, holes[index][0] - 1))
                 first = holes[index][1] + 1
@@ -98,7 +96,7 @@ class RankSet:
     def __contains__(self, rank: object) -> bool:
         if not isinstance(rank, int):
             return False
-        index = bisect_right(self.spans, rank, key=lambda span: span[0])
+        index = bisect_right(self.spans, rank, key=_first)
         return index > 0 and rank <= self.spans[index - 1][1]
 
     def __iter__(self) -> Iterator[int]:
@@ -120,13 +118,23 @@ class RankSet:
         return f"RankSet.parse({str(self)!r})"
 
     def brief(self, width: int = 40) -> str:
-        """At most about `width` characters; a shortened set ends with its size."""
+        """Return the set in about `width` characters or fewer. A shortened set ends with its size."""
         text = ",".join(map(_span_text, self.spans[:width]))
-        if len(text) <= width:
+        if len(text) <= width or len(self.spans) == 1:
             return text
         tail = f",... ({self._size:,})"
         head = text[: max(width - len(tail), 0) + 1].rpartition(",")[0] or _span_text(self.spans[0])
-        return head + tail if len(self.spans) > 1 else text
+        return head + tail
+
+
+def _parse_span(text: str) -> Span:
+    match = _SPAN.fullmatch(text)
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise ValueError(f"{text[:40]!r} is not a rank or a rising range such as 0-7")
+    first, last = int(match[1]), int(match[2] or match[1])
+    if last > MAX_RANK:
+        raise ValueError(f"rank {last} is above the limit of {MAX_RANK}")
+    return first, last
 
 
 def _span_text(span: Span) -> str:
@@ -160,5 +168,5 @@ class Members(msgspec.Struct, frozen=True):
         return ", ".join(filter(None, (self.ranks.brief(width), names)))
 
     def order(self) -> tuple[bool, tuple[Span, ...], tuple[str, ...]]:
-        """A sort key: lowest rank first, unranked processes last."""
+        """Return a sort key: lowest rank first, unranked processes last."""
         return not self.ranks, self.ranks.spans[:4], self.unranked[:1]

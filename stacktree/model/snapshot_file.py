@@ -22,6 +22,7 @@ FORMAT = "stacktree-snapshot"
 FORMAT_VERSION = 2
 FILE_NAME = "snapshot.json.gz"
 MAX_BYTES = 1 << 30  # unpacked; a million ranks take about a fifth of this
+_LARGEST_JOB = 1 << 20  # in ranks. A larger claim would only make the analysis run for minutes
 _NODES_AT_ONCE = 512
 _GZIP_MAGIC = b"\x1f\x8b"
 _COPY_AGAIN = "Copy it again, in binary mode, from where it was saved."
@@ -87,7 +88,10 @@ def decode(data: bytes, name: str) -> Snapshot:
         if kind is View and isinstance(value, int) and value >= 0:
             return views[value]
         if kind is RankSet and isinstance(value, str):
-            return RankSet.parse(value)
+            ranks = RankSet.parse(value)
+            if len(ranks) > max(_LARGEST_JOB, len(data)):
+                raise ValueError(f"it claims {len(ranks):,} ranks, and is too small to be of such a job")
+            return ranks
         raise ValueError(f"not a valid {kind.__name__}")
 
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from stacktree.model.secrets import without_secrets
 from stacktree.model.snapshot import Snapshot
 from stacktree.util.bulk import without_cycle_collection
 
@@ -16,7 +17,8 @@ def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None)
 
     with without_cycle_collection(), one_child():
         reading = Reading(paths)
-        snapshot, warnings = reading.snapshot(), reading.warnings()
+        snapshot = without_secrets(reading.snapshot())
+        warnings = reading.warnings()
         del reading  # before the collector walks it
     if warn:
         for warning in warnings:

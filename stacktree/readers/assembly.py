@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,10 +18,9 @@ from stacktree.readers.identity import events
 from stacktree.readers.identity.identities import Identities
 from stacktree.readers.identity.processes import Processes
 from stacktree.readers.limits import Refusal
-from stacktree.util.words import count, listing
+from stacktree.util.words import listing
 
 _LISTED = 5
-_SLURM_LOG = re.compile(r"\bslurm-(\d+(?:_\d+)?)\.(?:out|err)")
 _SEE_DOCS = "docs/dumps.md lists what is understood."
 
 
@@ -40,10 +39,8 @@ class Reading:
                 self._errors.append(f"{source.shown} {error}")
             except StacktreeError as error:
                 self._errors.append(str(error))
-        periods = {findings.origin.name: findings.period for findings in self._files if findings.period}
-        self._stale = sorted(runs.of_earlier_runs(periods))
-        stale = set(self._stale)
-        self._files = [findings for findings in self._files if findings.origin.name not in stale]
+        self._left_out: list[str] = []
+        self._keep_latest_run()
 
     def _add(self, source: inputs.Input) -> None:
         findings, parts, snapshot = read_file(source)
@@ -55,24 +52,41 @@ class Reading:
         else:
             self._empty.append(source.origin.name)
 
+    def _keep_latest_run(self) -> None:
+        names = [findings.origin.name for findings in self._files]
+        jobs = [snapshot.job for snapshot in self._saved.values()]
+        self._leave_out(runs.of_other_jobs(names, jobs), "another Slurm job")
+        self._leave_out(runs.of_earlier_attempts(names), "an earlier attempt")
+        periods = {findings.origin.name: findings.period for findings in self._files if findings.period}
+        self._leave_out(runs.of_earlier_runs(periods), "an earlier run")
+        by_writer = defaultdict(list)
+        for findings in self._files:
+            for label, event in findings.events():
+                by_writer[findings, label].append(event)
+        if restart := runs.last_restart(by_writer.values()):
+            for findings in self._files:
+                findings.forget_until(restart)
+            self._left_out.append("The log shows the timeouts of several runs. Only the last run is used.")
+
+    def _leave_out(self, names: set[str], of_what: str) -> None:
+        if names:
+            self._left_out.append(runs.left_out(sorted(names), of_what))
+            self._files = [findings for findings in self._files if findings.origin.name not in names]
+
     def warnings(self) -> list[str]:
         found = _bounded(self._errors, "files cannot be read")
         if self._empty:
-            more = f" and {len(self._empty) - _LISTED:,} more" * (len(self._empty) > _LISTED)
-            found.append(f"No stacks or other evidence in {', '.join(self._empty[:_LISTED])}{more}.")
-        if self._stale:
-            dumps = count(len(self._stale), "Flight Recorder dump")
-            found.append(f"Left out {dumps} of an earlier run: {listing(self._stale)}.")
-        return found
+            found.append(f"No stacks or other evidence in {listing(self._empty, _LISTED)}.")
+        return found + self._left_out
 
     def snapshot(self) -> Snapshot:
         found = self._from_files()
         if not self._saved:
-            if not (found.nodes or found.events or found.ledger.recorded or found.ledger.entries or found.ledger.lost):
+            if not _has_evidence(found):
                 cause = " ".join(found.notes) or f"There are no files in {self._given}."
                 raise StacktreeError(cause, _SEE_DOCS if self._empty else "")
             return found
-        live = saved.one_job(self._saved)
+        live = saved.latest_run(self._saved)
         return _beside(live, found, self._files) if self._files or found.notes else live
 
     def _from_files(self) -> Snapshot:
@@ -85,16 +99,14 @@ class Reading:
             job=Job(world_size=parts.job.world_size),
             nodes=processes.nodes(),
             sources=merge_by_line(findings.sources for findings in self._files),
-            notes=(*self.warnings(), *damage, *sorted(processes.notes), *self._other_jobs(), *parts.notes),
+            notes=(*self.warnings(), *damage, *sorted(processes.notes), *parts.notes),
             events=merge_events([events.attributed(self._files, identities), parts.events]),
         )
 
-    def _other_jobs(self) -> list[str]:
-        jobs = {found[1] for findings in self._files if (found := _SLURM_LOG.search(findings.origin.name))}
-        if jobs and all("_" not in job for job in jobs):  # an array's task has another id of its own
-            jobs |= {snapshot.job.slurm_id.partition(".")[0] for snapshot in self._saved.values()} - {""}
-        names = ", ".join(sorted(jobs)[:_LISTED])
-        return [f"The input is of several Slurm jobs ({names}), but is read as one."] * (len(jobs) > 1)
+
+def _has_evidence(snapshot: Snapshot) -> bool:
+    ledger = snapshot.ledger
+    return bool(snapshot.nodes or snapshot.events or ledger.recorded or ledger.entries or ledger.lost)
 
 
 def _beside(live: Snapshot, found: Snapshot, files: list[Findings]) -> Snapshot:
@@ -111,4 +123,6 @@ def _beside(live: Snapshot, found: Snapshot, files: list[Findings]) -> Snapshot:
 
 
 def _bounded(notes: list[str], what: str) -> list[str]:
-    return notes[:_LISTED] + [f"{len(notes) - _LISTED:,} more {what}."] * (len(notes) > _LISTED)
+    if len(notes) <= _LISTED:
+        return list(notes)
+    return [*notes[:_LISTED], f"{len(notes) - _LISTED:,} more {what}."]

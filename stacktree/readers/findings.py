@@ -37,6 +37,7 @@ class Findings:
         self._unnamed: dict[object, list[Dump]] = {}
         self._first: dict[object, list[Labelled]] = {}
         self._last: dict[object, deque[Labelled]] = {}
+        self._offsets: dict[object, int] = {}  # of the last dump of each named series
         self._statements = 0
 
     def series(self) -> list[list[Dump]]:
@@ -45,6 +46,16 @@ class Findings:
 
     def events(self) -> list[Labelled]:
         return [each for some in (*self._first.values(), *self._last.values()) for each in some]
+
+    def forget_until(self, time: float) -> None:
+        """Drop all up to the last line that was logged before this time."""
+        offsets = [event.offset for _, event in self.events() if event.time and event.time < time]
+        end = max(offsets, default=-1)
+        for key in self._first:
+            self._first[key] = [found for found in self._first[key] if found.event.offset > end]
+        for key in self._last:
+            self._last[key] = deque(found for found in self._last[key] if found.event.offset > end)
+        self._named = {key: series for key, series in self._named.items() if self._offsets[key] > end}
 
     def saw(self, label: Label) -> None:
         self.labels.add(label)
@@ -62,7 +73,10 @@ class Findings:
         named = bool(dump.label or dump.pid or self.origin.label)
         identity = dump.pid or dump.main_thread or (None if named else object())
         table = self._named if named else self._unnamed
-        series = table.setdefault((dump.label, dump.tool, identity), [])
+        key = dump.label, dump.tool, identity
+        series = table.setdefault(key, [])
+        if named:
+            self._offsets[key] = self.offset
         if not (series and dump in series and time_in(dump.prefix) is not None):  # or it is one line logged twice
             series.append(dump)
         del series[: -KEPT_SAMPLES if dump.is_a_look else -1]

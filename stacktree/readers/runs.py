@@ -1,8 +1,20 @@
-"""Tells the dumps of the latest run from those that an earlier run left in the same folder."""
+"""Tells a job's latest run from earlier ones. Merged, two runs would make a hang that never happened."""
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
+
+from stacktree.model.recorders import Event
+from stacktree.model.snapshot import Job
+from stacktree.util.words import listing
+
+_SLURM_LOG = re.compile(r"\bslurm-(\d{1,10}(?:_\d{1,10})?)\.(?:out|err)")
+_ATTEMPT = re.compile(r"(?P<folder>.*)\battempt_(?P<number>\d{1,9})/")  # torchrun --log-dir
+_LEAST_GAP_SECONDS = 60
 
 
 class Period(NamedTuple):
@@ -11,6 +23,11 @@ class Period(NamedTuple):
     first: float
     last: float
     timeout: float  # the run cannot have gone on for longer than this after `last`
+
+
+def left_out(names: Sequence[str], of_what: str) -> str:
+    verb = "is" if len(names) == 1 else "are"
+    return f"{listing(names)} {verb} of {of_what}, and left out. To compare hangs, use `stacktree compare`."
 
 
 def of_earlier_runs(periods: dict[str, Period]) -> set[str]:
@@ -24,3 +41,43 @@ def of_earlier_runs(periods: dict[str, Period]) -> set[str]:
             latest_run = index
         end = max(end, period.last + period.timeout)
     return set(names[:latest_run])
+
+
+def of_other_jobs(names: Iterable[str], sampled: Collection[Job]) -> set[str]:
+    """Return the names of the Slurm logs that are not of the job that was sampled, or else of the latest job."""
+    jobs = {name: found[1] for name in names if (found := _SLURM_LOG.search(name))}
+    wanted = set()
+    for job in sampled:
+        if job.slurm_id:
+            wanted |= {job.slurm_id.partition(".")[0], job.id}
+    if jobs and not wanted:
+        wanted = {max(jobs.values(), key=lambda job: list(map(int, job.split("_"))))}
+    return {name for name, job in jobs.items() if job not in wanted}
+
+
+def of_earlier_attempts(names: Iterable[str]) -> set[str]:
+    """Return the names of the logs that torchrun's workers wrote before their last restart."""
+    attempts = {name: found for name in names if (found := _ATTEMPT.match(name))}
+    latest: dict[str, int] = defaultdict(int)
+    for found in attempts.values():
+        latest[found["folder"]] = max(latest[found["folder"]], int(found["number"]))
+    return {name for name, found in attempts.items() if int(found["number"]) < latest[found["folder"]]}
+
+
+def last_restart(writers: Iterable[Sequence[Event]]) -> float | None:
+    """Return a time between the latest run and the one before it, if the events of some writer show two runs.
+
+    The timeouts of one process come close together, because it issues nothing after the first.
+    """
+    restarts = []
+    for events in writers:
+        timeouts = [(event.time, _timeout(event)) for event in events if event.time and event.fact("timeout_ms")]
+        for (earlier, _), (later, timeout) in pairwise(sorted(timeouts)):
+            hang_began = later - max(timeout, _LEAST_GAP_SECONDS)
+            if hang_began > earlier:
+                restarts.append((earlier + hang_began) / 2)
+    return max(restarts, default=None)
+
+
+def _timeout(event: Event) -> float:
+    return int(event.fact("timeout_ms")) / 1000

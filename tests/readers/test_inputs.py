@@ -10,6 +10,7 @@ from msgspec.structs import replace
 import stacktree as api
 from stacktree import StacktreeError, UsageError, readers
 from stacktree.model import snapshot_file
+from stacktree.model.ranks import MAX_RANK, RankSet
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
 from stacktree.readers import detection, limits
 from stacktree.readers.logs import text
@@ -84,14 +85,60 @@ def test_snapshots_of_different_jobs_are_refused(read):
         read({"a.gz": saved(), "b.gz": saved("job 8")})
 
 
-def test_of_one_job_the_later_snapshot_of_a_host_counts(read):
-    snapshot = read({"a": saved(taken="2026-02", pid=2), "b": saved(pid=1), "c": saved(host="node2", rank=1, pid=3)})
-    assert [process.pid for process in processes(snapshot)] == [2, 3]
+def test_of_one_run_the_later_snapshot_of_a_host_counts(read):
+    snapshot = read({"a": saved(taken="2026-02"), "b": saved(), "c": saved(host="node2", rank=1, pid=3)})
+    assert [process.pid for process in processes(snapshot)] == [1, 3]
     assert "the later one is used" in snapshot.notes[0]
 
 
-def test_logs_of_different_jobs_are_pointed_out(read):
-    assert "several Slurm jobs (7, 8)" in read({"slurm-7.out": LOG, "slurm-8.out": LOG}).notes[0]
+@pytest.mark.parametrize("restarted", [{"host": "node3"}, {"pid": 2}])
+def test_snapshots_of_two_runs_are_not_merged(restarted, read):
+    first_run = {"a": saved(taken="2026-01-02"), "b": saved(taken="2026-01-01", host="node2", rank=1)}
+    snapshot = read({**first_run, "c": saved(taken="2026-02", **restarted)})
+    assert snapshot.nodes == (Node(restarted.get("host", "node1"), (Process(0, restarted.get("pid", 1)),)),)
+    assert "a and b are of an earlier run of the job" in snapshot.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "words"),
+    [("slurm-9.out", "slurm-10.out", "another Slurm job"), ("attempt_9/log", "attempt_10/log", "an earlier attempt")],
+)
+def test_logs_of_two_runs_are_not_merged(earlier, later, words, read):
+    snapshot = read({earlier: prefixed("[rank7]: ", py_spy(pid=7)), later: LOG})
+    assert ranks(snapshot) == [0, 1, 2]
+    assert f"{earlier} is of {words}" in snapshot.notes[0]
+
+
+@pytest.mark.parametrize(("clock", "runs"), [("12:05:00", 1), ("12:30:00", 2)])
+def test_two_runs_in_one_log_are_not_merged(clock, runs, read):
+    def timeouts(clock, number):
+        line = (
+            "[rank{0}]:[E1129 {1}.2 ProcessGroupNCCL.cpp:616] [Rank {0}] Watchdog caught collective operation timeout: "
+            "WorkNCCL(SeqNum={2}, OpType=ALLREDUCE, NumelIn=8, NumelOut=8, Timeout(ms)=600000) ran for 600010 ms.\n"
+        )
+        return "".join(line.format(rank, clock, number) for rank in (0, 1))
+
+    crash = prefixed("[rank2]: ", traceback("ValueError: the batch is empty"))
+    snapshot = read(crash + timeouts("12:00:00", 900) + timeouts(clock, 7))
+    assert ("SeqNum=900" in repr(snapshot), "ValueError" in repr(snapshot)) == (runs == 1, runs == 1)
+    assert "SeqNum=7" in repr(snapshot)
+    assert any("several runs" in note for note in snapshot.notes) == (runs == 2)
+
+
+def test_a_small_snapshot_cannot_claim_millions_of_ranks(read):
+    claim = Snapshot(nodes=(Node("node1", started=RankSet.below(MAX_RANK)),))
+    with pytest.raises(StacktreeError, match="claims 16,777,215 ranks"):
+        read(snapshot_file.encode(claim))
+
+
+def test_millions_of_missing_ranks_cost_no_memory(read):
+    stacks = replace(read(LOG), job=Job("slurm", world_size=MAX_RANK + 1, whole=True))
+    api.analyze(read(LOG))  # imports and rules
+    tracemalloc.start()
+    report = api.analyze(stacks)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (str(report.verdict.suspects), peak < 10**7) == (f"3-{MAX_RANK}", True)
 
 
 @pytest.mark.parametrize(

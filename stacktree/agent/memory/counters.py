@@ -16,7 +16,7 @@ from typing import NamedTuple
 from stacktree.agent.memory.interpreter import Code, Frame, Interpreter
 from stacktree.agent.memory.objects import DICT, INT, Table
 from stacktree.agent.memory.raw import FAILURES
-from stacktree.agent.sample import variables
+from stacktree.agent.sample import masking, variables
 
 Path = tuple[str, ...]
 
@@ -120,7 +120,7 @@ class CounterReader:
         return paths[:_MAX_PATHS]
 
     def _may_leave(self, path: Path) -> bool:
-        plain = all(part.isidentifier() and len(part) <= 60 and not variables.is_secret(part) for part in path)
+        plain = all(part.isidentifier() and len(part) <= 60 and not masking.is_secret(part) for part in path)
         return plain and not _IDENTITY.search(path[-1])
 
     def _in_library(self, python: Interpreter, frame: Frame) -> Iterator[Path]:

@@ -35,6 +35,7 @@ class NodeMemory:
         readers = self._readers = {key: self._readers.get(key) or RankReader(key[0], self._rules) for key in keys}
         found = limits.gather(lambda key: readers[key].read(looks[key[0]].threads), keys, seconds)
         self.readings = {key[0]: found.get(key) or readers[key].timed_out() for key in keys}
+        looks = looks | {pid: _with_whole_stacks(looks[pid], reading) for pid, reading in self.readings.items()}
         self._choose(looks)
         return looks | {pid: self._with_counters(looks[pid], reading) for pid, reading in self.readings.items()}
 
@@ -83,6 +84,13 @@ class NodeMemory:
                 counters.append((0, GROUPS_MADE, reading.groups_made))
             threads.append(thread._replace(counters=tuple(sorted(counters))))
         return look._replace(threads=threads)
+
+
+def _with_whole_stacks(look: Look, reading: Reading) -> Look:
+    threads = list(look.threads)
+    for place, stack in reading.stacks.items():
+        threads[place] = threads[place]._replace(stack=stack)
+    return look._replace(threads=threads)
 
 
 def _variables(look: Look, reading: Reading) -> Iterator[tuple[int, Variable, Counter]]:

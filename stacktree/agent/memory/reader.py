@@ -15,6 +15,7 @@ from stacktree.agent.memory.exceptions import Raised
 from stacktree.agent.memory.groups import Standing
 from stacktree.agent.memory.interpreter import Frame, Interpreter, Runtime, find_runtime
 from stacktree.agent.memory.raw import FAILURES, TORN, Memory, Unreadable
+from stacktree.agent.memory.skipped import with_skipped_frames
 from stacktree.agent.sample.pyspy import Stack
 from stacktree.agent.sample.sampler import Thread
 
@@ -28,6 +29,7 @@ class Reading(NamedTuple):
     exception: Raised | None = None
     standing: Standing | None = None
     collectives: Collectives = Collectives()
+    stacks: dict[int, Stack] = {}  # noqa: RUF012 # those in which py-spy left frames out
 
 
 class RankReader:
@@ -38,6 +40,7 @@ class RankReader:
         self._has_torch = False
         self._counter_reader = CounterReader(rules)
         self._counters: dict[int, tuple[Stack, list[Counter]]] = {}  # by thread state, from the look before
+        self._whole: dict[int, tuple[Stack, Stack]] = {}  # likewise: as py-spy saw it, and with all its frames
         self._collectives = CollectivesReader(pid)
 
     def read(self, threads: list[Thread]) -> Reading:
@@ -68,7 +71,9 @@ class RankReader:
 
     def _read(self, python: Interpreter, threads: list[Thread]) -> Reading:
         states = python.threads()
-        reading = Reading(self._read_counters(python, states, threads))
+        stacks = self._whole_stacks(python, states, threads)
+        threads = [thread._replace(stack=stacks.get(place, thread.stack)) for place, thread in enumerate(threads)]
+        reading = Reading(self._read_counters(python, states, threads), stacks=stacks)
         with suppress(*FAILURES):
             reading = reading._replace(exception=exceptions.current(python, states[0]) if states else None)
         with suppress(*FAILURES):
@@ -85,6 +90,21 @@ class RankReader:
             except FAILURES as error:
                 problem = _reason(error)
         return reading._replace(collectives=Collectives(problem=problem))
+
+    def _whole_stacks(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, Stack]:
+        """Return, by the thread's place, the stacks that have a frame which py-spy could not decode."""
+        earlier, self._whole = self._whole, {}
+        found = {}
+        for place, (state, thread) in enumerate(zip(states[:_MAX_THREADS], threads)):
+            seen, whole = earlier.get(state, (None, thread.stack))
+            if seen != thread.stack:
+                whole = thread.stack
+                with suppress(*FAILURES):
+                    whole = with_skipped_frames(thread.stack, python.frames(state))
+            self._whole[state] = thread.stack, whole
+            if whole != thread.stack:
+                found[place] = whole
+        return found
 
     def _read_counters(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, list[Counter]]:
         """py-spy lists the threads in the interpreter's order too."""

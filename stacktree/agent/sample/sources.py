@@ -16,6 +16,7 @@ from typing import NamedTuple
 from stacktree.agent import limits, proc
 from stacktree.agent.discover import announcement
 from stacktree.agent.sample import branches, loops, variables
+from stacktree.agent.sample.masking import masked_code
 from stacktree.agent.sample.sampler import Look
 
 MAX_STATEMENT = 300
@@ -135,8 +136,8 @@ def statement(lines: list[str], line: int) -> str:
     with suppress(tokenize.TokenError, SyntaxError, ValueError):
         for tokens in _logical_lines(lines, first):
             if tokens[-1].end[0] + first >= line:
-                return _joined(tokens)[:MAX_STATEMENT]
-    return lines[line - 1].partition("#")[0].strip()[:MAX_STATEMENT]
+                return masked_code(_joined(tokens))[:MAX_STATEMENT]
+    return masked_code(lines[line - 1].partition("#")[0].strip())[:MAX_STATEMENT]
 
 
 def _logical_lines(lines: list[str], first: int) -> Iterator[list[tokenize.TokenInfo]]:

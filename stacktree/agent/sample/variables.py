@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Union
+from typing import NamedTuple, Union
 
+from stacktree.agent.sample.masking import is_secret, masked
 from stacktree.agent.sample.pyspy import Frame
 
 Value = Union[int, bool, str]
 
 MAX_PER_THREAD = 24
 _INTEGER = re.compile(r"-?[0-9]{1,13}")  # longer ones are addresses, hashes, seeds or account numbers
-_SECRET = re.compile(
-    r"passw|passphrase|secret|credential|apikey|authkey|cookie|private"
-    r"|(^|_)(token|key|pin|otp|auth|pwd|salt|nonce|dsn)(_|$)",
-    re.IGNORECASE,
-)
-_URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
 _FIRST = (
     re.compile(r"(\w*_)?(steps?|epoch|iter|iteration|it|batch)(_(idx|index|id|num|count))?"),
     re.compile(r"(group_|global_)?(src|dst|peer|source|dest|root|tag)(_rank)?"),
@@ -25,6 +21,12 @@ _FIRST = (
 )
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python[\d.]+t?/(?!(site|dist)-packages/)|^<frozen ")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen ")
+
+
+class Variable(NamedTuple):
+    depth: int  # of its frame
+    name: str
+    value: Value
 
 
 @lru_cache(maxsize=4096)
@@ -37,41 +39,45 @@ def in_standard_library(file: str) -> bool:
     return bool(_STANDARD_LIBRARY.search(file))
 
 
-@lru_cache(maxsize=4096)
-def is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name))
-
-
-def mentions_secret(text: str) -> bool:
-    """Free text has no name to judge it by, so each of its words counts as one."""
-    return any(map(is_secret, re.findall(r"\w+", text))) or bool(_URL_WITH_LOGIN.search(text))
-
-
 def is_short(number: int) -> bool:
     return bool(_INTEGER.fullmatch(str(number)))
 
 
 def choose(frames: list[Frame], strings: bool) -> list[tuple[int, str, Value]]:
-    """Frame index, name and value, in the order of the stack."""
-    found = [
-        (depth, name, value)
-        for depth, frame in enumerate(frames)
-        if not in_standard_library(frame.file)  # its numbers are file descriptors and flags
-        for name, text in frame.locals.items()
-        if (value := _value(text, strings)) is not None and not is_secret(name)
-    ]
+    """Return the frame index, name and value of the locals to keep, in the order of the stack."""
+    found = list(_harmless(frames, strings))
     if len(found) <= MAX_PER_THREAD:
-        return found
-    best = sorted(found, key=lambda each: (_priority(each[1]), in_library(frames[each[0]].file), -each[0]))
+        return list(found)
+
+    def order(variable: Variable) -> tuple[int, bool, int]:
+        return _priority(variable.name), in_library(frames[variable.depth].file), -variable.depth
+
+    best = sorted(found, key=order)
     # One name in every frame of a deep stack must not crowd out the other names.
-    firsts = list({each[1]: each for each in reversed(best)}.values())
-    useful = [each for each in best if each in firsts and _priority(each[1]) < len(_FIRST)]
-    kept = list(dict.fromkeys(useful + best))[:MAX_PER_THREAD]
-    return [each for each in found if each in kept]
+    best_of_name: dict[str, Variable] = {}
+    for variable in best:
+        if _priority(variable.name) < len(_FIRST):
+            best_of_name.setdefault(variable.name, variable)
+    ranking = dict.fromkeys([*best_of_name.values(), *best])
+    kept = set(list(ranking)[:MAX_PER_THREAD])
+    return [variable for variable in found if variable in kept]
+
+
+def _harmless(frames: list[Frame], strings: bool) -> Iterator[Variable]:
+    for depth, frame in enumerate(frames):
+        if in_standard_library(frame.file):  # its numbers are file descriptors and flags
+            continue
+        for name, text in frame.locals.items():
+            value = _value(text, strings)
+            if value is not None and not is_secret(name):
+                yield Variable(depth, name, value)
 
 
 def _priority(name: str) -> int:
-    return next((index for index, names in enumerate(_FIRST) if names.fullmatch(name)), len(_FIRST))
+    for index, names in enumerate(_FIRST):
+        if names.fullmatch(name):
+            return index
+    return len(_FIRST)
 
 
 def _value(text: str, strings: bool) -> Value | None:
@@ -79,4 +85,6 @@ def _value(text: str, strings: bool) -> Value | None:
         return text == "True"
     if _INTEGER.fullmatch(text):
         return int(text)
-    return text[1:].removesuffix('"') if strings and text.startswith('"') else None
+    if strings and text.startswith('"'):
+        return masked(text[1:].removesuffix('"'))
+    return None

@@ -90,10 +90,10 @@ def _held(waits: list[Wait], culprits: Members) -> str:
 
 def _stragglers(found: Conclusion) -> Account:
     case, solution = found.case, found.solution
-    blamed = set(found.blamed.ranks)
+    blamed = found.blamed.ranks
     # Unless an open wait may be for them, only those from which shown edges lead to the suspects wait for them.
     waits = found.facts.waits if found.graph.has_open_wait else list(found.distances)
-    waits = [wait for wait in waits if wait.who.unranked or not blamed.issuperset(wait.who.ranks)]
+    waits = [wait for wait in waits if wait.who.unranked or not wait.who.ranks <= blamed]
     summary = _what(found, solution.ends)
     if waits:
         summary += f"; {_held(waits, found.blamed)}"
@@ -239,11 +239,10 @@ def _other_ends(found: Conclusion) -> Iterator[str]:
     if solution.unexplained and (solution.cycles or (solution.ends and solution.suspects)):
         yield f"Nobody is missing from a call that has not ended: {where_they_wait(case, solution.unexplained)}."
     told = {fact.cohort for fact in (*solution.ends, *solution.cleared)}
-    blamed = set(found.blamed.ranks)
     bystanders = []
     for fact in found.facts.elsewhere:
         stands_apart = fact.cohort and fact.cohort not in told and certainty.weakest(fact.caveats) > HINT
-        if stands_apart and blamed.isdisjoint(fact.who.ranks):
+        if stands_apart and not fact.who.ranks & found.blamed.ranks:
             bystanders.append(fact)
     if bystanders and found.facts.waits and not solution.fault:
         yield f"Not suspected, since nobody is shown to wait there: {what_they_do(case, bystanders)}."

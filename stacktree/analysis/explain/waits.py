@@ -53,9 +53,8 @@ def _nodes(found: Conclusion, waits: list[Wait], in_cycle: Container[Wait], on_c
         node_of.setdefault(rank, numbers.setdefault(node, len(numbers)))
 
     waiting = {rank for wait in waits for rank in wait.who.ranks}
-    blamed = set(found.blamed.ranks)
     for rank in {*found.graph.awaiting, *on_cycle} - waiting:
-        place(rank, ("end", rank in blamed))
+        place(rank, ("end", rank in found.blamed.ranks))
     for wait in waits:
         targets = frozenset(node_of.get(rank) for rank in wait.awaited)
         alike = wait if wait in in_cycle or targets == {None} else (_label(wait, numbered=False), targets)

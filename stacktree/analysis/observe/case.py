@@ -81,7 +81,7 @@ class Case:
 
     def members(self, who: Members) -> list[Member]:
         """Return those of these processes that the snapshot has."""
-        ranks, names = set(who.ranks), set(who.unranked)
+        ranks, names = set(who.ranks & self.roll.found), set(who.unranked)
         found = []
         for cohort in self.cohorts:
             for member in cohort.members:

@@ -11,7 +11,7 @@ from stacktree.analysis.solve.graph import WaitGraph
 from stacktree.analysis.solve.sides import Evidence
 from stacktree.analysis.solve.solution import Cycle, Solution
 from stacktree.analysis.solve.stragglers import only
-from stacktree.model.ranks import Members
+from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.report import Kind
 
 
@@ -31,7 +31,8 @@ class _Solver:
         self._facts = facts
         self._graph = graph
         self._evidence = Evidence(case)
-        self._sinks = only(facts.elsewhere, lambda rank: not graph.waits_of(rank), unranked=True)
+        not_waiting = RankSet.below(MAX_RANK + 1) - RankSet.union(wait.who.ranks for wait in graph.waits)
+        self._sinks = only(facts.elsewhere, not_waiting, unranked=True)
 
     def solutions(self) -> list[Solution]:
         graph = self._graph
@@ -40,7 +41,7 @@ class _Solver:
             if held:
                 return [stragglers.accuse(self._case, held, [], presumed=False)]
             return [outliers.nobody_waiting(self._case, self._sinks)]
-        named = [sink for sink in only(self._sinks, graph.awaiting.__contains__) if _is_firm(sink)]
+        named = [sink for sink in only(self._sinks, RankSet(graph.awaiting)) if _is_firm(sink)]
         shown = self._shown_ends(named)
         if named:
             return shown
@@ -175,7 +176,7 @@ class _Solver:
     def _not_really_waiting(self, waits: list[Wait]) -> Solution | None:
         """Return the ranks at which these waits end after all, since another source shows them to be elsewhere."""
         ranks = ranks_in(waits)
-        sinks = [sink for sink in only(self._facts.elsewhere, ranks.__contains__) if _is_surely_elsewhere(sink)]
+        sinks = [sink for sink in only(self._facts.elsewhere, RankSet(ranks)) if _is_surely_elsewhere(sink)]
         if not sinks or len(everyone(sinks)) == len(everyone(self._graph.waits)):
             return None
         solution = stragglers.accuse(self._case, sinks, self._graph.waits, presumed=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from stacktree.analysis.facts.types import Wait
 
@@ -30,10 +30,11 @@ class WaitGraph:
     def successors(self, wait: Wait) -> list[Wait]:
         return list({later: None for rank in wait.awaited for later in self.waits_of(rank)})
 
-    def distances(self, ranks: Iterable[int]) -> dict[Wait, int]:
+    def distances(self, ranks: Container[int]) -> dict[Wait, int]:
         """Return the waits that lead to these ranks, nearest first, each with the number of edges between."""
         found: dict[Wait, int] = {}
-        reached, distance = list(ranks), 1
+        reached = sorted(rank for rank in self.awaiting if rank in ranks)  # millions of ranks may be missing
+        distance = 1
         while reached:
             nearest = {wait: distance for rank in reached for wait in self.awaiting.get(rank, ()) if wait not in found}
             found |= nearest

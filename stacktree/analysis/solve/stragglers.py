@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN, Caveat, weakest
@@ -15,11 +15,11 @@ from stacktree.model.report import Kind
 _MAY_LEAD_TO_A_RANK = ("socket-io", "poll", "sleep")
 
 
-def only(facts: list[Elsewhere], keeps: Callable[[int], bool], unranked: bool = False) -> list[Elsewhere]:
-    """Return the facts, cut down to the ranks that pass the test."""
+def only(facts: list[Elsewhere], ranks: RankSet, unranked: bool = False) -> list[Elsewhere]:
+    """Return the facts, cut down to these ranks."""
     kept = []
     for fact in facts:
-        who = Members(RankSet(filter(keeps, fact.who.ranks)), fact.who.unranked if unranked else ())
+        who = Members(fact.who.ranks & ranks, fact.who.unranked if unranked else ())
         if who:
             kept.append(Elsewhere(who, fact.progress, fact.caveats, fact.cohort, fact.doing, fact.reason))
     return kept
