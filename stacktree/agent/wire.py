@@ -13,7 +13,7 @@ from stacktree.agent.discover.claims import MAX_RANK
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roster import Member, Roster
 from stacktree.agent.memory.reader import Reading
-from stacktree.agent.sample import masking, variables
+from stacktree.agent.sample import changes, masking, variables
 from stacktree.agent.sample.sampler import Look, Thread
 
 
@@ -97,6 +97,8 @@ class Tables:
 
     def _variables(self, thread: Thread) -> list[tuple[int, str, variables.Value]]:
         found = variables.choose(thread.stack.frames, self._string_locals)
+        if thread.changes is not None:
+            found.append((0, changes.NAME, thread.changes))
         taken = {(depth, name) for depth, name, _ in found}
         return found + [counter for counter in thread.counters if counter[:2] not in taken]
 

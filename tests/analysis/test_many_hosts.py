@@ -85,7 +85,7 @@ def test_when_everyone_waits_only_a_long_window_shows_a_hang(interval, status):
 def test_one_sample_names_the_suspect_but_proves_no_hang():
     verdict = verdict_on(with_stuck([1], 4), samples=1)
     assert (verdict.status, str(verdict.suspects), verdict.confidence) == ("unknown", "1", "medium")
-    assert says(verdict, "--samples")
+    assert says(verdict, "--patience")
 
 
 def test_behind_a_gpu_a_differing_line_is_only_a_hint():

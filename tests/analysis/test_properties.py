@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import stacktree
 from stacktree.model.ranks import RankSet
-from stacktree.model.snapshot import Snapshot, merge
+from stacktree.model.snapshot import merge
 from tests.corpus.cases import CASES, recording
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -36,7 +36,24 @@ def renumbered(snapshot, new):
         replace(node, processes=tuple(map(process, node.processes)), started=RankSet(new[r] for r in node.started))
         for node in snapshot.nodes
     ]
-    return replace(snapshot, nodes=tuple(nodes))
+    return replace(snapshot, nodes=tuple(nodes), ledger=renumbered_ledger(snapshot.ledger, new))
+
+
+def renumbered_ledger(ledger, new):
+    def ranks(old):
+        return RankSet(new[rank] for rank in old)
+
+    return replace(
+        ledger,
+        groups=tuple(replace(group, members=ranks(group.members)) for group in ledger.groups),
+        entries=tuple(replace(entry, ranks=ranks(entry.ranks)) for entry in ledger.entries),
+        recorded=ranks(ledger.recorded),
+    )
+
+
+def ledger_of(ranks, ledger):
+    entries = (replace(entry, ranks=entry.ranks & ranks) for entry in ledger.entries if entry.ranks & ranks)
+    return replace(ledger, entries=tuple(entries), recorded=ledger.recorded & ranks)
 
 
 @seeded
@@ -60,19 +77,19 @@ def test_the_order_in_which_nodes_answer_changes_nothing(name, data):
     shuffled = data.draw(st.permutations(nodes))
     expected = stacktree.analyze(replace(whole, nodes=tuple(nodes)))
     assert stacktree.analyze(replace(whole, nodes=tuple(shuffled))) == expected
-    assert stacktree.analyze(merge(Snapshot(whole.job, (each,), whole.sources) for each in shuffled)) == expected
+    assert stacktree.analyze(merge(replace(whole, nodes=(each,)) for each in shuffled)) == expected
 
 
 @seeded
 @given(st.sampled_from(sorted(CASES)), st.data())
-def test_a_part_of_a_job_never_blames_the_ranks_it_does_not_show(name, data):
+def test_a_part_of_a_job_only_hints_at_the_ranks_it_does_not_show(name, data):
     whole = load(name)
     (node,) = whole.nodes
     kept = data.draw(st.lists(st.sampled_from(node.processes), min_size=1, unique_by=id))
     shown = RankSet(process.rank for process in kept if process.rank is not None)
     nodes = (replace(node, processes=tuple(kept), started=shown),)
-    part = replace(whole, job=replace(whole.job, whole=False), nodes=nodes)
+    part = replace(whole, job=replace(whole.job, whole=False), nodes=nodes, ledger=ledger_of(shown, whole.ledger))
     verdict = stacktree.analyze(part).verdict
-    assert verdict.suspects <= shown
+    assert verdict.suspects <= shown or verdict.confidence == "low"  # a group's members may include others
     if verdict.confidence == "high" and "known_miss" not in CASES[name]:
         assert verdict.suspects <= RankSet(CASES[name]["culprits"])

@@ -87,8 +87,8 @@ def test_equal_lines_are_told_apart_by_their_callers():
 
 
 def test_only_a_torch_job_is_sent_for_flight_recorder_dumps():
-    advice = {name: report_on(name).verdict.next_steps[-1] for name in ("same_line_group", "healthy_mpi")}
-    assert ["Flight Recorder" in text for text in advice.values()] == [True, False]
+    advice = [report_on(name).verdict.next_steps[-1] for name in ("device_no_culprit_shows", "mpi_native_argument")]
+    assert ["Flight Recorder" in text for text in advice] == [True, False]
 
 
 def test_a_suspect_that_only_the_records_name_has_a_class():

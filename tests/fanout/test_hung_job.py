@@ -57,7 +57,7 @@ def test_every_way_gives_the_same_verdict(lab, job):
     reports["mpi"] = attach_in(lab, "--mpi", *BRIEF, through=MPIEXEC)[1]
     assert essence(reports["srun"]) == ("hung", "straggler", "5", "node3", "0-7")
     for report in reports.values():
-        del report["verdict"]["next_steps"]
+        del report["job"], report["verdict"]["next_steps"], report["verdict"]["waited_seconds"]
     assert reports == dict.fromkeys(reports, reports["srun"])
 
 

@@ -52,7 +52,7 @@ def test_the_host_runs_ahead_to_its_bound_or_a_sync():
         (GRID, [("device-stops-inside", 3, 2)], UNFINISHED, [({3}, False)]),
         (GRID, [("device-stops-before", 3, 2)], FULL, [({2, 3}, False)]),
         (FOUR, [("device-stops-before", 3, 2)], FULL, [({0, 1, 2, 3}, False)]),
-        (STAGES, [("device-stops-inside", 0, 1)], FULL, [({0}, False)]),
+        (STAGES, [("device-stops-inside", 0, 1)], FULL, [({0, 1}, False)]),
         (STAGES, [("device-stops-inside", 0, 1)], UNFINISHED, [({0, 1}, False)]),
         (FOUR, [("skips", 1, 2)], FULL, [({1}, False)]),
         (FOUR, [("other-group", 1, 1)], FULL, [({1}, False)]),
@@ -82,7 +82,7 @@ def test_only_the_true_verdict_keeps_the_properties():
     scenario = Scenario("host-stops", 0)
     [rank] = scenario.faulty
     other = (rank + 1) % scenario.layout.ranks
-    true = {"status": "hung", "kind": "straggler", "confidence": "high", "suspects": str(rank)}
+    true = {"status": "hung", "kind": "straggler", "confidence": "medium", "suspects": str(rank)}
     assert all(holds(scenario, true) for holds in PROPERTIES)
     for suspects in ("", str(other), f"{rank},{other}"):
         assert not names_the_smallest_groups(scenario, true | {"suspects": suspects})

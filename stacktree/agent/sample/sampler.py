@@ -11,6 +11,7 @@ from stacktree.agent import limits, proc
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample import access, hooked, sleep, threads
 from stacktree.agent.sample.background import BackgroundMeter
+from stacktree.agent.sample.changes import ChangeCounter
 from stacktree.agent.sample.pyspy import Dump, PySpy, Stack
 from stacktree.agent.sample.threads import Activity, Pulse
 from stacktree.agent.variety import most_varied
@@ -28,6 +29,7 @@ class Thread(NamedTuple):
     usage: tuple[int, int, int] = (-1, -1, -1)
     slept: float | None = None  # seconds since it last ran
     counters: tuple[tuple[int, str, int], ...] = ()  # frame index, path and value, from globals and attributes
+    changes: int | None = None  # of its floats and strings
 
     @property
     def rested(self) -> bool:
@@ -63,6 +65,7 @@ class Sampler:
         self._baseline: dict[int, Activity] = {}
         self._last_ran: dict[int, float | None] = {}  # of each blocked thread
         self._background = BackgroundMeter(self._pid)
+        self._changes = ChangeCounter()
 
     def look(self, may_signal: bool = True) -> Look:
         if not self._busy.acquire(blocking=False):
@@ -182,6 +185,7 @@ class Sampler:
             return Thread(stack, tid == self._pid, found.pulse.state, found.wchan, usage, slept)
 
         found = [thread(stack, tid) for stack, tid in zip(self._dump.stacks, self._tids(before))]
+        found = [each._replace(changes=count) for each, count in zip(found, self._changes.count(self._dump.stacks))]
         if not any(each.main for each in found):
             found.append(thread(Stack([]), self._pid))
         found.sort(key=lambda each: not each.main)

@@ -18,6 +18,7 @@ from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import sides, who, who_in
 from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.rules.states import STATES
+from stacktree.analysis.solve.stragglers import only
 from stacktree.model import ray
 from stacktree.model.ranks import Members
 from stacktree.util.words import are, says, sentence, subject, them
@@ -238,11 +239,8 @@ def _other_ends(found: Conclusion) -> Iterator[str]:
         yield sentence(f"other waits end where {what_they_do(case, blamed_too)}")
     if solution.unexplained and (solution.cycles or (solution.ends and solution.suspects)):
         yield f"Nobody is missing from a call that has not ended: {where_they_wait(case, solution.unexplained)}."
-    told = {fact.cohort for fact in (*solution.ends, *solution.cleared)}
-    bystanders = []
-    for fact in found.facts.elsewhere:
-        stands_apart = fact.cohort and fact.cohort not in told and certainty.weakest(fact.caveats) > HINT
-        if stands_apart and not fact.who.ranks & found.blamed.ranks:
-            bystanders.append(fact)
+    told = set(found.blamed.ranks | everyone([*solution.ends, *solution.cleared]).ranks)
+    rest = only(found.facts.elsewhere, lambda rank: rank not in told)
+    bystanders = [fact for fact in rest if fact.cohort and certainty.weakest(fact.caveats) > HINT]
     if bystanders and found.facts.waits and not solution.fault:
         yield f"Not suspected, since nobody is shown to wait there: {what_they_do(case, bystanders)}."

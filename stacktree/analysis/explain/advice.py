@@ -44,7 +44,7 @@ def next_steps(conclusion: Conclusion, bad_hosts: str) -> tuple[str, ...]:
     undecided = conclusion.status in ("unknown", "stalled") and case.window < LONG_WAIT
     some_stack_was_read = any(cohort.thread.frames for cohort in case.cohorts)
     if undecided and job.target and some_stack_was_read:
-        longer = attach_again(job, "--samples", "5", "--interval", f"{LONG_WAIT / 4 + 1:.0f}")
+        longer = attach_again(job, "--patience", f"{LONG_WAIT:.0f}s")
         steps.insert(0 if conclusion.confidence == "low" else len(steps), longer)
     if not case.depths and job.target and conclusion.status != "progressing":
         steps = _with_deeper_flags(case, conclusion, steps)

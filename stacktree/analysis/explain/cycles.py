@@ -10,8 +10,7 @@ from stacktree.analysis.facts.positions import group_name
 from stacktree.analysis.facts.types import Wait, everyone
 from stacktree.analysis.observe.branches import branches_taken
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort
-from stacktree.analysis.observe.variables import shared_counters, split_by, spread
+from stacktree.analysis.observe.variables import GROUPS_MADE, shared_counters, split_by, spread
 from stacktree.analysis.solve.solution import Cycle
 from stacktree.model.ranks import Members
 from stacktree.util.words import are, count, listing, says, sentence, subject
@@ -34,6 +33,8 @@ def summary(found: Conclusion) -> str:
         return f"the calls do not match: {where_they_wait(case, waits)}"
     if callers := _callers(case, waits):
         return f"the calls do not match: all are {in_call(case, waits[0])}, but {callers}"
+    if found.kind == "rendezvous":
+        return f"the ranks have not made the same process groups, though all are {in_call(case, waits[0])}"
     who = f"{are(found.blamed)} at another step than the rest" if found.blamed else "the ranks are at different steps"
     return f"{who}, though all are {in_call(case, waits[0])}"
 
@@ -134,14 +135,14 @@ def _branches(case: Case, waits: list[Wait]) -> Iterator[str]:
 def _steps(case: Case, waits: list[Wait]) -> Iterator[str]:
     """Yield the first counter that differs, and what it suggests."""
     ranks = set(everyone(waits).ranks)
-    stacks = [cohort for wait in waits for cohort in wait.cohorts]
-    cohorts: list[Cohort] = list(dict.fromkeys(stacks)) or [
-        c for c in case.cohorts if not ranks.isdisjoint(c.who.ranks)
-    ]
+    cohorts = list({cohort: None for wait in waits for cohort in wait.cohorts})
+    if not cohorts:
+        cohorts = [cohort for cohort in case.cohorts if not ranks.isdisjoint(cohort.who.ranks)]
     counters = shared_counters(cohorts, case.reader)
     differing = [counter for counter in counters if len(split_by(counter, cohorts, case.reader)) > 1]
     for function, name in differing[:1]:
-        yield f"`{name}` in {function} is {spread(split_by((function, name), cohorts, case.reader))}."
+        what = "The number of process groups made" if name == GROUPS_MADE else f"`{name}` in {function}"
+        yield f"{what} is {spread(split_by((function, name), cohorts, case.reader))}."
     if {"backward", "collective"} <= {cohort.state for cohort in cohorts}:
         in_step = "Some ranks are still in a training step and some are past it"
         yield f"{in_step}, as when batch counts differ." if differing else f"{in_step}."

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, Member, who_in
-from stacktree.analysis.observe.motion import Glimpse, changed_locals
+from stacktree.analysis.observe.motion import CHANGES, Glimpse, changed_locals
+from stacktree.analysis.observe.variables import GROUPS_MADE
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import CounterValue, StepCounter
 from stacktree.util.words import count, duration, listing, sentence, subject
@@ -46,7 +47,7 @@ def _choose(case: Case) -> str | None:
         for name in {name for _, name in cohort.thread.variables}:
             shown_by[name] += len(cohort)
     priorities = {name: case.reader.rules.counter_priority(name) for name in shown_by}
-    names = [name for name in shown_by if priorities[name] is not None or name in moved]
+    names = [name for name in shown_by if priorities[name] is not None or name in moved - {GROUPS_MADE, CHANGES}]
 
     def rank(name: str) -> tuple[bool, bool, int, int, int, str]:
         priority = _UNNAMED if priorities[name] is None else priorities[name] or 0
@@ -92,7 +93,7 @@ def position(counter: StepCounter) -> str:
     """`at step 18,204`"""
     name = counter.name.rpartition(".")[2].strip("_")
     value = counter.values[0].value
-    if _STEPS.search(name):
+    if _STEPS.search(name) or not name:
         return f"at step {value:,}"
     return f"at epoch {value:,}" if "epoch" in name.lower() else f"at {counter.name}={value:,}"
 

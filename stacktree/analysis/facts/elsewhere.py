@@ -31,7 +31,7 @@ def elsewhere(case: Case, cohorts: list[Cohort], waiters: list[Cohort]) -> list[
 
 
 def _may_wait_too(case: Case, cohort: Cohort, waiters_spin: bool) -> Iterator[Caveat]:
-    if cohort.polls or cohort.state in _SHARED_LOCKS:
+    if cohort.polls or cohort.only_sleeps or cohort.state in _SHARED_LOCKS:
         yield certainty.POLLS
     leaves = cohort.state == "exiting" and not cohort.activity.block
     if leaves:

@@ -135,6 +135,8 @@ class Cohort:
             return True
         if self.motion != "moving":
             return False
+        if self.record.steady and not self.record.idle and self.activity.waits:
+            return False  # its call has not finished, whatever it counts meanwhile
         counted = any(map(self._reader.rules.is_counter, changed_locals(self.glimpses, self._reader)))
         return counted or bool(self.waits_left)
 
@@ -153,6 +155,13 @@ class Cohort:
         """It keeps waking from a sleep, as a rank does that waits for a peer's file or flag."""
         asleep = sum(self._reader.activity(glimpse.thread).state == "sleep" for glimpse in self.glimpses)
         return self.motion in ("polling", "moving") and 2 * asleep > len(self.glimpses) and not self.advanced
+
+    @property
+    def only_sleeps(self) -> bool:
+        """It wakes, yet every sample finds it asleep. A counter of its own may then count its polls."""
+        if self.motion not in ("polling", "moving") or self.record.moved:
+            return False
+        return all(self._reader.activity(glimpse.thread).block == "sleep" for glimpse in self.glimpses)
 
     @property
     def wakes_steadily(self) -> bool:

@@ -15,6 +15,7 @@ from stacktree.model.stacks import Frame, Sample, Thread, Value
 # polling: wakes up and sleeps again at one line. still: does not run at all. unknown: one sample.
 Motion = Literal["moving", "busy", "polling", "still", "unknown"]
 
+CHANGES = "<changes>"  # the agent's count of changes in the floats and strings of the user's frames
 _BUSY_SHARE = 0.03  # of a core: low, because a spinning rank on a crowded node gets little
 _BUSY_MS = 20  # two clock ticks
 _BULK_BYTES = 1 << 16  # more than a heartbeat writes
@@ -118,6 +119,9 @@ def _telling_locals(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, st
     for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items():
         frame = frames[depth]
         # A wait that times out and is tried again has not ended, and a heartbeat may count in a global.
+        if name == CHANGES:
+            telling[0, "", name] = value
+            continue
         is_shared = "." in name or frame.function == "<module>"
         misleads = waits and (_COUNTS_ATTEMPTS.search(name) or (is_shared and others_ran))
         if reader.rules.is_counter(name) or not (misleads or reader.locate(frame).library):

@@ -8,13 +8,13 @@ from itertools import islice
 
 from stacktree.analysis.observe.activity import Reader
 from stacktree.analysis.observe.cohorts import Cohort, Member, who
-from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.observe.motion import CHANGES, Glimpse
 from stacktree.model.stacks import Value
 from stacktree.util.words import subject
 
 Variable = tuple[str, str]  # function, name
-KNOWN_ALREADY = ("rank", "local_rank", "world_size")
 GROUPS_MADE = "torch.groups_made"  # from the agent. All ranks must make every group, members or not
+KNOWN_ALREADY = ("rank", "local_rank", "world_size", CHANGES)
 
 
 def slots(cohort: Cohort, reader: Reader) -> dict[Variable, int]:
@@ -82,7 +82,11 @@ def spread(values: dict[Value, list[Member]]) -> str:
 def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Container[str] = ()) -> str:
     """Return `step=3 index=13`: the thread's counters, then what one frame holds."""
     known = glimpse.sample.locals_of(glimpse.position)
-    shown = {name: value for (_, name), value in sorted(known.items()) if reader.rules.counts_steps(name)}
+    counters: dict[tuple[str, Value], str] = {}
+    for (_, name), value in sorted(known.items(), key=lambda item: (item[0][1].count("."), item[0])):
+        if reader.rules.counts_steps(name):
+            counters.setdefault((name.rpartition(".")[2], value), name)  # `sampler.epoch` repeats `epoch`
+    shown = {name: value for (_, value), name in counters.items()}
     # A script's globals are mostly settings, such as a port. A function's locals say what it is working on.
     if depth is not None and not (shown and glimpse.thread.frames[depth].function == "<module>"):
         shown |= {name: value for (at, name), value in known.items() if at == depth and not name.startswith("_")}

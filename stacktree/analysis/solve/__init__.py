@@ -150,7 +150,8 @@ class _Solver:
             # Only a ring of receives is what a healthy loop looks like most of the time.
             caveats = [caveat for caveat in caveats if caveat is not certainty.SPINS_UNSEEN]
         stuck = SHOWN if conflicts else weakest(caveats)
-        strength = min(stuck, PRESUMED) if any(wait.is_open for wait in cycle.waits) else stuck
+        if any(wait.is_open for wait in cycle.waits):
+            stuck = min(stuck, PRESUMED)
         if len(messages) < len(cycle.waits):
             caveats.append(certainty.SIDE_PICKED)
         if cycle.ground == "tie" and not is_deadlock:
@@ -163,7 +164,7 @@ class _Solver:
         kind: Kind = "deadlock" if is_deadlock else "mismatch"
         if all(wait.cohorts and wait.cohorts[0].state == "rendezvous" for wait in cycle.waits):
             kind = "rendezvous"
-        return Solution(kind, cycle.suspects, caveats, strength, stuck, cycles=[cycle])
+        return Solution(kind, cycle.suspects, caveats, strength=stuck, stuck=stuck, cycles=[cycle])
 
     def _nobody_missing(self, calls: list[Wait]) -> Solution:
         """All members are in the call, so the fault lies with one of their devices, or between them."""

@@ -20,7 +20,7 @@ _COMPARED = 64  # members of a cohort whose sleep is looked at
 def status_of(case: Case, facts: Facts, solution: Solution) -> Status:
     if job_moves(case):
         return "progressing"
-    cannot_meet = any(wait.conflicts and not wait.caveats for cycle in solution.cycles for wait in cycle.waits)
+    cannot_meet = any(wait.conflicts and not wait.caveats for wait in facts.waits)
     if facts.timed_out or cannot_meet:
         return "hung"
     # Ranks are not read at one instant, so one read of a healthy job can show anything.
