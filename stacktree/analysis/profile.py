@@ -8,17 +8,20 @@ from functools import cache
 from math import log, sqrt
 from typing import NamedTuple
 
-from stacktree.analysis.explain.verdict import reference
+from stacktree.analysis.explain.conclusion import Conclusion
+from stacktree.analysis.explain.verdict import reference, verdict_of
+from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import Cohort, Member, who
 from stacktree.analysis.observe.rollcall import problems
 from stacktree.analysis.observe.threads import ThreadChooser
 from stacktree.analysis.rules import Rules
 from stacktree.model.profile import Balance, Profile, RankTime, Shares, SlowLine
+from stacktree.model.report import Verdict
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Sample, View
 from stacktree.model.tree import Location
-from stacktree.util.words import fold_hosts
+from stacktree.util.words import duration, fold_hosts
 
 MIN_GAP = 0.08  # of the time; a smaller one is not worth a name
 _FALSE_ALARMS = 0.005  # bounds the chance that sampling alone names a rank of a balanced job
@@ -83,8 +86,13 @@ def profile(snapshot: Snapshot, rules: Rules) -> Profile:
     others = _combined(rank for rank in by_waiting if rank.tally not in slow_tallies)
     lines = _slow_lines(theirs, others)
     members = [rank.member for rank in slow]
+    suspects, hosts = who(members).ranks, fold_hosts(member.host for member in members)
     status: Balance
-    if slow:
+    if verdict := _verdict_if_stuck(case):
+        status, summary = "stuck", f"The job did not move in {duration(case.window)}. {verdict.summary}"
+        suspects, hosts, lines = verdict.suspects, verdict.hosts, ()
+        summary += f" Confidence: {verdict.confidence}. For the full report, run stacktree attach."
+    elif slow:
         status, summary = "uneven", _summary_of_slow(members, theirs, others, lines)
     else:
         status, summary = _verdict_without_slow(by_waiting, usual)
@@ -95,12 +103,22 @@ def profile(snapshot: Snapshot, rules: Rules) -> Profile:
         seconds=case.window,
         status=status,
         summary=summary,
-        suspects=who(members).ranks,
-        hosts=fold_hosts(member.host for member in members),
+        suspects=suspects,
+        hosts=hosts,
         lines=lines,
         ranks=tuple(sorted(rows, key=lambda row: not row.slow)),
         problems=problems(snapshot, case.roll, case.cohorts),
     )
+
+
+def _verdict_if_stuck(case: Case) -> Verdict | None:
+    """Return the verdict on a job that does not move. Shares of time say nothing about such a job."""
+    if not case.read_twice or any(cohort.advanced for cohort in case.cohorts):
+        return None
+    conclusion = Conclusion(case)
+    if anyone_works(case) and not conclusion.facts.waits:
+        return None
+    return verdict_of(conclusion)
 
 
 def _sampled_ranks(case: Case) -> Iterator[_SampledRank]:

@@ -12,7 +12,7 @@ from stacktree.model.report import Problem, ProcessRef
 from stacktree.model.snapshot import HostLoad
 from stacktree.model.tree import Location
 
-Balance = Literal["uneven", "balanced", "unknown"]
+Balance = Literal["uneven", "balanced", "stuck", "unknown"]
 
 
 class Shares(NamedTuple):

@@ -56,6 +56,10 @@ def test_one_pause_from_its_start_to_its_end(paused, start_job, stacktree, tmp_p
     assert (call["operation"], call["number"], call["entered"], call["missing"]) == ("all_reduce", 4, "0", "1")
     assert call["site"]["line"] == 17
 
+    slow = stacktree("why-slow", "--pid", paused.pid, "--duration", 1, "-f", "json").json()["verdict"]
+    assert (slow["status"], slow["suspects"]) == ("stuck", "1")
+    assert "did not move" in slow["summary"]
+
     # The look ends when the job moves.
     patient = looking("moved")
     (tmp_path / "go").write_text("x")
