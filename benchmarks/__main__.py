@@ -8,13 +8,14 @@ import tempfile
 from pathlib import Path
 
 import stacktree
-from benchmarks import cluster, logs, memory, scale, start_up
+from benchmarks import cluster, logs, memory, page, scale, start_up
 
 BENCHMARKS = {
     "help": start_up.help_text,
     "ranks": scale.many_ranks,
     "differ": scale.all_differ,
     "positions": scale.with_positions,
+    "page": page.against_first_release,
     "memory": memory.read_costs,
     "wire": memory.wire_size,
     "clubak": logs.against_clubak,
