@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 SECOND_TORCH := 3.13-2.9.1
 OTHER_TORCHES := 3.10-2.8.0 3.14-2.10.0 3.12-2.13.0 3.12-2.9.1+cuda 3.11-2.14.1+cuda
 
-.PHONY: demo test lint hangs torch-matrix simulate benchmarks system-packages
+.PHONY: demo test lint hangs torch-matrix simulate images benchmarks system-packages
 
 demo: $(VENV)/.demo
 	"$(BIN)/stacktree" demo
@@ -40,6 +40,10 @@ hangs: $(VENV)/.dev
 # A simulated job that is too large for `make test`.
 simulate: $(VENV)/.dev
 	"$(BIN)/python" -m tests.simulator two 117 --ranks 16384
+
+# The pictures in docs/images. With RECORD=1 their jobs first run again on the Slurm lab, which needs root.
+images: system-packages $(VENV)/.dev
+	"$(BIN)/python" -m tests.render.images $(if $(RECORD),--record)
 
 benchmarks: system-packages $(VENV)/.dev
 	"$(BIN)/python" -m benchmarks

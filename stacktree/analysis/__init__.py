@@ -38,6 +38,7 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
     seen = case.seen
     return Report(
         job=snapshot.job.name,
+        attached_by_pid=bool(snapshot.job.target and snapshot.job.target.pids),
         coverage=_coverage(case, seen),
         taken=snapshot.job.taken,
         world_size=snapshot.job.world_size,

@@ -173,6 +173,7 @@ class GpuUse(msgspec.Struct, frozen=True, gc=False):
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     job: str  # "job 4242"; may be empty
     job_id: str = ""  # in its scheduler
+    attached_by_pid: bool = False  # then `job` is the pid that the user gave, usually a launcher's
     coverage: str  # "512 of 512 ranks on 64 nodes"
     taken: str = ""
     world_size: int | None

@@ -51,7 +51,9 @@ def label(rank_class: RankClass) -> str:
 
 def scope(report: Report) -> list[str]:
     """Return the clauses of the first line: `job 4242, 512 of 512 ranks on 64 nodes;` and what moved."""
-    job = ", ".join(filter(None, (report.job, report.coverage)))
+    # The headline has another pid, the suspect's.
+    name = f"attached to {report.job}" if report.attached_by_pid else report.job
+    job = ", ".join(filter(None, (name, report.coverage)))
     window = report.verdict.window
     return [f"{job};", window] if job and window else [job or window]
 

@@ -41,6 +41,12 @@ def test_the_verdict_and_the_suspects_details(visit):
         page.expect("#details", fact)
 
 
+def test_the_summary_is_not_repeated_as_evidence(visit):
+    page = visit(with_verdict(reports.straggler(), summary="Calls differ.", evidence=("Calls differ.", "Steps too.")))
+    assert page.text("header").count("Calls differ.") == 1
+    assert "Steps too." in page.text("header")
+
+
 def test_a_large_number_is_not_rounded(visit):
     seeds = Local("main", "seed", (0, 137), (), (2**63 + 1, 2**63 + 2))
     tokens = Local("main", "tokens", (0, 137), (), (-5, 2**40))

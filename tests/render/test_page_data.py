@@ -68,6 +68,8 @@ def test_a_sample_has_its_own_locals_classes_and_map(visit):
 
     page.choose("#sample", "2")
     assert "step=42" in page.text("#details .excerpt")
+    page.choose("#colour", "step")
+    assert page.texts("#legend .chip") == ["step=43", "These colours show the last sample."]
 
 
 def test_any_rank_has_its_own_host_pid_and_command(visit):

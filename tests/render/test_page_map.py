@@ -90,8 +90,11 @@ def test_colour_by_step_by_group_and_by_one_call(visit):
     page.choose("#colour", "group")
     assert page.texts("#legend .chip")[:2] == ["waits in tp", "waits in dp"]
     page.click(".on-map")
-    assert page.texts("#legend .chip") == ["has entered", "has not entered", "not in the group"]
+    assert page.texts("#legend .chip") == ["has entered", "has not entered (suspect)", "not in the group"]
     assert len({y for _, y in page.pixels(BLUE)}) <= 3, "one row"
+    page.choose("#colour", "call1")
+    assert page.texts("#legend .chip") == ["has entered", "has not entered", "not in the group"]
+    assert page.pixels(ORANGE) == [], "rank 136 is missing only because it waits for the suspect"
 
 
 def test_a_hundred_thousand_ranks(visit):

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.render import reports
+from stacktree import analyze, load
+from tests.render import images, reports
 
 pytestmark = pytest.mark.live
 
@@ -47,7 +48,7 @@ def test_who_has_entered_each_collective(visit):
     page = visit(reports.two_groups())
     first, second, *_ = page.texts(".call")
     for fact in (
-        "all_reduce #91022 group 12 (tp) issued 7 min ago",
+        "all_reduce #91022 group 12 (tp) waiting for 7 min",
         "model.py:88",
         "7 of 8 entered",
         "Missing: rank 137",
@@ -56,3 +57,18 @@ def test_who_has_entered_each_collective(visit):
     assert "63 of 64 entered: ranks 0,8,16,24,… (63) Missing: rank 136" in second
     page.click(".call .link", "rank 136")
     assert page.text("#selected") == "rank 136 on gpu018"
+
+
+def test_a_recorded_gloo_job_with_two_kinds_of_groups(visit):
+    page = visit(analyze(load(images.recording("page"))), "#colour=group")
+    assert page.texts(".node.root") == ["rank 3 sleep"]
+    assert sorted(page.texts(".tally")) == [
+        "1 of 2 entered: rank 0 Missing: rank 2",
+        "1 of 2 entered: rank 1 Missing: rank 3",
+        "1 of 2 entered: rank 2 Missing: rank 3",
+    ]
+    for fact in ("all_reduce #4 group 2 waiting for", "train.py:23 dist.all_reduce(x, group=tp)"):
+        assert fact in page.text("#calls")
+    assert sorted(page.texts("#legend .chip")) == ["suspect", *(f"waits in group {group}" for group in (2, 3, 4))]
+    page.choose("#colour", "step")
+    assert page.texts("#legend .chip") == ["step=3"]

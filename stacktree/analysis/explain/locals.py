@@ -10,7 +10,7 @@ from operator import itemgetter
 from stacktree.analysis.observe.activity import Reader
 from stacktree.analysis.observe.cohorts import Member, who
 from stacktree.analysis.observe.motion import Glimpse
-from stacktree.analysis.observe.variables import KNOWN_ALREADY, Variable, slots_in
+from stacktree.analysis.observe.variables import KNOWN_ALREADY, Variable, is_private, slots_in
 from stacktree.model.report import Detail, Local
 from stacktree.model.stacks import Value
 from stacktree.util.words import count, subject
@@ -60,12 +60,13 @@ def differing_names(columns: Columns) -> set[str]:
 
 
 def differing_locals(columns_of_classes: Iterable[Columns]) -> tuple[Local, ...]:
-    """Return the locals that have more than one value in the job."""
+    """Return the locals that have more than one value in the job, the private ones last."""
     merged: Columns = defaultdict(Column)
     for columns in columns_of_classes:
         for variable, column in columns.items():
             merged[variable].pieces += column.pieces
-    return tuple(_local(variable, column) for variable, column in merged.items() if column.differs())
+    differing = [_local(variable, column) for variable, column in merged.items() if column.differs()]
+    return tuple(sorted(differing, key=lambda local: is_private(local.name)))
 
 
 def _local(variable: Variable, column: Column) -> Local:
@@ -85,7 +86,7 @@ def odd_values(columns: Columns) -> list[Detail]:
     """Return a remark on each local in which a few members of a class differ from the rest; the innermost first."""
     remarks = []
     for (_, name), column in reversed(columns.items()):
-        if name.startswith("_") or not column.differs():
+        if is_private(name) or not column.differs():
             continue
         if remark := _odd_value(name, column):
             remarks.append(Detail(remark))

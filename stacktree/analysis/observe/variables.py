@@ -79,6 +79,11 @@ def spread(values: dict[Value, list[Member]]) -> str:
     return "; ".join(shown) + (f"; {len(values) - 4:,} more values" if len(values) > 4 else "")
 
 
+def is_private(name: str) -> bool:
+    """Return whether the name is like `_x` or `loader._x`. Those mostly hold a library's own state."""
+    return name.startswith("_") or "._" in name
+
+
 def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Container[str] = ()) -> str:
     """Return `step=3 index=13`: the thread's counters, then what one frame holds."""
     known = glimpse.sample.locals_of(glimpse.position)
@@ -89,7 +94,7 @@ def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Con
     shown = {name: value for (_, value), name in counters.items()}
     # A script's globals are mostly settings, such as a port. A function's locals say what it is working on.
     if depth is not None and not (shown and glimpse.thread.frames[depth].function == "<module>"):
-        shown |= {name: value for (at, name), value in known.items() if at == depth and not name.startswith("_")}
+        shown |= {name: value for (at, name), value in known.items() if at == depth and not is_private(name)}
         shown.pop(GROUPS_MADE, None)
     telling = [f"{name}={value}" for name, value in shown.items() if name not in omit and name not in KNOWN_ALREADY]
     return " ".join(telling[:4])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -25,6 +26,7 @@ QUIET = Font(face=SANS, colour=GREY)
 CAUTION = Font(12, "#8a6100", bold=True, face=SANS)
 SPACE = nested("", height=8)
 WIDTH = width_of("x" * (COLUMNS + 2), TEXT)
+_CODE = re.compile("`([^`]+)`")
 
 
 def heading(report: Report, colours: dict[int, Swatch]) -> str:
@@ -79,7 +81,8 @@ def _small_print(report: Report) -> Iterator[str]:
 def _paragraph(text: str, font: Font) -> list[str]:
     """Return a row for each line. Fewer bold letters fit in one."""
     width = COLUMNS * 9 // font.size if font.bold else COLUMNS
-    return [cell(line, font, width) for line in textwrap.wrap(clip(text, 400), width, break_on_hyphens=False)]
+    text = _CODE.sub(r"\1", clip(text, 400))
+    return [cell(line, font, width) for line in textwrap.wrap(text, width, break_on_hyphens=False)]
 
 
 def _legend(report: Report, colours: dict[int, Swatch], columns: list[int]) -> Iterator[str]:

@@ -62,7 +62,7 @@ def _those_that_fit(waits: list[Wait], longest_chain: int, widest_level: int) ->
 def _keys(node: Members, report: Report, colours: dict[int, Swatch]) -> str:
     """Return the cells with the letters of the classes that these ranks are in."""
     present = (swatch for index, swatch in colours.items() if node.ranks & report.classes[index].members.ranks)
-    return "".join(key(swatch, width=18) for swatch in present)
+    return "".join(key(swatch, fixedsize="true", width=22, height=22) for swatch in present)
 
 
 def _box(name: str, node: Members, keys: str, operation: list[str], is_root: bool) -> str:

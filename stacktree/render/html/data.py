@@ -48,20 +48,14 @@ def _verdict(report: Report) -> Data:
     return {
         "status": verdict.status,
         "confidence": verdict.confidence,
-        "scope": plain(_scope(report)),
+        "scope": plain(" ".join(words.scope(report))),
         "headline": plain(words.headline(report)),
         "summary": plain(verdict.summary),
-        "evidence": [plain(sentence) for sentence in verdict.evidence],
+        "evidence": [plain(sentence) for sentence in verdict.evidence if sentence != verdict.summary],
         "steps": [{"text": plain(step), "command": words.is_command(step)} for step in verdict.next_steps],
         "problems": [plain(words.problem(problem)) for problem in report.problems],
         "footer": plain(" ".join(footer)),
     }
-
-
-def _scope(report: Report) -> str:
-    """Return the first line. A job that goes by a pid says so: the headline has another pid, the suspect's."""
-    scope = " ".join(words.scope(report))
-    return f"attached to {scope}" if report.job.startswith("pid ") else scope
 
 
 def _options(report: Report) -> Data:

@@ -129,8 +129,10 @@ def _local(local: Local) -> Data:
         "ranks": differences(local.ranks),
         "unranked": [plain(name) for name in local.unranked],
     }
-    # Other values go as text: JavaScript would round a number such as a 64-bit seed.
+    # Other values go as indices of texts: JavaScript would round a number such as a 64-bit seed.
     numbers = [value for value in local.values if type(value) is int and abs(value) < _EXACT_IN_JAVASCRIPT]
     if len(numbers) == len(local.values):
         return data | {"numbers": differences(numbers)}
-    return data | {"texts": [plain(str(value)) for value in local.values]}
+    index_of: dict[str, int] = {}
+    indices = [index_of.setdefault(str(value), len(index_of)) for value in local.values]
+    return data | {"numbers": differences(indices), "texts": [plain(text) for text in index_of]}

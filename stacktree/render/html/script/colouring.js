@@ -5,6 +5,8 @@ class Colouring {
   // `name` is the value of the control: "class", "step", "group", or "call" and the index of a collective.
   constructor(name, report, view) {
     this.byClass = name === "class";
+    // Steps and calls are known only of the last sample.
+    this.ofAnotherSample = !this.byClass && Boolean(view.sample);
     this.classes = new Set(view.classes);
     this.categories = categoriesFor(name, report, view);
     this.indices = indexByRank(this.categories, report.size);
@@ -28,7 +30,8 @@ class Colouring {
     };
     const ordered = listed.toSorted((a, b) => Boolean(a.background) - Boolean(b.background));
     const empty = used[0] && el("span", "chip", swatchKey({}), this.emptyLabel);
-    fill(byId("legend"), ordered.map(chip), empty);
+    const caution = this.ofAnotherSample && el("span", "chip quiet", "These colours show the last sample.");
+    fill(byId("legend"), ordered.map(chip), empty, caution);
   }
 }
 
@@ -36,9 +39,9 @@ function categoriesFor(name, report, view) {
   const { palette } = report;
   if (name === "step") return withColours(report.steps, palette, "other steps");
   if (name === "group") return groupCategories(report);
-  if (name.startsWith("call")) return callCategories(report.collectives[name.slice("call".length)], palette);
+  if (name.startsWith("call")) return callCategories(report.collectives[name.slice("call".length)], report);
   return [
-    { ...palette.other, members: report.seen, label: "on record, with no stack", background: true },
+    { ...palette.other, members: report.seen, label: "seen, but no stack", background: true },
     { ...palette.alarm, members: report.suspects, label: "suspect, with no stack" },
     ...view.classes,
   ];
@@ -63,18 +66,19 @@ function groupCategories(report) {
     members: union(calls.map((call) => call.entered)),
     label: `waits in ${name}`,
   }));
-  const missing = union(collectives.map((call) => call.missing));
   return [
-    { ...palette.otherSuspect, members: report.seen, label: "in no listed call", background: true },
-    { ...palette.alarm, members: missing, label: "awaited, and in no listed call", background: true },
+    { ...palette.otherSuspect, members: report.seen, label: "not seen to wait", background: true },
+    { ...palette.alarm, members: report.suspects, label: "suspect", background: true },
     ...withColours(groups, palette, "other groups"),
   ];
 }
 
-function callCategories(call, palette) {
+// A rank that is missing because it waits elsewhere must not look like a suspect.
+function callCategories(call, { palette, suspects }) {
   return [
-    { ...palette.other, members: call.members, label: "in the group, not awaited", background: true },
+    { ...palette.other, members: call.members, label: "in the group, but not waited for", background: true },
     { ...palette.cool[0], members: call.entered, label: "has entered" },
-    { ...palette.alarm, members: call.missing, label: "has not entered" },
+    { ...palette.otherSuspect, members: call.missing, label: "has not entered" },
+    { ...palette.alarm, members: intersect(call.missing, suspects), label: "has not entered (suspect)" },
   ];
 }

@@ -91,12 +91,14 @@ class Details {
     const waitsOf = report.waits.filter((wait) => overlap(wait.waiter, selection));
     const waitsOn = report.waits.filter((wait) => overlap(wait.awaited, selection) && !waitsOf.includes(wait));
     const waitRows = (waits) => paged(waits, 4, ["more wait"], (wait) => waitRow(wait, select));
-    return [
+    const ofLastSample = [
       titled("Waits for", waitRows(waitsOf)),
       titled("Holds up", waitRows(waitsOn)),
-      // The counter was read in the last sample.
-      !this.view.sample && titled("Step", paged(steps, 3, ["more value"], stepRow)),
-      titled("Locals that differ", localTables(this.view.locals, selection, report.suspects, select)),
+      titled("Step", paged(steps, 3, ["more value"], stepRow)),
+    ];
+    return [
+      !this.view.sample && ofLastSample,
+      titled("Locals that differ", localTables(this.view, selection, report.suspects, select)),
     ];
   }
 

@@ -34,8 +34,9 @@ function moveTo(element, box) {
   return element;
 }
 
+// As toLocaleString, whose first call takes a tenth of the time that a large page needs to open.
 function thousands(number) {
-  return number.toLocaleString("en-US");
+  return String(number).replace(/\B(?=(\d{3})+$)/g, ",");
 }
 
 function count(number, noun, plural = `${noun}s`) {

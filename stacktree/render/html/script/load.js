@@ -32,10 +32,10 @@ function readData() {
 function runningTotals(differences, ArrayType = Int32Array) {
   const totals = new ArrayType(differences.length);
   let total = 0;
-  differences.forEach((difference, index) => {
-    total += difference;
+  for (let index = 0; index < differences.length; index++) {
+    total += differences[index];
     totals[index] = total;
-  });
+  }
   return totals;
 }
 
@@ -79,7 +79,12 @@ function unpackView(packed, tables, size) {
     classIndices ??= indexByRank(classes, size);
     return classes[classIndices[rank]];
   }
-  return { sample: packed.sample, classes, classOf, traces: traces.sort(leadingFirst), locals: packed.locals };
+  let localValues;
+  function locals() {
+    localValues ??= packed.locals.map((local) => new LocalValues(local));
+    return localValues;
+  }
+  return { sample: packed.sample, classes, classOf, traces: traces.sort(leadingFirst), locals };
 }
 
 function unpackClass(packed, tables) {

@@ -3,45 +3,86 @@
 const SHOWN_LOCALS = 6;
 const SHOWN_VALUES = 4;
 
-function localTables(locals, selection, suspects, select) {
-  const held = locals.filter((local) => ownersOf(local).some((owner) => contains(selection, owner)));
+// One local of all processes. A value is a number: the local itself, or the index of its text.
+// Each of 100,000 ranks may have its own, so a value's holders are looked up only when it is shown.
+class LocalValues {
+  constructor(packed) {
+    this.name = packed.name;
+    this.function = packed.function;
+    this.texts = packed.texts;
+    this.ranks = runningTotals(packed.ranks);
+    this.unranked = packed.unranked;
+    this.values = runningTotals(packed.numbers, Float64Array); // those of `ranks`, then those of `unranked`
+  }
+
+  textOf(value) {
+    return this.texts ? this.texts[value] : String(value);
+  }
+
+  // A rank or a name.
+  holderAt(position) {
+    return this.ranks[position] ?? this.unranked[position - this.ranks.length];
+  }
+
+  holdersOf(value) {
+    const holders = [];
+    for (let position = 0; position < this.values.length; position++) {
+      if (this.values[position] === value) holders.push(this.holderAt(position));
+    }
+    return membersOf(holders);
+  }
+
+  // The commonest value among these members, or undefined if none of them has this local.
+  commonestOf(members) {
+    const theirs = this.values.filter((_, position) => contains(members, this.holderAt(position)));
+    return commonestFirst(theirs)[0];
+  }
+
+  distinctValues() {
+    this.distinct ??= commonestFirst(this.values);
+    return this.distinct;
+  }
+}
+
+// Each of the numbers once.
+function commonestFirst(numbers) {
+  const sorted = numbers.toSorted();
+  const repeated = [];
+  const single = [];
+  let start = 0;
+  while (start < sorted.length) {
+    let end = start + 1;
+    while (end < sorted.length && sorted[end] === sorted[start]) end++;
+    if (end - start > 1) repeated.push({ number: sorted[start], times: end - start });
+    else single.push(sorted[start]);
+    start = end;
+  }
+  repeated.sort((a, b) => b.times - a.times);
+  return repeated.map(({ number }) => number).concat(single);
+}
+
+function localTables(view, selection, suspects, select) {
+  const held = view.locals().filter((local) => local.commonestOf(selection) !== undefined);
   return paged(held, SHOWN_LOCALS, ["more local"], (local) => localTable(local, selection, suspects, select));
 }
 
 function localTable(local, selection, suspects, select) {
-  function row([value, owners]) {
-    const members = membersOf(owners);
+  function row(value) {
+    const members = local.holdersOf(value);
     const ofSuspect = overlap(members, suspects);
     const holders = el("span", ofSuspect ? "holders suspect" : "holders", ranksLink(members, select, 3));
-    return el("div", "local-value", el("code", "values", String(value)), " ", holders);
+    return el("div", "local-value", el("code", "values", local.textOf(value)), " ", holders);
   }
   const values = orderedValues(local, selection, suspects);
   const title = el("div", "frame", el("span", "name", local.name), " ", el("span", "place", `in ${local.function}`));
   return el("div", "local", title, paged(values, SHOWN_VALUES, ["more value"], row));
 }
 
-// The ranks and names that the values belong to, in the same order.
-function ownersOf(local) {
-  local.owners ??= Array.from(runningTotals(local.ranks)).concat(local.unranked);
-  return local.owners;
-}
-
-// [value, owners] pairs, the commonest first.
-function valuesOf(local) {
-  if (!local.byValue) {
-    const values = local.texts ?? runningTotals(local.numbers, Float64Array);
-    const owners = groupBy(ownersOf(local), (_, index) => values[index]);
-    local.byValue = [...owners].sort((a, b) => b[1].length - a[1].length);
-  }
-  return local.byValue;
-}
-
-// The value of a selected rank comes first, then a suspect's, then the commonest.
+// A single selected rank's value comes first. Otherwise it is the suspects', then the selection's, then the commonest.
 function orderedValues(local, selection, suspects) {
-  const values = valuesOf(local);
-  const heldBy = (members) => values.find(([, owners]) => owners.some((owner) => contains(members, owner)));
-  const leading = [heldBy(suspects), heldBy(selection)];
-  if (sizeOf(selection) === 1) leading.reverse();
-  const first = [...new Set(leading.filter(Boolean))];
-  return first.concat(values.filter((value) => !first.includes(value)));
+  const leading = sizeOf(selection) === 1 ? [selection, suspects] : [suspects, selection];
+  const first = new Set(leading.map((members) => local.commonestOf(members)));
+  first.delete(undefined);
+  const others = local.distinctValues().filter((value) => !first.has(value));
+  return [...first].concat(others);
 }
