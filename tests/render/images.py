@@ -23,7 +23,7 @@ IMAGES = ROOT / "docs" / "images"
 RECORDINGS = Path(__file__).with_name("recordings")
 CORPUS = ROOT / "tests" / "corpus"
 RANKS_PER_NODE = 2
-PAGE_SIZE = (1200, 1060)
+PAGE_SIZE = (1200, 1085)
 
 
 class Job(NamedTuple):

@@ -94,7 +94,9 @@ function disclosure(className, summary, build, open = false) {
 
 // A command with a button that copies it. Only the button that was used last says "Copied", and not for long.
 function copyable(command) {
-  const code = el("code", "", command);
+  // Each word is a box, or a line could break between the dashes of a flag and its name.
+  const parts = command.split(/( +)/).map((part, index) => (index % 2 ? part : el("span", "word", part)));
+  const code = el("code", "", parts);
   const copyButton = button("copy", copy, "Copy");
   async function copy() {
     getSelection().selectAllChildren(code);
