@@ -53,6 +53,7 @@ def _start(name, case, work):
     launcher = {
         "torchrun": ["torchrun", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1"],
         "mpiexec": ["mpiexec", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1", "-n", ranks, "python"],
+        "deepspeed": ["deepspeed", "--num_accelerators", ranks, "--master_addr", "127.0.0.1"],
         "python": ["python"],
     }[case["launch"]]
     shutil.copy(HERE / "hangs" / name / "job.py", work / "train.py")
@@ -63,7 +64,7 @@ def _start(name, case, work):
         return subprocess.Popen(
             [*launcher, *case.get("args", []), "train.py"],
             cwd=work,
-            env=os.environ | offline(work, one_host=True) | env | case.get("env", {}),
+            env=os.environ | offline(work) | env | case.get("env", {}),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
