@@ -14,7 +14,12 @@ from stacktree.agent.discover.programs import Program
 DEFAULT_ADDRESS = "localhost:28028"
 MAX_BYTES = 64 << 20
 _PEER_SECONDS = 5  # how long the service waits for a silent rank
-_ANSWER_SECONDS = _PEER_SECONDS + 10.0
+_EXTRA_SECONDS = 5  # and this much more for its own peers, times NCCL_RAS_TIMEOUT_FACTOR
+_MARGIN_SECONDS = 5
+_NO_JSON = (
+    "answers in JSON need NCCL 2.28.7 or newer. "
+    "We never ask for text, as `ncclras` does: that can crash a rank in NCCL 2.26.2 to 2.28.9"
+)
 _ATTEMPTS = 3  # jobs on one node share the port, and the kernel picks one of them
 
 
@@ -26,9 +31,17 @@ def readings(ranks: list[Program], interval: float) -> Iterator[str]:
     """Two answers in JSON, some time apart: counts that differ matter only if they stay so."""
     address = _address(ranks)
     pids = {proc.status(rank.pid).get("NSpid", str(rank.pid)).split()[-1] for rank in ranks}
-    yield _own_answer(address, pids)
+    seconds = _answer_seconds(ranks)
+    yield _own_answer(address, pids, seconds)
     time.sleep(interval)
-    yield _own_answer(address, pids)
+    yield _own_answer(address, pids, seconds)
+
+
+def _answer_seconds(ranks: list[Program]) -> float:
+    """Return how long the service may take when a rank is silent, which is when its answer matters most."""
+    given = (rank.env.get("NCCL_RAS_TIMEOUT_FACTOR", "") for rank in ranks)
+    factors = [float(text) for text in given if re.fullmatch(r"[0-9]{1,4}(\.[0-9]*)?", text)]
+    return _PEER_SECONDS + _EXTRA_SECONDS * max([1.0, *factors]) + _MARGIN_SECONDS
 
 
 def _address(ranks: list[Program]) -> tuple[str, int]:
@@ -52,9 +65,9 @@ def listens(pid: int, port: int) -> bool:
     return bool(sockets) and not sockets.isdisjoint(files)
 
 
-def _own_answer(address: tuple[str, int], pids: set[str]) -> str:
+def _own_answer(address: tuple[str, int], pids: set[str], seconds: float) -> str:
     for _ in range(_ATTEMPTS):
-        answer = query(address)
+        answer = query(address, seconds)
         listed = set(re.findall(r'"pid": ?(\d+)', answer))
         if not listed:
             raise RasError("it knows of no communicator")
@@ -63,14 +76,14 @@ def _own_answer(address: tuple[str, int], pids: set[str]) -> str:
     raise RasError("the answer is about another job; give each job a port of its own with NCCL_RAS_ADDR")
 
 
-def query(address: tuple[str, int], seconds: float = _ANSWER_SECONDS) -> str:
+def query(address: tuple[str, int], seconds: float) -> str:
     try:
         with socket.create_connection(address, seconds) as connection, connection.makefile("rb") as replies:
             if not _say(connection, replies, "CLIENT PROTOCOL 2").startswith("SERVER PROTOCOL"):
                 raise RasError(f"what listens on port {address[1]} is not RAS")
             _say(connection, replies, f"TIMEOUT {_PEER_SECONDS}")
             if _say(connection, replies, "SET FORMAT json") != "OK":
-                raise RasError("answers in JSON need NCCL 2.28.7 or newer; `ncclras -v` on that node prints text")
+                raise RasError(_NO_JSON)
             connection.sendall(b"VERBOSE STATUS\n")
             answer = replies.read(MAX_BYTES + 1)
     except (OSError, UnicodeError) as error:

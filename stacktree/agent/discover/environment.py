@@ -19,7 +19,8 @@ from stacktree.agent.memory.raw import FAILURES, Memory
 _NAMES = (
     *(name for launcher in launchers.ALL for name in launcher if name),
     *("GROUP_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "PALS_APID"),
-    *("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_GTIDS", "NCCL_RAS_ADDR", "TMPDIR"),
+    *("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_GTIDS", "TMPDIR"),
+    *("NCCL_RAS_ADDR", "NCCL_RAS_TIMEOUT_FACTOR"),
 )
 _WANTED = re.compile(f"({'|'.join(_NAMES)})=(.*)".encode(), re.DOTALL)
 _LIBC = r"/(?:libc[.-]|ld-musl)[^/\n]*"

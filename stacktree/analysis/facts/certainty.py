@@ -82,7 +82,7 @@ AHEAD_OF_UNSEEN = Caveat(PRESUMED, "Asynchronous calls let an innocent rank run 
 OWN_DEVICE = Caveat(PRESUMED, "A suspect waits for no peer, so its own GPU or network adapter holds it up.")
 IDLE_GPU = Caveat(PRESUMED)
 IDLE_GPU_IN_CALL = Caveat(HINT, "A rank that has finished its step early has an idle GPU too.")
-ONLY_COLLECTIVES = Caveat(PRESUMED, "RAS does not count sends and receives, so a suspect may be waiting in one.")
+ONLY_COLLECTIVES = Caveat(PRESUMED, "RAS counts no sends, receives or CUDA graphs, so a suspect may be waiting in one.")
 ONE_GROUP_ONLY = Caveat(PRESUMED, "The log counts one group only: a rank that is idle in it may wait in another.")
 NUMBERED_IN_GROUP = Caveat(PRESUMED, "In a group other than the default one, these are ranks within that group.")
 

@@ -20,7 +20,10 @@ from stacktree.model.errors import UsageError
     ),
     click.option("--all-ranks", is_flag=True, help="Choose all ranks, not just the suspects and one of each class."),
     click.option(
-        "--ras", is_flag=True, help="Ask NCCL for collective counts and lost peers. One release crashed on it."
+        "--ras",
+        is_flag=True,
+        help="Ask NCCL 2.28.7 or newer for collective counts and lost peers, in JSON only. "
+        "A query can crash a rank in NCCL 2.26.2 to 2.28.9; so far that is known only of queries for text.",
     ),
 )
 def depth_options(native: bool, gdb: bool, cuda_gdb: bool, all_ranks: bool, ras: bool) -> Depth:

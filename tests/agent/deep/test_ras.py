@@ -71,7 +71,7 @@ def test_the_rank_that_is_a_collective_behind_is_named(served, attach, tmp_path)
     [
         (lambda pids: answer(communicator("0xa", [("10.0.0.1", 1), ("10.0.0.1", 2)], [8, 7])), "about another job"),
         (lambda pids: answer(communicator("0xa", [("10.0.0.1", pid) for pid in pids], [8, 8, 7]))[:-30], "cut short"),
-        (None, "need NCCL 2.28.7"),
+        (None, "can crash a rank in NCCL 2.26.2 to 2.28.9"),
     ],
     ids=["another job", "cut short", "old release"],
 )
@@ -96,6 +96,12 @@ def test_the_default_port_is_used_only_if_a_rank_listens_on_it(monkeypatch):
 def test_a_server_that_says_nothing_costs_a_deadline():
     with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(client.RasError, match="timed out"):
         client.query(listener.getsockname(), 0.05)
+
+
+@pytest.mark.parametrize(("factor", "service_needs"), [("", 10), ("4", 25), ("2.5", 17.5), ("soon", 10)])
+def test_we_wait_longer_than_the_service_does(factor, service_needs):
+    rank = Program(stat(os.getpid()), env={"NCCL_RAS_TIMEOUT_FACTOR": factor})
+    assert service_needs < client._answer_seconds([rank]) <= service_needs + 5
 
 
 def test_ranks_within_a_communicator_become_the_jobs():
