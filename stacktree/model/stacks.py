@@ -26,7 +26,7 @@ class Thread(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     name: str = ""
     main: bool = False
     state: str = ""  # the kernel's letter (R, S, D, T); empty if unknown
-    wchan: str = ""  # the kernel function it sleeps in
+    wchan: str = ""  # the kernel function it sleeps in, and `under jaxlib` if JAX's runtime has called that
     holds_gil: bool = False
     # Frame index and name of each local, and of each integer that a frame reaches: `STEP`, `self.state.global_step`.
     variables: tuple[tuple[int, str], ...] = ()  # `Sample` has the values

@@ -82,7 +82,8 @@ class NodeMemory:
             counters = [(counter.depth, counter.name, counter.value) for counter in best]
             if place == 0 and reading.groups_made and thread.stack.frames:
                 counters.append((0, GROUPS_MADE, reading.groups_made))
-            threads.append(thread._replace(counters=tuple(sorted(counters))))
+            wchan = f"{thread.wchan} under jaxlib" if thread.tid in reading.in_jax else thread.wchan
+            threads.append(thread._replace(wchan=wchan, counters=tuple(sorted(counters))))
         return look._replace(threads=threads)
 
 

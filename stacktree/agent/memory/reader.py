@@ -14,6 +14,7 @@ from stacktree.agent.memory.counters import Counter, CounterReader, CounterRules
 from stacktree.agent.memory.exceptions import Raised
 from stacktree.agent.memory.groups import Standing
 from stacktree.agent.memory.interpreter import Frame, Interpreter, Runtime, find_runtime
+from stacktree.agent.memory.jax_calls import JaxCalls
 from stacktree.agent.memory.raw import FAILURES, TORN, Memory, Unreadable
 from stacktree.agent.memory.skipped import with_skipped_frames
 from stacktree.agent.sample.pyspy import Stack
@@ -30,6 +31,7 @@ class Reading(NamedTuple):
     standing: Standing | None = None
     collectives: Collectives = Collectives()
     stacks: dict[int, Stack] = {}  # noqa: RUF012 # those in which py-spy left frames out
+    in_jax: frozenset[int] = frozenset()  # the threads that sleep in its runtime, by id
 
 
 class RankReader:
@@ -42,6 +44,7 @@ class RankReader:
         self._counters: dict[int, tuple[Stack, list[Counter]]] = {}  # by thread state, from the look before
         self._whole: dict[int, tuple[Stack, Stack]] = {}  # likewise: as py-spy saw it, and with all its frames
         self._collectives = CollectivesReader(pid)
+        self._jax_calls: JaxCalls | None = None
 
     def read(self, threads: list[Thread]) -> Reading:
         """`threads` are those of a look that was just taken."""
@@ -78,6 +81,7 @@ class RankReader:
             reading = reading._replace(exception=exceptions.current(python, states[0]) if states else None)
         with suppress(*FAILURES):
             reading = reading._replace(standing=numbering.in_jax(python))
+            reading = reading._replace(in_jax=self._threads_in_jax(python, threads))
         if not python.module(groups.MODULE):
             return reading
         self._has_torch, problem = True, ""
@@ -105,6 +109,13 @@ class RankReader:
             if whole != thread.stack:
                 found[place] = whole
         return found
+
+    def _threads_in_jax(self, python: Interpreter, threads: list[Thread]) -> frozenset[int]:
+        if not python.module("jax._src.distributed"):
+            return frozenset()
+        calls = self._jax_calls = self._jax_calls or JaxCalls(self._pid, proc.read(f"/proc/{self._pid}/maps"))
+        asleep = [thread.tid for thread in threads[:_MAX_THREADS] if thread.state == "S" and thread.stack.frames]
+        return frozenset(tid for tid in asleep if calls.holds(python.memory, tid))
 
     def _read_counters(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, list[Counter]]:
         """py-spy lists the threads in the interpreter's order too."""

@@ -30,6 +30,7 @@ class Thread(NamedTuple):
     slept: float | None = None  # seconds since it last ran
     counters: tuple[tuple[int, str, int], ...] = ()  # frame index, path and value, from globals and attributes
     changes: int | None = None  # of its floats and strings
+    tid: int = 0
 
     @property
     def rested(self) -> bool:
@@ -182,7 +183,7 @@ class Sampler:
                 return Thread(stack, tid == self._pid)
             usage, last_ran = found.since(baseline.get(tid)), self._last_ran.get(tid)
             slept = None if last_ran is None else max(looked - last_ran, 0)
-            return Thread(stack, tid == self._pid, found.pulse.state, found.wchan, usage, slept)
+            return Thread(stack, tid == self._pid, found.pulse.state, found.wchan, usage, slept, tid=tid)
 
         found = [thread(stack, tid) for stack, tid in zip(self._dump.stacks, self._tids(before))]
         found = [each._replace(changes=count) for each, count in zip(found, self._changes.count(self._dump.stacks))]

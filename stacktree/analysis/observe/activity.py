@@ -126,6 +126,8 @@ class Reader:
         for depth, match, under_user_code in matches:
             state = match.rule.state
             role = STATES[state].role
+            if role == "task" and match.rule.file and _is_being_imported(thread.frames[:depth]):
+                continue
             if role == "task":
                 return Activity(state, len(thread.frames), _block(block, kernel), match.operation)
             if under_user_code:
@@ -150,6 +152,11 @@ class Reader:
 def frame_key(frame: Frame) -> FrameKey:
     """The same across install prefixes, and for qualified and bare names."""
     return bare_name(frame), frame.file.rpartition("/")[2], frame.line
+
+
+def _is_being_imported(frames: tuple[Frame, ...]) -> bool:
+    """Return whether the last frame is run by the import of its own file, which is not yet that file's task."""
+    return any(frame.function == "<module>" and frame.file == frames[-1].file for frame in frames[1:])
 
 
 def _installed_program(stack: tuple[Location, ...]) -> str | None:
