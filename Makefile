@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 SECOND_TORCH := 3.13-2.9.1
 OTHER_TORCHES := 3.10-2.8.0 3.14-2.10.0 3.12-2.13.0 3.12-2.9.1+cuda 3.11-2.14.1+cuda
 
-.PHONY: demo test lint hangs torch-matrix simulate images benchmarks system-packages
+.PHONY: demo test lint hangs stalls torch-matrix simulate images benchmarks system-packages
 
 demo: $(VENV)/.demo
 	"$(BIN)/stacktree" demo
@@ -36,6 +36,10 @@ torch-matrix: $(VENV)/.dev
 hangs: $(VENV)/.dev
 	"$(BIN)/pip" install --quiet --group frameworks
 	"$(BIN)/python" -m tests.corpus.score
+
+# Every job in tests/watch/stalls, live under `stacktree run --stall`.
+stalls: $(VENV)/.dev
+	"$(BIN)/python" -m tests.watch.stalls
 
 # A simulated job that is too large for `make test`.
 simulate: $(VENV)/.dev

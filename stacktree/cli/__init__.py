@@ -9,6 +9,7 @@ import sys
 
 import click
 
+from stacktree.cli import stderr
 from stacktree.cli.lazy_group import LazyGroup
 from stacktree.model.errors import StacktreeError, UsageError
 
@@ -17,6 +18,7 @@ COMMANDS = {
     "report": "Give the same answer for saved snapshots, dumps and logs.",
     "run": "Run a command, and if it hangs, report why before ending it.",
     "watch": "Stay with a job, and save a report when it stops moving.",
+    "launcher": "Print a script or a CI file that runs a job under stacktree.",
     "why-slow": "Name the rank that the others wait for in a running job.",
     "check": "Check access to a job and the health of its machines.",
     "demo": "Start a small job that hangs, and attach to it.",
@@ -36,6 +38,7 @@ def stacktree() -> None:
 def main() -> None:
     # Python sets a stream to None when the shell has closed it.
     sys.stdout, sys.stderr = (stream or io.TextIOWrapper(io.BytesIO()) for stream in (sys.stdout, sys.stderr))
+    stderr.protect()
     try:
         code = stacktree.main(prog_name="stacktree", standalone_mode=False)
         sys.stdout.flush()

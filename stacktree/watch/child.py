@@ -14,6 +14,7 @@ from contextlib import suppress
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGWINCH")
 _PR_SET_CHILD_SUBREAPER = 36
 _WNOTHREAD = 0x20000000  # leaves the children of other threads, which are our agents, to those threads
+_LONGEST_WAIT = 86400  # select() takes no infinity
 _SENDER_SECONDS = 0.05  # for a sender to get through a list of processes
 
 
@@ -22,27 +23,27 @@ class Child:
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self.status: int | None = None  # negative for a signal
-        self._alarms, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._catch_signals()
         _adopt_orphans()
         self.pid = _spawn(command, env)
-        self.witness = Witness()
+        self.group_signals = GroupSignals()
 
     def _catch_signals(self) -> None:
-        signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (getattr(signal, name) for name in _FORWARDED):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command must inherit
                 signal.signal(number, lambda *_: None)
 
     def wake(self) -> None:
-        """Ends a `wait`, from any thread."""
+        """End a `wait`, from any thread."""
         with suppress(BlockingIOError):
-            os.write(self._bell, b"\0")
+            os.write(self._wake_writer, b"\0")
 
-    def wait(self, seconds: float | None) -> list[int]:
-        """Until the time is up or something happens. Returns the signals that were sent to us."""
-        select.select([self._alarms], [], [], None if seconds is None else min(max(seconds, 0), 86400))
+    def wait(self, seconds: float) -> list[int]:
+        """Return the signals that were sent to us, once the time is up or something happens."""
+        select.select([self._wake_reader], [], [], min(max(seconds, 0), _LONGEST_WAIT))
         if received := self._received():
             time.sleep(_SENDER_SECONDS)
         received = list(dict.fromkeys(received + self._received()))
@@ -51,7 +52,7 @@ class Child:
 
     def _received(self) -> list[int]:
         try:
-            return [number for number in os.read(self._alarms, 4096) if number not in (0, signal.SIGCHLD)]
+            return [number for number in os.read(self._wake_reader, 4096) if number not in (0, signal.SIGCHLD)]
         except BlockingIOError:
             return []
 
@@ -62,13 +63,17 @@ class Child:
                     self.status = os.waitstatus_to_exitcode(ended[1])
 
     def forward(self, number: int) -> None:
-        if not self.witness.saw(number) and self.status is None:
+        if not self.group_signals.saw(number) and self.status is None:
             with suppress(OSError):
                 os.kill(self.pid, number)
 
+    def close(self) -> None:
+        self.group_signals.close()
+        self.reap()
+
 
 def exit_code(status: int) -> int:
-    """If a signal has killed the command, it kills us too: a shell loop stops on Ctrl-C only then."""
+    """Return our exit code. A signal that killed the command kills us too: only then does a shell loop stop."""
     if status < 0:
         import resource
 
@@ -79,10 +84,11 @@ def exit_code(status: int) -> int:
     return status if status >= 0 else 128 - status
 
 
-class Witness:
-    """A `cat` with its signals blocked. One that is pending there went to the whole group, as Ctrl-C does.
+class GroupSignals:
+    """Tells which signals went to our whole process group, as Ctrl-C does.
 
-    The command has then had it too, and many programs take a second one as the order to stop cleaning up.
+    The command has had those too, and many programs take a second one as the order to stop cleaning up. They show as
+    pending in a `cat` that we keep with all its signals blocked.
     """
 
     def __init__(self) -> None:
@@ -90,7 +96,7 @@ class Witness:
         self._start()
 
     def _start(self) -> None:
-        idle, self._leash = os.pipe()  # it ends when we do
+        idle, self._its_input = os.pipe()  # it ends when we do
         files = [(os.POSIX_SPAWN_DUP2, idle, 0), (os.POSIX_SPAWN_DUP2, idle, 1), (os.POSIX_SPAWN_DUP2, idle, 2)]
         try:
             self.pid = os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=files, setsigmask=signal.valid_signals())
@@ -99,14 +105,15 @@ class Witness:
         os.close(idle)
 
     def saw(self, number: int) -> bool:
-        """Once for each signal."""
+        """Return whether the group got this signal. It is True once for each time."""
         if pending := self._pending():
             self._seen |= pending
-            self.dismiss()
+            self.close()
             self._start()
         bit = 1 << (number - 1)
-        seen, self._seen = self._seen & bit, self._seen & ~bit
-        return bool(seen)
+        seen = bool(self._seen & bit)
+        self._seen &= ~bit
+        return seen
 
     def _pending(self) -> int:
         try:
@@ -115,8 +122,8 @@ class Witness:
         except OSError:
             return 0
 
-    def dismiss(self) -> None:
-        os.close(self._leash)
+    def close(self) -> None:
+        os.close(self._its_input)
         with suppress(OSError):
             if self.pid and not os.waitpid(self.pid, os.WNOHANG)[0]:
                 os.kill(self.pid, signal.SIGKILL)

@@ -19,11 +19,15 @@ def lives(process: proc.Stat) -> bool:
 
 
 def descendants(spared: Container[int] = (), tag: str = "") -> list[proc.Stat]:
-    """Those that live, without our own agents. `tag`, an entry of their environment, finds the orphans too."""
+    """Return those that live, without our agents. `tag`, an entry of their environment, finds the orphans too."""
     table = proc.Table()
-    tagged = [pid for pid in table.stats if tag and tag.encode() in proc.read_bytes(f"/proc/{pid}/environ")]
+    tagged = _tagged(table, tag) if tag else []
     pids = table.family([*table.children[os.getpid()], *tagged], lambda pid: pid in spared or _is_agent(pid))
     return [table.stats[pid] for pid in pids if pid != os.getpid() and lives(table.stats[pid])]
+
+
+def _tagged(table: proc.Table, tag: str) -> list[int]:
+    return [pid for pid in table.stats if tag.encode() in proc.read_bytes(f"/proc/{pid}/environ")]
 
 
 def _is_agent(pid: int) -> bool:
@@ -31,7 +35,7 @@ def _is_agent(pid: int) -> bool:
 
 
 def end(members: Callable[[], list[proc.Stat]]) -> list[int]:
-    """Ask first, so that launchers can end their remote tasks. Returns the pids that outlive SIGKILL."""
+    """Return the pids that outlive SIGKILL. SIGTERM comes first, so that launchers can end their remote tasks."""
     left = members()
     _send(left, signal.SIGTERM, signal.SIGCONT)
     deadline = time.monotonic() + GRACE_SECONDS
@@ -39,8 +43,9 @@ def end(members: Callable[[], list[proc.Stat]]) -> list[int]:
         if time.monotonic() > deadline:
             _send(left, signal.SIGKILL)
         time.sleep(0.05)
-        left = list({each.pid: each for each in (*filter(lives, left), *members())}.values())
-    return [each.pid for each in left]
+        living = [*filter(lives, left), *members()]
+        left = list({process.pid: process for process in living}.values())
+    return [process.pid for process in left]
 
 
 def _send(processes: list[proc.Stat], *signals: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -11,21 +11,76 @@ from stacktree.model import progress
 from stacktree.model.snapshot import Node, Process, Snapshot, merge_by_line
 from stacktree.model.stacks import USAGE_WIDTH, Sample, View
 
+ROUNDS_PER_STALL = 10
+_FEWEST_ROUNDS = ROUNDS_PER_STALL // 2
+
+
+class Window:
+    """The rounds since the job last moved, and no more than cover the stall time."""
+
+    def __init__(self, stall: float) -> None:
+        self._stall = stall
+        self._times: deque[float] = deque()
+        self.rounds: deque[Snapshot] = deque()
+
+    @property
+    def is_sparse(self) -> bool:
+        """Too few rounds in a stall time mean that we were suspended, as the job may have been."""
+        return len(self.rounds) < _FEWEST_ROUNDS
+
+    def continues_with(self, latest: Snapshot) -> bool:
+        """Return whether it shows the same thing as the last round: no rank has started, and none is lost to view."""
+        if not self.rounds:
+            return True
+        last = self.rounds[-1]
+        if last.nodes and latest.nodes:
+            return not _has_new_ranks(last, latest)
+        return not last.nodes and not latest.nodes and bool(last.others) and bool(latest.others)
+
+    def add(self, latest: Snapshot, now: float) -> None:
+        self._times.append(now)
+        self.rounds.append(latest)
+        # One round is to spare, since the nodes' clocks decide whether the stall time is covered.
+        while len(self.rounds) > _FEWEST_ROUNDS and self._times[2] <= now - self._stall:
+            self._drop_first()
+
+    def keep_last(self) -> None:
+        while len(self.rounds) > 1:
+            self._drop_first()
+
+    def clear(self) -> None:
+        self._times.clear()
+        self.rounds.clear()
+
+    def joined(self, *later: Snapshot, notes: tuple[str, ...] = ()) -> Snapshot:
+        """Return the rounds and later looks as one snapshot, with the stall time as its patience."""
+        whole = join([*self.rounds, *later])
+        return replace(whole, job=replace(whole.job, patience=self._stall), notes=whole.notes + notes)
+
+    def _drop_first(self) -> None:
+        self._times.popleft()
+        self.rounds.popleft()
+
 
 def join(snapshots: Sequence[Snapshot]) -> Snapshot:
-    """The last snapshot's processes, each with its samples from all of them."""
+    """Return the last snapshot's processes, each with its samples from all of them."""
+    first, last = snapshots[0], snapshots[-1]
     by_host = defaultdict(list)
     for snapshot in snapshots:
         for node in snapshot.nodes:
             by_host[node.host].append(node)
-    nodes = tuple(_join_node(by_host[node.host]) for node in snapshots[-1].nodes)
-    sources = merge_by_line(snapshot.sources for snapshot in snapshots)
-    ledger = progress.since(snapshots[0].ledger, snapshots[-1].ledger) if len(snapshots) > 1 else snapshots[0].ledger
-    return replace(snapshots[-1], nodes=nodes, sources=sources, ledger=ledger)
+    return replace(
+        last,
+        nodes=tuple(_join_node(by_host[node.host]) for node in last.nodes),
+        sources=merge_by_line(snapshot.sources for snapshot in snapshots),
+        branches=merge_by_line(snapshot.branches for snapshot in snapshots),
+        loops=merge_by_line(snapshot.loops for snapshot in snapshots),
+        others=tuple(spent for snapshot in snapshots for spent in snapshot.others),
+        ledger=last.ledger if first is last else progress.since(first.ledger, last.ledger),
+    )
 
 
-def newcomers(earlier: Snapshot, later: Snapshot) -> bool:
-    """Whether a rank has started in between."""
+def _has_new_ranks(earlier: Snapshot, later: Snapshot) -> bool:
     known = {(node.host, process.pid) for node, process in earlier.processes()}
     return any((node.host, process.pid) not in known for node, process in later.processes())
 
@@ -35,7 +90,7 @@ def has_living_ranks(snapshot: Snapshot) -> bool:
 
 
 def without_first_sample(snapshot: Snapshot) -> Snapshot:
-    """It has no usage, which in the middle of a window would read as a rank that did not run."""
+    """Return it without the sample that has no usage, which in a window would read as a rank that did not run."""
 
     def shortened(process: Process) -> Process:
         children = tuple(map(shortened, process.children))
@@ -49,7 +104,7 @@ def without_first_sample(snapshot: Snapshot) -> Snapshot:
 
 
 def without_thread(snapshot: Snapshot, name: str) -> Snapshot:
-    """For a thread of our own, which would pass for one that the job waits on."""
+    """Return it without a thread of our own, which would pass for one that the job waits on."""
 
     def pruned(process: Process) -> Process:
         return replace(process, samples=tuple(_without_thread(sample, name) for sample in process.samples))
@@ -67,7 +122,9 @@ def _without_thread(sample: Sample, name: str) -> Sample:
         View(tuple(view.threads[index] for index in kept), view.condition, view.problem),
         tuple(value for index in kept for value in sample.locals_of(index).values()),
         tuple(number for index in kept for number in sample.usage[index * USAGE_WIDTH : (index + 1) * USAGE_WIDTH]),
-        slept=tuple(sample.slept[index] for index in kept if index < len(sample.slept)),
+        sample.native_ms,
+        tuple(sample.slept[index] for index in kept if index < len(sample.slept)),
+        sample.background,
     )
 
 
@@ -89,4 +146,5 @@ def _join_processes(generations: Sequence[Iterable[Process]]) -> tuple[Process, 
 def _join_process(versions: list[Process]) -> Process:
     first, *rest = (sample for version in versions for sample in version.samples)
     samples = (replace(first, usage=()), *rest)  # what it did before the window is not part of it
-    return replace(versions[-1], samples=samples, children=_join_processes([each.children for each in versions]))
+    children = _join_processes([version.children for version in versions])
+    return replace(versions[-1], samples=samples, children=children)

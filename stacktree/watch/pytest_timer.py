@@ -10,20 +10,20 @@ import threading
 import uuid
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import pytest
 
 from stacktree.agent import proc
+from stacktree.flow import last_look
 from stacktree.flow.investigate import Investigation
 from stacktree.render import render
 from stacktree.util.durations import seconds_in
 from stacktree.util.words import duration
-from stacktree.watch import environment, evidence, family
+from stacktree.watch import ci_files, environment, family
+from stacktree.watch.command import Command
 from stacktree.watch.history import without_thread
 from stacktree.watch.hook import sitecustomize
-from stacktree.watch.subjects import Command
 
 _TAG = "STACKTREE_TEST"
 _THREAD = "stacktree timer"
@@ -89,22 +89,27 @@ class Timer:
         return family.descendants(self._spared | set(filter(_is_tracker, _children())), self._tag)
 
     def _examine(self, item: pytest.Item, limit: float) -> str:
-        """The text that the test fails with."""
+        """Return the text that the test fails with."""
         warnings: list[str] = []
         investigation = Investigation(warnings.append, self._folder(item))
-        request = replace(evidence.LAST_LOOK, counters=investigation.rules.counter_rules)
+        request = replace(last_look.PATIENT, counters=investigation.rules.counter_rules)
         reason = f"{item.nodeid} did not finish in {duration(limit)}."
-        found = Command(self._members, request.timeout).look(request).of_ended(item.nodeid)
+        found = Command(self._members, request.timeout).look(request).of_ended_job(item.nodeid)
         found = found._replace(snapshot=without_thread(found.snapshot, _THREAD))
-        outcome = evidence.conclude(investigation, found)
-        evidence.leave_for_ci(outcome, reason, True, warnings.append)
+        outcome = last_look.conclude(investigation, found)
+        ci_files.write(outcome, reason, True, warnings.append)
         lines = [f"{outcome.report.verdict.summary}\n{reason}\n", render(outcome.report, "text").decode(), *warnings]
-        return "\n".join([*lines, f"Saved in {outcome.folder}/"] if outcome.folder else lines)
+        if outcome.folder:
+            lines.append(f"Saved in {outcome.folder}/")
+        return "\n".join(lines)
 
     def _folder(self, item: pytest.Item) -> Path:
         stem = re.sub(r"[^\w.]+", "-", item.nodeid.rpartition("/")[2], flags=re.ASCII).strip("-.")[:100]
-        folders = (self._output / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
-        return next(folder for folder in folders if not os.path.lexists(folder))
+        folder, number = self._output / stem, 1
+        while os.path.lexists(folder):
+            number += 1
+            folder = self._output / f"{stem}-{number}"
+        return folder
 
     def _give_up(self, verdict: str) -> None:
         if capture := self._config.pluginmanager.getplugin("capturemanager"):
@@ -161,7 +166,7 @@ class _Alarm:
 
 
 def _children() -> list[int]:
-    """Cheaper than a table of all processes, and it is needed for every test."""
+    """Return our children. It is needed for every test, and cheaper than a table of all processes."""
     if not os.path.exists("/proc/thread-self/children"):
         return proc.Table().children[os.getpid()]
     lists = (proc.read(f"/proc/self/task/{tid}/children") for tid in proc.numbered("/proc/self/task"))

@@ -37,6 +37,9 @@ def test_a_git_url_installs_and_the_demo_runs_with_no_torch_and_no_graphviz(tmp_
     assert "Look at rank 2" in screen
     assert "allreduce" in screen
     assert "load_batch" in (tmp_path / "out" / "tree.svg").read_text()
+    assert (
+        succeed(scripts / "stacktree", "launcher", "requeue.sbatch") == (ROOT / "launchers/requeue.sbatch").read_text()
+    )
 
 
 def test_the_demo_with_torch_leaves_only_its_report(tmp_path):

@@ -9,6 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from stacktree import load
+from stacktree.analysis import load_rules
+from stacktree.analysis.stall import State, decide
 from tests.support import STACKTREE, environment, require, run, state_of, wait_for
 from tests.watch import JOBS, PYTHON
 
@@ -29,6 +32,10 @@ sys.exit(7)
 
 def verdict_in(folder):
     return json.loads((folder / "report.json").read_text())["verdict"]
+
+
+def replayed(folder):
+    return decide(load(folder / "snapshot.json.gz"), load_rules()).state
 
 
 def test_a_command_that_ends_well_is_left_alone(stacktree, tmp_path):
@@ -118,11 +125,58 @@ def test_a_timeout_ends_even_orphans_that_ignore_sigterm(start_job, tmp_path):
     assert "did not finish in 1 s" in ElementTree.parse(tmp_path / "out/junit.xml").find(".//failure").get("message")
 
 
-def test_a_command_without_python_stalls_only_when_it_is_idle(start_job):
+def test_a_command_without_python_stalls_only_when_it_is_idle(start_job, tmp_path):
     script = "for i in $(seq 20); do echo $i; sleep 0.1; done; exec sleep 600"
-    job = start_job(STACKTREE, "run", "--stall", "1", "sh", "-c", script)
+    job = start_job(STACKTREE, "run", "--stall", "1", "-o", "out", "sh", "-c", script)
     assert job.wait() == 124
     assert job.output().split()[:20] == [str(number) for number in range(1, 21)]
+    assert replayed(tmp_path / "out") is State.STALLED
+
+
+@pytest.mark.parametrize("prompt", [[PYTHON, "-c", "input()"], ["sh", "-c", "read answer"]])
+def test_a_prompt_on_a_terminal_is_no_stall(prompt, tmp_path):
+    ours, theirs = pty.openpty()
+    command = [STACKTREE, "run", "--stall", "0.5", *prompt]
+    with subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE, env=environment(), cwd=tmp_path) as process:
+        told = process.stderr.readline()
+        os.write(ours, b"yes\n")
+        assert b"waits for input on the terminal" in told
+        assert process.stderr.read() == b""
+        assert process.wait(60) == 0
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_blocked_stderr_does_not_keep_the_command_alive(tmp_path):
+    command = [STACKTREE, "run", "--timeout", "1", "-o", "out", "sh", "-c", "echo $$ > pid; exec yes >&2"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment(), cwd=tmp_path) as process:
+        assert process.wait(120) == 124
+    assert state_of(int((tmp_path / "pid").read_text())) is None
+    assert (tmp_path / "out/report.txt").exists()
+
+
+def test_a_warning_to_a_full_disk_does_not_cost_the_report(start_job, tmp_path):
+    job = start_job(PYTHON, "-c", "import time; print('ready'); time.sleep(999)")
+    job.wait_for_output("ready")
+    attach = f"stacktree attach --pid {job.pid} --samples 1 -o /proc/none -f json 2>/dev/full"
+    result = run("sh", "-c", attach, env={"TMPDIR": tmp_path})
+    assert (result.returncode, len(result.json()["classes"])) == (0, 1)
+
+
+@pytest.mark.parametrize("processes", [3, 4, 6, 8])
+def test_with_too_few_processes_to_look_only_the_timeout_ends_the_command(start_job, tmp_path, processes):
+    require("root")  # to become a user that has no other process
+    user = 2_000_000 + os.getpid() * 10 + processes
+    rights = "+dac_override"  # the installation may be in a private folder
+    become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    become += [f"--inh-caps={rights}", f"--ambient-caps={rights}", "prlimit", f"--nproc={processes}"]
+    options = ["--stall", "0.5", "--timeout", "3", "-o", "out"]
+    job = start_job(*become, STACKTREE, "run", *options, PYTHON, "-c", "import time; time.sleep(999)")
+    assert job.wait() == 124
+    assert "did not finish in 3 s" in job.output()
+    assert "Traceback" not in job.output()
+    assert job.output().count("Not ending") <= 1
+    assert not job.pids()
 
 
 def test_a_hung_torchrun_job(start_job, tmp_path):
@@ -136,6 +190,7 @@ def test_a_hung_torchrun_job(start_job, tmp_path):
     out = tmp_path / "out"
     verdict = verdict_in(out)
     assert (verdict["status"], verdict["suspects"]) == ("hung", "1")
+    assert replayed(out) is State.STALLED
     assert "Look at rank 1" in job.output()
     assert not [step for step in verdict["next_steps"] if "--pid" in step]
     assert (tmp_path / "step.md").read_text() == "earlier\n\n" + (out / "summary.md").read_text()

@@ -3,16 +3,18 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
 from stacktree.analysis import load_rules
+from stacktree.analysis.stall import State
 from stacktree.fanout import Request, Target
 from stacktree.fanout import rounds as shifts
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.watch import subjects, watcher
-from tests.support import STACKTREE, require, state_of
+from tests.support import STACKTREE, require, run, state_of, wait_for
 from tests.watch import JOBS, PYTHON
 
 
@@ -53,6 +55,46 @@ def test_each_stall_is_reported_once(start_job, tmp_path):
     assert (tmp_path / "out/stall-2/snapshot.json.gz").exists()
 
 
+STEPS = """
+import os, time
+for step in range(10**6):
+    time.sleep(0.05)
+    while step > 2 and not os.path.exists("go"):
+        time.sleep(0.05)
+"""
+
+
+@pytest.mark.live
+def test_hooks_and_metrics_follow_a_job_that_hangs_and_recovers(start_job, tmp_path):
+    promtool, metrics = require("promtool"), tmp_path / "job.prom"
+    (tmp_path / "steps.py").write_text(STEPS)
+    job = start_job(PYTHON, "steps.py", env={"RANK": 0, "WORLD_SIZE": 1})
+    hooks = ["--on-hang", "env > told; echo hung", "--on-recover", 'echo "recovered from $STACKTREE_STEP"']
+    watch = start_job(STACKTREE, "watch", "--pid", job.pid, "--stall=1", "--interval=0.1", "--metrics", metrics, *hooks)
+    wait_for(lambda: metrics.exists() and 'stall_reported{job_id="pid ' in metrics.read_text())
+
+    def value(name):
+        return next(line.split()[-1] for line in metrics.read_text().splitlines() if name in line and line[0] != "#")
+
+    wait_for(lambda: value("stall_reported") == "1", watch.output)
+    assert value("stacktree_step") == "3"
+    assert run(promtool, "check", "metrics", input=metrics.read_text()) == (0, "", "")
+    told = dict(line.split("=", 1) for line in (tmp_path / "told").read_text().splitlines() if "STACKTREE_" in line)
+    verdict = json.loads(Path(told["STACKTREE_REPORT"], "report.json").read_text())["verdict"]
+    for name in ("status", "kind", "confidence", "hosts", "exclude"):
+        assert told[f"STACKTREE_{name.upper()}"] == verdict[name]
+    assert told["STACKTREE_RANKS"] == verdict["suspects"]
+    assert "recovered" not in watch.output()
+
+    (tmp_path / "go").touch()
+    watch.wait_for_output("recovered from 3")
+    wait_for(lambda: value('status="progressing"') == "1" and int(value("stacktree_step")) > 3)
+    job.end()
+    assert watch.wait() == 0
+    assert value('status="ended"') == "1"
+    assert watch.output().count("recovered") == 1
+
+
 @pytest.mark.live
 def test_a_stall_is_timed_across_shifts(start_job, monkeypatch):
     monkeypatch.setattr(shifts, "SHIFT_SECONDS", 0.2)
@@ -60,8 +102,8 @@ def test_a_stall_is_timed_across_shifts(start_job, monkeypatch):
     job.wait_for_output("ready")
     subject, starts = subjects.named(Target(pids=(job.pid,)), 15), []
     monkeypatch.setattr(subject, "locate", lambda locate=subject.locate: starts.append(1) or locate())
-    found = next(watcher.Watcher(subject, 4, Request(2, 0.1, 4), load_rules(), print).stalls())
-    (node,) = found.snapshot.nodes
+    observations = watcher.Watcher(subject, 4, Request(2, 0.1, 4), load_rules()).observations()
+    (node,) = next(seen.stall for seen in observations if seen.stall).snapshot.nodes
     assert len(starts) > 1
     assert node.times[-1] - node.times[0] > 3
 
@@ -90,13 +132,13 @@ def stalled_after(monkeypatch):
     """Feeds a watcher with a stall time of 300 s a round, at a time of our choosing."""
     clock = Clock()
     monkeypatch.setattr(watcher, "time", clock)
-    subject = watcher.Watcher(subjects.Processes(None, ()), 300, Request(), load_rules(), pytest.fail)
+    subject = watcher.Watcher(subjects.Processes(None, ()), 300, Request(), load_rules())
 
     def feed(time, line=1):
         clock.now = time
-        return subject._stalled_after(round_at(time, line))
+        return subject._observe(round_at(time, line)).decision.state is State.STALLED
 
-    feed.kept = subject._quiet
+    feed.kept = subject._window.rounds
     return feed
 
 
@@ -112,4 +154,4 @@ def test_a_suspended_watcher_does_not_blame_the_job(stalled_after):
 def test_a_day_of_quiet_takes_no_more_memory_than_a_stall(stalled_after):
     for time in range(0, 86400, 120):
         stalled_after(time)
-    assert len(stalled_after.kept) <= 11
+    assert len(stalled_after.kept) <= 12

@@ -89,8 +89,10 @@ class Sources:
         if about.st_mtime > process.start_time() + _CLOCK_SLACK:
             return None
         lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
-        tree = None if variables.in_library(file) else _parse(lines)
-        heads = branches.around(tree, lines, wanted) if tree else {}
+        is_own = not variables.in_library(file)
+        sleeps = any("sleep(" in statement(lines, line) for line in wanted)  # as a library does that polls for a lock
+        tree = _parse(lines) if is_own or sleeps else None
+        heads = branches.around(tree, lines, wanted) if tree and is_own else {}
         kinds = loops.around(tree, wanted) if tree else {}
         wanted = wanted.union(*heads.values(), *(_postings(lines, line) for line in wanted))
         return _File({line: text for line in sorted(wanted) if (text := statement(lines, line))}, heads, kinds)

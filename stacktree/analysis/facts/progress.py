@@ -5,11 +5,11 @@ from __future__ import annotations
 from stacktree.analysis.facts.types import Progress
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, Place, size
-from stacktree.analysis.observe.helpers import awaited
+from stacktree.analysis.observe.work import loop_around, sign_of_work, wakes_from_sleep
 
 _FOLLOWED = 64  # members whose children and threads are looked at for signs of work
 _FEW = 16  # one rank in so many that seems to leave a wait may have been caught in a signal handler or a finalizer
-_DATA_ARRIVES = ("socket-io", "queue", "pipe", "poll")
+_DATA_ARRIVES = ("socket-io", "poll")
 
 
 def progress_of(case: Case, cohort: Cohort) -> Progress:
@@ -20,39 +20,39 @@ def progress_of(case: Case, cohort: Cohort) -> Progress:
     if cohort.advanced:
         return Progress.ADVANCING
     if cohort.stance == "waiting":
-        return _of_waiter(cohort)
+        return _of_waiter(case, cohort)
     if cohort.stance == "out":
         return Progress.UNKNOWN
     if cohort.stance == "unsure" and cohort.may_use_gpu:
-        return _of_waiter(cohort)
-    # Between sleeps anything may happen. A loader wakes too, but only to check on its workers.
-    if cohort.polls or (cohort.motion == "polling" and cohort.activity.block == "sleep"):
+        return _of_waiter(case, cohort)
+    if wakes_from_sleep(cohort):
         return Progress.POLLING
-    if cohort.motion in ("moving", "busy") or _is_fed(case, cohort) or _helpers_work(case, cohort):
+    if cohort.motion in ("moving", "busy") or _is_fed(cohort) or _helpers_work(case, cohort):
         return Progress.WORKING
     return Progress.PARKED
 
 
-def _of_waiter(cohort: Cohort) -> Progress:
-    """A thread that spins may pass through one call again and again, unless a count says otherwise."""
+def _of_waiter(case: Case, cohort: Cohort) -> Progress:
+    """A thread that spins may pass through one call again and again, unless a count or its source says otherwise."""
     if cohort.transfers:
         return Progress.WORKING
-    if cohort.motion == "still" or cohort.shows_counter or cohort.record.steady:
+    if cohort.motion == "still" or (cohort.record.steady and not cohort.record.idle):
         return Progress.PARKED
-    return Progress.UNKNOWN
+    loop = loop_around(case, cohort.thread)
+    if loop is None:
+        stands = cohort.shows_counter or cohort.record.steady
+    else:
+        stands = loop == "none" or (loop == "counts" and bool(cohort.thread.variables))
+    return Progress.PARKED if stands else Progress.UNKNOWN
 
 
-def _is_fed(case: Case, cohort: Cohort) -> bool:
-    """It wakes again and again where data arrives, as in a download, and what feeds it is not at a standstill."""
-    if cohort.activity.block not in _DATA_ARRIVES or cohort.state == "data-loading" or not cohort.wakes_steadily:
-        return False
-    feeders = awaited(case, cohort, cohort.first)
-    return not feeders or any(feeder.motion != "still" for feeder in feeders)
+def _is_fed(cohort: Cohort) -> bool:
+    """Return whether it wakes again and again where data arrives, as in a download."""
+    return cohort.activity.block in _DATA_ARRIVES and cohort.state != "data-loading" and cohort.wakes_steadily
 
 
 def _helpers_work(case: Case, cohort: Cohort) -> bool:
-    helpers = (awaited(case, cohort, member) for member in cohort.members[:_FOLLOWED])
-    return all(any(helper.works for helper in own) for own in helpers)
+    return all(sign_of_work(case, cohort, member) for member in cohort.members[:_FOLLOWED])
 
 
 def anyone_works(case: Case) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from statistics import median
 
 from stacktree.analysis.observe.activity import Reader
@@ -20,6 +21,8 @@ from stacktree.model.snapshot import Snapshot
 from stacktree.model.tree import Location
 from stacktree.util.words import are, brief_hosts, listing, subject
 
+_TIMED_NODES = 64  # enough to tell the usual time between two samples
+
 
 class Case:
     def __init__(self, snapshot: Snapshot, rules: Rules) -> None:
@@ -27,8 +30,8 @@ class Case:
         self.reader = Reader(rules, snapshot.sources)
         timed = [node.times for node in snapshot.nodes if len(node.times) > 1]
         self.window = median(times[-1] - times[0] for times in timed) if timed else 0.0
-        # The shortest, since `watch` adds a sample from long before the others.
-        self.interval = median(times[-1] - times[-2] for times in timed) if timed else 1.0
+        gaps = [later - earlier for times in timed[:_TIMED_NODES] for earlier, later in pairwise(times)]
+        self.interval = median(gaps) if gaps else 1.0
         self.depths = Depths(snapshot, self.reader)
         self.records = Records(snapshot.ledger)
         self.cohorts = self.depths.refine(form_cohorts(snapshot.nodes, self.reader, self.interval, self.records))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
 
 from stacktree.analysis.observe.activity import Reader
 from stacktree.analysis.observe.motion import Glimpse
 from stacktree.analysis.rules import bare_name
+from stacktree.model.snapshot import Process
 from stacktree.model.stacks import Frame, Sample, Thread, View
 
 Entry = tuple[str, str]  # the function that a thread was started to run, and its file
@@ -106,3 +108,25 @@ def main_index(view: View) -> int | None:
     marked = (index for index, thread in enumerate(view.threads) if thread.main)
     with_frames = (index for index, thread in enumerate(view.threads) if thread.frames)
     return next(marked, next(with_frames, 0 if view.threads else None))
+
+
+def follow_threads(process: Process) -> list[list[Glimpse]]:
+    """Return the glimpses of each thread of the last sample. A thread has no id here, so its name stands for one."""
+    seen: dict[tuple[str, int], list[Glimpse]] = defaultdict(list)
+    keys: list[tuple[str, int]] = []
+    for number, sample in enumerate(process.samples):
+        namesakes: Counter[str] = Counter()
+        keys = []
+        for position, thread in enumerate(sample.view.threads):
+            name = "" if thread.main else f"thread {thread.name}"
+            namesakes[name] += 1
+            keys.append((name, namesakes[name]))
+            seen[keys[-1]].append(Glimpse(sample, number, position))
+    return [seen[key] for key in keys]
+
+
+def describe_thread(thread: Thread) -> str:
+    """Return `main thread`, `thread loader` or `unnamed thread`."""
+    if thread.main:
+        return "main thread"
+    return f"thread {thread.name}" if thread.name else "unnamed thread"

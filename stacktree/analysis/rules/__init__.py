@@ -25,7 +25,7 @@ else:
     import tomli as tomllib
 
 _BUILT_IN = ("python.toml", "native.toml")
-_SEE_DOCS = "docs/rules.md describes the format."
+_SEE_DOCS = f"{resources.files(__name__) / _BUILT_IN[0]} shows the format."
 _STRING = re.compile(r"""(\b(?:[fF][rR]?|[rR][fF]))?("|')(?:\\.|(?!\2)[^\\])*\2""")
 _FIELD = re.compile(r"\{[^{}]*}")
 _StepPath = Annotated[str, msgspec.Meta(pattern=r"^(\*|\w+)(\.\w+)+$")]
@@ -48,6 +48,7 @@ class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
     counter_patterns: list[str] = []
     step_paths: list[_StepPath] = []
     progress_bars: list[_BarPath] = []
+    awaits_requests: list[str] = []
     kernel: dict[str, str] = {}
     rule: list[Rule] = []
 
@@ -74,6 +75,7 @@ class Rules:
             steps=tuple(path for file in files for path in file.step_paths),
             bars=tuple(path for file in files for path in file.progress_bars),
         )
+        self._awaiting = [f"/{calls}/" for file in files for calls in file.awaits_requests]
         self._priorities = cache(self._find_priority)
         self._libraries = tuple(piece for file in files for piece in file.libraries)
         self._kernel = [(state, re.compile(text)) for file in files for state, text in file.kernel.items()]
@@ -132,6 +134,11 @@ class Rules:
         if any(name == re.sub(r"[.:](.*[.:])?", ".", bar) for bar in bars):
             return 2
         return None
+
+    def awaits_requests(self, frames: Iterable[Frame]) -> bool:
+        """Return whether this is the stack of a server that has nothing to do."""
+        path = f"/{'/'.join(map(bare_name, frames))}/"
+        return any(calls in path for calls in self._awaiting)
 
     def is_library(self, file: str) -> bool:
         return any(_has_piece(file, piece) for piece in self._libraries)

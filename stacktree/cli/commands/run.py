@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stacktree.cli import console
+from stacktree.cli import console, stderr
 from stacktree.cli.options.values import Duration
 from stacktree.model.errors import StacktreeError
 from stacktree.watch import environment
 from stacktree.watch.child import Child, exit_code
-from stacktree.watch.run import supervise
+from stacktree.watch.run import Limits, supervise
 
 if TYPE_CHECKING:
     from stacktree.analysis import Rules
-    from stacktree.watch.coroner import Coroner
+    from stacktree.watch.post_mortem import PostMortem
+
+_STDERR_SECONDS = 5.0  # how long a blocked stderr may hold us up
 
 
 # The shared option bundles are not used here: they import the analysis, which a run that ends well never needs.
@@ -48,11 +50,12 @@ def command(
 ) -> int:
     """Run a command, and if it hangs, report why before ending it.
 
-    Input, output, signals and the exit code pass through. When the time is up, the verdict goes to stderr and to a
-    new folder, every process of the command is ended, and the exit code is 124.
+    Input, output, signals and the exit code pass through. When the time is up, every process of the command is
+    ended, the verdict goes to stderr and to a new folder, and the exit code is 124.
     """
     if not sys.platform.startswith("linux"):
         raise StacktreeError("`stacktree run` needs Linux.", "Run the command without it here.")
+    stderr.protect(_STDERR_SECONDS)
     known = _load(rules) if rules else None  # now: by the time of the hang, their file may be gone
     env = environment.inherited()
     env |= environment.for_hook(env, allow_attach, detect_anomaly) | (_trace(env) if trace else {})
@@ -61,10 +64,13 @@ def command(
         try:
             child = Child(words, env | folder)
         except (OSError, ValueError) as error:
-            console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. Check its name and PATH.")
+            remedy = "Raise `ulimit -u`." if isinstance(error, BlockingIOError) else "Check its name and PATH."
+            console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. {remedy}")
             return 127 if isinstance(error, FileNotFoundError) else 126
-        coroner = partial(_coroner, child, _name(words), output, known, source=not no_source, memory=not no_memory)
-        status = supervise(child, timeout, stall, coroner)
+        post_mortem = partial(
+            _post_mortem, child, _name(words), output, known, source=not no_source, memory=not no_memory
+        )
+        status = supervise(child, Limits(timeout, stall), post_mortem)
     return exit_code(status)
 
 
@@ -83,18 +89,20 @@ def _trace(env: dict[str, str]) -> dict[str, str]:
 
 
 def _name(words: tuple[str, ...]) -> str:
-    """`torchrun train.py`: other arguments can hold secrets."""
+    """Return `torchrun train.py`. Other arguments can hold secrets."""
     scripts = [word for word in words[1:] if word.endswith((".py", ".sh")) and not {" ", "="} & set(word)]
     return " ".join(map(os.path.basename, (words[0], *scripts[:1])))
 
 
-def _coroner(child: Child, name: str, output: Path | None, rules: Rules | None, source: bool, memory: bool) -> Coroner:
+def _post_mortem(
+    child: Child, name: str, output: Path | None, rules: Rules | None, source: bool, memory: bool
+) -> PostMortem:
     from dataclasses import replace
 
     from stacktree.flow.investigate import Investigation
-    from stacktree.watch.coroner import Coroner
-    from stacktree.watch.evidence import LAST_LOOK
+    from stacktree.flow.last_look import PATIENT
+    from stacktree.watch.post_mortem import PostMortem
 
     investigation = Investigation(console.warn, output, rules or _load())
-    request = replace(LAST_LOOK, source=source, memory=memory, counters=investigation.rules.counter_rules)
-    return Coroner(child, name, investigation, request)
+    request = replace(PATIENT, source=source, memory=memory, counters=investigation.rules.counter_rules)
+    return PostMortem(child, name, investigation, request)

@@ -2,75 +2,116 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import click
 
+from stacktree.analysis.stall import Decision, State
 from stacktree.cli import console
 from stacktree.cli.options.report import EXIT_FOUND, Answer, answer_options, investigation_options
 from stacktree.cli.options.sampling import sampling_options
 from stacktree.cli.options.target import target_options
 from stacktree.cli.options.values import Duration
 from stacktree.fanout import Request, Target
-from stacktree.flow.investigate import Investigation, Outcome
+from stacktree.flow import last_look
+from stacktree.flow.investigate import Investigation
 from stacktree.model.errors import UsageError
-from stacktree.model.snapshot import Job
-from stacktree.render.safe import plain
 from stacktree.util.words import duration
-from stacktree.watch import evidence, subjects
-from stacktree.watch.watcher import Watcher
+from stacktree.watch import hooks, subjects
+from stacktree.watch.metrics import MetricsFile
+from stacktree.watch.watcher import Observation, Watcher
 
-_ON_HANG_SECONDS = 600
+_NO_REPORT = {State.DOUBTFUL: "No report yet: the job may be working.", State.UNSEEN: "Cannot watch for now."}
 
 
 @click.command("watch")
 @target_options
 @click.option("--stall", type=Duration(), default="5m", help="Report once nothing has moved for this long (5m).")
 @click.option("--on-hang", metavar="CMD", help="Then run this shell command, with the folder in $STACKTREE_REPORT.")
+@click.option("--on-recover", metavar="CMD", help="Run this shell command when a reported job moves again.")
+@click.option(
+    "--metrics", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Keep a Prometheus text file."
+)
 @sampling_options
 @answer_options
 @investigation_options
 def command(
-    target: Target, stall: float, on_hang: str | None, request: Request, answer: Answer, investigation: Investigation
+    target: Target,
+    stall: float,
+    on_hang: str | None,
+    on_recover: str | None,
+    metrics: Path | None,
+    request: Request,
+    answer: Answer,
+    investigation: Investigation,
 ) -> int:
     """Stay with a job until it ends, and save a report each time it stops moving.
 
-    It looks ten times in each stall time; --samples and --interval are for the report. It never cancels the job,
+    It looks ten times in each stall time, and --samples more for the report. It never cancels the job,
     but you can: --on-hang 'scancel $STACKTREE_JOB'.
     """
+    if click.get_current_context().params["patience"] is not None:
+        raise UsageError("`watch` has no --patience.", "Use --stall.")
     if (investigation.options.sample or 0) > request.samples + 1:
         raise UsageError(f"There will be no sample {investigation.options.sample}.", "Raise --samples.")
-    watcher = Watcher(subjects.named(target, request.timeout), stall, request, investigation.rules, console.warn)
+    watcher = Watcher(subjects.named(target, request.timeout), stall, request, investigation.rules)
+    metrics_file = MetricsFile(metrics, investigation.rules, console.warn) if metrics else None
+    reporter = _Reporter(stall, on_hang, on_recover, answer, investigation)
     console.warn(f"Watching. A report follows if nothing moves for {duration(stall)}.")
-    number = 0
-    for number, found in enumerate(watcher.stalls(), 1):
-        folder = investigation.folder / f"stall-{number}" if investigation.folder and number > 1 else None
-        outcome = evidence.conclude(replace(investigation, folder=folder or investigation.folder), found)
-        console.warn(f"The job has not moved for {duration(stall)}.")
-        try:
-            answer.give(outcome)
-        finally:
-            if on_hang:
-                _run(on_hang, outcome, found.snapshot.job)
+    for observation in watcher.observations():
+        reporter.follow(observation)
+        if metrics_file:
+            metrics_file.update(observation, reported=reporter.open_report is not None)
+    if metrics_file:
+        metrics_file.note_end()
     console.warn("The job has ended.")
-    return EXIT_FOUND if answer.check and number else 0
+    return EXIT_FOUND if answer.check and reporter.reports else 0
 
 
-def _run(line: str, outcome: Outcome, job: Job) -> None:
-    facts = {
-        "STACKTREE_REPORT": str(outcome.folder.absolute()) if outcome.folder else "",
-        "STACKTREE_SUMMARY": plain(outcome.report.verdict.summary),
-        "STACKTREE_JOB": job.id if job.slurm_id else "",
-    }
-    try:
-        # Its output goes to stderr, since stdout is for reports.
-        code = subprocess.call(
-            line, shell=True, env=os.environ | facts, stdin=subprocess.DEVNULL, stdout=2, timeout=_ON_HANG_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        console.warn(f"The --on-hang command was killed after {duration(_ON_HANG_SECONDS)}.")
-    else:
-        if code:
-            console.warn(f"The --on-hang command failed with exit code {code}.")
+@dataclass
+class _Reporter:
+    stall: float
+    on_hang: str | None
+    on_recover: str | None
+    answer: Answer
+    investigation: Investigation
+    reports: int = 0
+    open_report: dict[str, str] | None = None  # its variables, until the job moves again
+    told: State | None = None  # why there is no report, as said since the job last moved
+
+    def follow(self, observation: Observation) -> None:
+        if observation.stall:
+            self._report(observation.stall)
+        elif observation.decision.state is State.MOVING:
+            self._note_movement()
+        elif self.open_report is None:
+            self._explain(observation.decision)
+
+    def _report(self, evidence: last_look.Evidence) -> None:
+        self.reports += 1
+        investigation = self.investigation
+        if investigation.folder and self.reports > 1:
+            investigation = replace(investigation, folder=investigation.folder / f"stall-{self.reports}")
+        outcome = last_look.conclude(investigation, evidence)
+        self.open_report = hooks.variables(outcome, evidence.snapshot.job)
+        console.warn(f"The job has not moved for {duration(self.stall)}.")
+        try:
+            self.answer.give(outcome)
+        finally:
+            if self.on_hang:
+                hooks.run("--on-hang", self.on_hang, self.open_report, console.warn)
+
+    def _note_movement(self) -> None:
+        report, self.open_report = self.open_report, None
+        self.told = None
+        if report is None:
+            return
+        console.warn("The job moves again.")
+        if self.on_recover:
+            hooks.run("--on-recover", self.on_recover, report, console.warn)
+
+    def _explain(self, decision: Decision) -> None:
+        if decision.state in _NO_REPORT and decision.state is not self.told:
+            console.warn(f"{_NO_REPORT[decision.state]} {decision.reason}")
+            self.told = decision.state

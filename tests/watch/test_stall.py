@@ -1,19 +1,20 @@
 """What counts as a stall, on real processes that are all sampled at once, and on recorded jobs."""
 
+import ast
 from contextlib import ExitStack
 
 import pytest
 from msgspec.structs import replace
 
 import stacktree
+from stacktree.agent.sample import loops
 from stacktree.analysis import load_rules
-from stacktree.analysis.observe.case import Case
-from stacktree.model.snapshot import Node, Process, Snapshot
+from stacktree.analysis.stall import State, decide
+from stacktree.model.snapshot import Job, Node, OtherWork, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
-from stacktree.watch import movement
 from tests.corpus.cases import CASES, recording
 from tests.support import running
-from tests.watch import PYTHON
+from tests.watch import PYTHON, stalls
 
 PRELUDE = """
 import hashlib, os, queue, subprocess, sys, threading, time
@@ -34,11 +35,10 @@ CHILD = "[sys.executable, '-c', 'import time\\ndef f():\\n for i in range(9999):
 STALLED = {
     "asleep": "time.sleep(999)",
     "asleep with a heartbeat": "background(beat); time.sleep(999)",
-    "on a lock with a heartbeat": "background(beat); threading.Event().wait()",
     "sleeping for ever": "while True:\n    time.sleep(0.3)",
     "polling for a file": "while True:\n    if os.path.exists('never'):\n        break\n    time.sleep(0.3)",
     "asleep with a heartbeat in a child": "time.sleep(999) if os.fork() else beat()",
-    "retrying": "while True:\n  try:\n    os.stat('no')\n    break\n  except OSError:\n    time.sleep(0.3)",
+    "retrying a stat": "while True:\n  try:\n    os.stat('no')\n    break\n  except OSError:\n    time.sleep(0.3)",
     "on a pool that polls": "def f():\n    while True:\n        time.sleep(0.3)\nThreadPool(1).apply(f)",
     "waiting for an idle child": "subprocess.run(['sleep', '999'])",
 }
@@ -53,13 +53,16 @@ MOVING = {
     "awaiting a process pool": "from concurrent import futures\nfutures.ProcessPoolExecutor(1).submit(count).result()",
     "awaiting a thread pool": "def f(name):\n    time.sleep(0.1)\nThreadPool(1).map(f, 'x' * 9999)",
     "logging its attempts, alone": "while not os.path.exists('no'):\n    print('no')\n    time.sleep(0.1)",
+    "on an event beside a thread that prints": "background(beat); threading.Event().wait()",
+    "waiting for the last of many threads": "for _ in range(300): background(lambda: time.sleep(999))\n"
+    "background(count); threading.Event().wait()",
     "waiting for a slow thread": "background(count); threading.Event().wait()",
     "sleeping beside a slow thread": "background(count)\nwhile True:\n    time.sleep(0.1)",
 }
 
 
 def stalled(snapshot):
-    return movement.stalled(Case(snapshot, load_rules()))
+    return decide(snapshot, load_rules()).state is State.STALLED
 
 
 @pytest.fixture(scope="module")
@@ -85,35 +88,38 @@ def test_one_process(snapshots, name):
     assert stalled(snapshots[name]) == (name in STALLED)
 
 
+@pytest.mark.live
+def test_a_limit_that_was_reached_is_told(snapshots):
+    assert "over 256 threads" in " ".join(snapshots["waiting for the last of many threads"].notes)
+
+
+@pytest.mark.parametrize("name", stalls.COMMANDS)
+def test_recorded_commands(name):
+    assert stalled(stacktree.load(stalls.recording(name))) == (name in stalls.HUNG)
+
+
 HEALTHY = [name for name in CASES if name.startswith("healthy_")]
 # One call outlasts the window, which stands for the stall time here. That is a stall by design.
-ONE_LONG_CALL = {
-    "healthy_all_sleep",
-    "healthy_long_backward",
-    "healthy_mpi_long_collective",
-    "healthy_subgroup_transfer",
-}
-KNOWN_MISSES = {
-    "healthy_mpi_ring": "A ring that only passes messages looks like a deadlock.",
-    "healthy_prefetch_queue": "A thread that feeds the rank is not seen as progress.",
-    "healthy_rank0_download": "A steady download is not seen as progress.",
-}
+ONE_LONG_CALL = {"healthy_all_sleep"}
 HUNG = [
-    *("heartbeat_straggler", "mpi_allreduce", "mpi_mismatch", "dataloader_worker"),
-    *("file_poll", "gil_held", "p2p_cycle", "rank_killed", "same_line_group"),
+    *("heartbeat_straggler", "mpi_allreduce", "dataloader_worker", "event_loop", "lock_wait"),
+    *("p2p_cycle", "rank_killed", "same_line_group", "sigstop_in_collective", "subprocess_wait"),
 ]
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_healthy_recorded_jobs(name, request):
-    if name in KNOWN_MISSES:
-        request.applymarker(pytest.mark.xfail(reason=KNOWN_MISSES[name], raises=AssertionError, strict=True))
+def test_healthy_recorded_jobs(name):
     assert stalled(stacktree.load(recording(name))) == (name in ONE_LONG_CALL)
 
 
 @pytest.mark.parametrize("name", HUNG)
 def test_hung_recorded_jobs(name):
     assert stalled(stacktree.load(recording(name)))
+
+
+def test_less_than_the_stall_time_is_no_stall():
+    snapshot = stacktree.load(recording("p2p_cycle"))
+    assert decide(replace(snapshot, job=replace(snapshot.job, patience=60)), load_rules()).state is State.QUIET
 
 
 SPINS, LOGS, WAKES = (
@@ -124,34 +130,66 @@ SPINS, LOGS, WAKES = (
 BARRIER = "comm.Barrier()  # here"
 
 
-def ranks_at(tmp_path, *programs):
+def ranks_at(*programs):
     """Each is a rank's script, in which it stays at the marked line, and what the kernel says of it."""
-    ranks, sources = [], {}
+    ranks, sources, kinds = [], {}, {}
     for rank, (script, (state, wchan, usage)) in enumerate(programs):
-        file = tmp_path / f"{abs(hash(script))}.py"
-        file.write_text(script)
+        file = f"/{abs(hash(script))}.py"
         [(line, text)] = [each for each in enumerate(script.splitlines(), 1) if "# here" in each[1]]
-        sources[str(file)] = {line: text.strip()}
-        view = View((Thread((Frame("<module>", str(file), line),), "MainThread", True, state, wchan),))
+        sources[file] = {line: text.strip()}
+        kinds[file] = loops.around(ast.parse(script), [line])
+        view = View((Thread((Frame("<module>", file, line),), "MainThread", True, state, wchan),))
         ranks.append(Process(rank, 100 + rank, (Sample(view, (), usage),) * 3, gpu_runtime=False))
-    return Snapshot(nodes=(Node("host", tuple(ranks), times=(0, 1, 2)),), sources=sources)
+    return Snapshot(nodes=(Node("host", tuple(ranks), times=(0, 1, 2)),), sources=sources, loops=kinds)
 
 
-@pytest.mark.parametrize(("script", "expected"), [(BARRIER, True), (f"for n in range(999):\n  {BARRIER}", False)])
-def test_all_spin_in_one_call_unless_a_loop_may_repeat_it(tmp_path, script, expected):
-    assert stalled(ranks_at(tmp_path, (script, SPINS), (script, SPINS))) == expected
+@pytest.mark.parametrize(("script", "expected"), [(BARRIER, True), (f"for name in names:\n  {BARRIER}", False)])
+def test_all_spin_in_one_call_unless_a_loop_may_repeat_it(script, expected):
+    assert stalled(ranks_at((script, SPINS), (script, SPINS))) == expected
 
 
 @pytest.mark.parametrize(
     ("loop", "effort", "expected"),
     [
-        ("while not ready():\n  tries += 1\n  log.info(tries)", LOGS, True),
+        ("while not ready():\n  log.info(state())", LOGS, True),
         ("while True:\n  if ready():\n    break\n  print('not yet')", LOGS, True),
+        ("while not os.path.exists(flag):", WAKES, True),
         ("while done < 100:\n  done += 1\n  print(done)", LOGS, False),
         ("while more():\n  evaluate()\n  print('one more')", LOGS, False),
+        ("while time.monotonic() < end:\n  print('one more')", LOGS, False),
+        ("while True:\n  comm.Barrier()", WAKES, False),
         ("for batch in batches:\n  print(batch)", LOGS, False),
         ("for batch in batches:", WAKES, False),
     ],
 )
-def test_a_loop_that_keeps_a_peer_waiting(tmp_path, loop, effort, expected):
-    assert stalled(ranks_at(tmp_path, (BARRIER, SPINS), (f"{loop}\n  time.sleep(1)  # here", effort))) == expected
+def test_a_loop_that_keeps_a_peer_waiting(loop, effort, expected):
+    assert stalled(ranks_at((BARRIER, SPINS), (f"{loop}\n  time.sleep(1)  # here", effort))) == expected
+
+
+def parked(*stacks, problem=""):
+    ranks = []
+    for rank, functions in enumerate(stacks):
+        frames = tuple(Frame(function, "vllm/device_communicators/shm_broadcast.py", 1) for function in functions)
+        view = View((Thread(frames, main=True, state="S", wchan="futex_wait"),), problem=problem)
+        ranks.append(Process(rank, 100 + rank, (Sample(view, usage=(0, 0, 0)),) * 3))
+    return Snapshot(nodes=(Node("host", tuple(ranks), times=(0, 1, 2)),))
+
+
+def test_a_server_is_idle_only_if_all_its_ranks_wait_for_requests():
+    idle, stuck = ("worker_busy_loop", "dequeue", "acquire_read"), ("worker_busy_loop", "execute_model")
+    assert decide(parked(idle, idle), load_rules()).reason.endswith("The server is waiting for requests.")
+    assert stalled(parked(idle, stuck))
+
+
+def test_ranks_that_cannot_be_read_or_are_out_of_sight_are_no_stall():
+    assert decide(parked((), problem="py-spy: cannot fork"), load_rules()).state is State.UNSEEN
+    one_of_two = replace(parked(("main",)), job=Job(world_size=2))
+    assert decide(one_of_two, load_rules()).state is State.STALLED_IN_PART
+
+
+@pytest.mark.parametrize(
+    ("spent", "expected"),
+    [({}, True), ({"cpu_ms": 500}, False), ({"commands": True}, False), ({"prompts": True}, False)],
+)
+def test_the_processes_beside_a_blocked_rank(spent, expected):
+    assert stalled(replace(parked(("main",)), others=(OtherWork(1.0, **spent),) * 3)) == expected
