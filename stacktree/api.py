@@ -74,13 +74,14 @@ def attach(
     return snapshot
 
 
-def load(*paths: str | PathLike[str]) -> Snapshot:
-    """Read snapshots, dumps, logs and folders of them. `-` is standard input."""
+def load(*paths: str | PathLike[str], rules: Iterable[str | PathLike[str]] = ()) -> Snapshot:
+    """Read snapshots, dumps, logs and folders of them. `-` is standard input. `rules` may add kinds of log lines."""
     from os import fspath
 
+    from stacktree.analysis import load_rules
     from stacktree.readers import read
 
-    return read([fspath(path) for path in paths])
+    return read([fspath(path) for path in paths], rules=load_rules(map(str, rules)).lines)
 
 
 def analyze(

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stacktree.model.ranks import Rank, RankSet
-from stacktree.model.recorders import Call, Communicator, Entry, Ledger, LostPeer, merge_ledgers
+from stacktree.model.recorders import Call, Communicator, Entry, Event, Ledger, LostPeer, merge_ledgers
 from stacktree.model.snapshot import Job, Snapshot
 from stacktree.model.target import Target
 
@@ -45,7 +45,15 @@ def decode(text: msgspec.Raw, hook: DecodeHook) -> Snapshot:
     ledger = msgspec.json.decode(fields.pop("ledger", b"{}"), type=_Ledger, dec_hook=hook)
     unchanged = msgspec.json.decode(msgspec.json.encode(fields), type=Snapshot, dec_hook=hook)
     again = msgspec.json.decode(fields.get("job", b"{}"), type=_Job).again
-    return replace(unchanged, job=_job(unchanged.job, again), ledger=_ledger(ledger))
+    events = tuple(map(_event, unchanged.events))
+    return replace(unchanged, job=_job(unchanged.job, again), ledger=_ledger(ledger), events=events)
+
+
+def _event(event: Event) -> Event:
+    """Return the event in today's form. Format 1 kept a monitored barrier's error among the watchdog's lines."""
+    if not event.fact("absent"):
+        return event
+    return replace(event, kind="absent", facts=(*event.facts, ("call", "monitored_barrier"), ("timed_out", "yes")))
 
 
 def _job(job: Job, again: str) -> Job:

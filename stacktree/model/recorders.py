@@ -16,8 +16,26 @@ KEPT_CALLS = 4  # an entry keeps this many finished calls, as many unfinished on
 UNKNOWN_OPERATION = "collective"
 GLOO = ":gloo"  # ends the id of a gloo group, since a group with two backends has a count for each
 
-# readers/logs/messages.py names the `facts` of each kind.
-EventKind = Literal["out-of-memory", "oom-kill", "watchdog", "store-barrier", "mismatch", "exception", "exit"]
+# docs/rules.md lists the `facts` of each kind.
+EventKind = Literal[
+    "out-of-memory",
+    "oom-kill",
+    "gpu-error",
+    "blocked-task",  # the kernel's hung-task warning
+    "link-error",
+    "lost-peer",  # the other end closed a connection
+    "dead-peer",  # a coordinator has given up on a process or a node
+    "absent",  # names the ranks that did not come to a call
+    "watchdog",
+    "store-barrier",
+    "mismatch",
+    "recorder",  # about the Flight Recorder, or from it
+    "ras",
+    "exception",
+    "exit",
+    "task-end",  # srun's
+    "cancelled",  # by Slurm
+]
 Recorder = Literal["flight-recorder", "ras", "watchdog"]  # torch's counters for each group count as its recorder
 
 

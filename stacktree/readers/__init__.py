@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from stacktree.model.line_rules import LineRule
 from stacktree.model.secrets import without_secrets
 from stacktree.model.snapshot import Snapshot
 from stacktree.util.bulk import without_cycle_collection
 
 
-def read(paths: Sequence[Path | str], warn: Callable[[str], None] | None = None) -> Snapshot:
+def read(
+    paths: Sequence[Path | str], warn: Callable[[str], None] | None = None, rules: Sequence[LineRule] = ()
+) -> Snapshot:
     """`-` is standard input. A file that cannot be read is a note in the snapshot, and is told to `warn`."""
     from stacktree.readers.assembly import Reading  # late: `watch` imports single formats
     from stacktree.readers.plain_pickle import one_child
 
     with without_cycle_collection(), one_child():
-        reading = Reading(paths)
+        reading = Reading(paths, rules)
         snapshot = without_secrets(reading.snapshot())
         warnings = reading.warnings()
         del reading  # before the collector walks it

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stacktree.model.errors import StacktreeError
+from stacktree.model.line_rules import LineRule
 from stacktree.model.recorders import merge_events
 from stacktree.model.snapshot import Job, Snapshot, merge, merge_by_line
 from stacktree.readers import inputs, runs, saved
@@ -18,6 +19,7 @@ from stacktree.readers.identity import events
 from stacktree.readers.identity.identities import Identities
 from stacktree.readers.identity.processes import Processes
 from stacktree.readers.limits import Refusal
+from stacktree.readers.logs.lines import LineReader
 from stacktree.util.words import listing
 
 _LISTED = 5
@@ -25,7 +27,8 @@ _SEE_DOCS = "docs/dumps.md lists what is understood."
 
 
 class Reading:
-    def __init__(self, paths: Sequence[Path | str]) -> None:
+    def __init__(self, paths: Sequence[Path | str], rules: Sequence[LineRule] = ()) -> None:
+        self._lines = LineReader(rules)
         self._files: list[Findings] = []
         self._parts: dict[Findings, list[Snapshot]] = {}
         self._saved: dict[str, Snapshot] = {}
@@ -43,7 +46,7 @@ class Reading:
         self._keep_latest_run()
 
     def _add(self, source: inputs.Input) -> None:
-        findings, parts, snapshot = read_file(source)
+        findings, parts, snapshot = read_file(source, self._lines)
         if snapshot:
             self._saved[source.origin.name] = snapshot
         elif parts or findings.series() or findings.events() or findings.notes:

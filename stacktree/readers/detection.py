@@ -14,6 +14,7 @@ from stacktree.readers.documents import DOCUMENTS, Document
 from stacktree.readers.findings import Findings
 from stacktree.readers.limits import MAX_DOCUMENT, Refusal, checked_rank
 from stacktree.readers.logs import text
+from stacktree.readers.logs.lines import LineReader
 from stacktree.readers.logs.walk import Log
 from stacktree.readers.runs import Period
 from stacktree.util.text import encoding_of
@@ -31,7 +32,7 @@ class Contents(NamedTuple):
     saved: Snapshot | None = None
 
 
-def read_file(source: inputs.Input) -> Contents:
+def read_file(source: inputs.Input, lines: LineReader) -> Contents:
     """Raises `Refusal`, or another `StacktreeError` that names the file itself."""
     contents, rest = Contents(Findings(source.origin), []), inputs.chunks(source.path)
     first = next(rest)
@@ -48,7 +49,8 @@ def read_file(source: inputs.Input) -> Contents:
     elif document := _document(head):
         _read_document(document, _as_utf8(_whole(chunks, MAX_DOCUMENT), encoding), contents)
     else:
-        Log(contents.findings).read(text.blocks(_until_the_cut(chunks, contents.findings), encoding))
+        blocks = text.blocks(_until_the_cut(chunks, contents.findings), encoding)
+        contents.parts.extend(Log(contents.findings, lines).read(blocks))
     _check_ranks(contents.findings)
     return contents
 

@@ -13,7 +13,7 @@ from stacktree.readers.formats.tokens import LEAF_FIRST, Syntax, ThreadStart
 from stacktree.readers.identity.labels import Label
 
 # From the most telling to the least. Only dumps of one tool can be compared over time.
-Tool = Literal[Syntax, "traceback", "flight-recorder"]
+Tool = Literal["py-spy", "pystack", "faulthandler", "python", "debugger", "traceback", "flight-recorder"]
 _ROOTS = frozenset({"<module>", "_run_module_as_main", "_shutdown", "_start", "main", "Py_BytesMain"})
 
 
@@ -29,8 +29,10 @@ class Dump(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def is_a_look(self) -> bool:
-        """A thread that raises or prints its own stack twice has run in between, so those are no samples."""
-        return self.tool != "traceback" and (self.tool != "python" or bool(self.main_thread))
+        """Return whether it can be a sample. A thread that raises or prints its own stack twice has run in between."""
+        if self.tool == "python":
+            return bool(self.main_thread)
+        return self.tool not in ("traceback", "flight-recorder")
 
 
 class RawThread(NamedTuple):

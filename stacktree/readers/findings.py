@@ -15,6 +15,8 @@ from stacktree.readers.limits import KEPT_SAMPLES, KEPT_UNNAMED, MAX_PROCESSES, 
 from stacktree.readers.runs import Period
 
 _FIRST_EVENTS, _LAST_EVENTS = 4, 2  # of one kind and one writer
+# Facts that say whom a line is from or about, where its label does not.
+_SUBJECTS = ("group_rank", "host", "pid", "peer", "absent", "tasks", "xid", "off")
 _MAX_STATEMENTS = 50_000
 
 
@@ -86,7 +88,8 @@ class Findings:
             self.note(f"has over {KEPT_UNNAMED:,} stacks with no rank or pid; only the last ones are used.")
 
     def event(self, label: Label, message: Message) -> None:
-        key = label, message.kind, dict(message.facts).get("group_rank")
+        facts = dict(message.facts)
+        key = label, message.kind, *map(facts.get, _SUBJECTS)
         first = self._first.setdefault(key, [])
         _check_count(len(self._first))
         if len(first) < _FIRST_EVENTS:

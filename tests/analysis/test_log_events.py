@@ -52,7 +52,7 @@ def barrier(rank, joined):
         ("exception", ("dead-rank", "2", "medium"), "Rank 2 raised ValueError: the batch is empty"),
         ("memory", ("out-of-memory", "2", "high"), "it asked for 4,194,304.00 GiB"),
         ("killed", ("dead-rank", "2", "medium"), "SIGKILL"),
-        ("timeout", ("all-waiting", "", "low"), "Ranks 0-1,3 timed out after 5 s"),
+        ("timeout", ("straggler", "2", "low"), "Ranks 0-1,3 timed out after 5 s"),
     ],
 )
 def test_real_torchrun_logs(fault, expected, words):
@@ -151,9 +151,9 @@ def test_a_rank_that_never_started_the_collective(read):
     assert (str(wait.waiter), str(wait.awaited)) == ("0-1,3", "2")
 
 
-def test_counts_of_another_group_say_nothing(read):
+def test_a_rank_that_only_heard_of_a_subgroups_timeout_is_a_hint(read):
     other = "ID 2 PG GUID 5(dp)"
-    assert gist(read(timeout(0, group=other) + timeout(1, group=other) + signalled(2, 6)))[1] == ""
+    assert gist(read(timeout(0, group=other) + timeout(1, group=other) + signalled(2, 6)))[1:] == ("2", "low")
 
 
 @pytest.mark.parametrize(

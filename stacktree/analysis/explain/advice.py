@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from stacktree.analysis.explain import timeouts
 from stacktree.analysis.explain.commands import attach_again, native_stack, on_host
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.facts.certainty import OWN_DEVICE, POLLS
@@ -78,6 +79,8 @@ def _remedies(conclusion: Conclusion) -> list[str]:
         return [_CHECK_HARDWARE]
     if any(OWN_DEVICE in end.caveats for end in solution.ends):
         return [_CHECK_OWN_DEVICE]
+    if after_timeouts := timeouts.advice(case, kind):
+        return after_timeouts
     remedies = [_BY_KIND[kind]] if kind in _BY_KIND else []
     if not case.sample_count and not case.snapshot.job.target and kind in ("straggler", "all-waiting"):
         remedies.insert(0, _NEXT_TIME)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from stacktree.analysis.facts import (
+    absent,
+    causes,
     certainty,
-    errors,
     exceptions,
     gpus,
-    out_of_memory,
     pods,
     ras,
     recorder,
@@ -23,7 +23,7 @@ from stacktree.analysis.observe.case import Case
 def gather(case: Case) -> Facts:
     """Return all facts. Among faults that are equally certain, the order here puts a cause before its effects."""
     facts = Facts()
-    for source in (gpus, out_of_memory, errors, exceptions, pods, rollcall, recorder, ras, watchdog, store):
+    for source in (gpus, causes, exceptions, pods, rollcall, recorder, ras, watchdog, absent, store):
         facts.add(source.facts(case))
     # A position tells more about a wait than a stack does, and a stack more than a bare timeout.
     numbered = [wait for wait in facts.waits if wait.awaited or (wait.call and wait.call.number > 0)]

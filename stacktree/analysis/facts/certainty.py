@@ -85,6 +85,9 @@ IDLE_GPU_IN_CALL = Caveat(HINT, "A rank that has finished its step early has an 
 ONLY_COLLECTIVES = Caveat(PRESUMED, "RAS counts no sends, receives or CUDA graphs, so a suspect may be waiting in one.")
 ONE_GROUP_ONLY = Caveat(PRESUMED, "The log counts one group only: a rank that is idle in it may wait in another.")
 NUMBERED_IN_GROUP = Caveat(PRESUMED, "In a group other than the default one, these are ranks within that group.")
+NAMED_IN_LOG = Caveat(PRESUMED, "The error may list only some of the absent ranks.")
+WATCHDOG_STUCK = Caveat(HINT, "A rank that waits for a peer in a CUDA call can block its watchdog too.")
+NO_TIMEOUT = Caveat(HINT, "A rank may also have been ended just before its own timeout, or be in another group.")
 
 # What is known of the waits.
 PARKED_ON_GPU = Caveat(PRESUMED, "The other ranks stand still with a GPU in use, which is how they would wait.")

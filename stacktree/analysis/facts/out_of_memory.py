@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 
 from msgspec.structs import replace
 
 from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN, Caveat
-from stacktree.analysis.facts.log import events_of, number, outlived, ranks_of, writers
+from stacktree.analysis.facts.hardware import PYTHON_PROGRAM
+from stacktree.analysis.facts.log import earliest, events_of, number, outlived, quote, ranks_of, with_ranks, writers
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import Members
 from stacktree.model.recorders import Event
 from stacktree.util.words import sentence, subject
 
-_UNCAUGHT = re.compile(r"[\w.]*Error: ")
-_PYTHON = re.compile(r"python|pt_|ray::|VLLM|sglang|torch")
+_UNCAUGHT = re.compile(r"[\w.]*Error: |what\(\): ")
 _ON_GPU = "Lower that rank's use of GPU memory: a smaller batch or sequence length, or activation checkpointing."
 _ON_HOST = "Ask for more host memory (Slurm: --mem), or use less: fewer loader workers, less offloading."
 
@@ -38,7 +37,7 @@ def _fault(case: Case, events: list[Event]) -> Fault:
     ranked = [event for event in events if event.rank is not None]
     fatal = [event for event in ranked if event not in survived]
     placed = [event for event in events if event.host]
-    firsts = _firsts(fatal or ranked or placed or events)
+    firsts = earliest(fatal or ranked or placed or events)
     first, ranks = firsts[0], ranks_of(firsts)
     later = ranks_of(fatal or ranked) - ranks
     caveats = _caveats(first, first in survived)
@@ -47,7 +46,7 @@ def _fault(case: Case, events: list[Event]) -> Fault:
     evidence = [caveat.text for caveat in caveats]
     if later:
         evidence.append(sentence(f"{subject(later)} ran out of memory later"))
-    evidence.append(f"{first.file}: {first.text[:200]}")
+    evidence.append(quote(first))
     world = max(len(case.roll.found | case.snapshot.ranks_on_record()), case.snapshot.job.world_size or 0)
     stands_out = len(ranks) == 1 and 2 * len(later) < world
     where = f" on {first.host}" if first.host and len(ranks) < 2 else ""
@@ -61,6 +60,7 @@ def _fault(case: Case, events: list[Event]) -> Fault:
         stuck=PRESUMED if case.having("waiting") else HINT,
         evidence=evidence,
         advice=[_ON_HOST if on_host else _ON_GPU],
+        logged=first,
     )
 
 
@@ -75,50 +75,24 @@ def _caveats(event: Event, survived: bool) -> list[Caveat]:
 
 
 def _events(case: Case) -> list[Event]:
-    """The kernel knows only pids. Stacks and the launcher's summary tell whose they are."""
     events = _without_launchers(case, events_of(case, "out-of-memory", "oom-kill"))
-    if not any(event.pid and event.rank is None for event in events):
-        return events
-    owners = defaultdict(list)
-    for event in events_of(case, "exit"):
-        owners[event.pid].append((event.host, event.rank))
-    for node, process in case.snapshot.processes():
-        for relative in (process, *process.children):
-            owners[relative.pid].append((node.host, process.rank))
-    return [_with_rank(event, owners[event.pid]) for event in events]
-
-
-def _with_rank(event: Event, owners: list[tuple[str, int | None]]) -> Event:
-    if event.rank is not None or not event.pid:
-        return event
-    ranks = {rank for host, rank in owners if host == event.host or not (host and event.host)}
-    return replace(event, rank=ranks.pop()) if len(ranks) == 1 else event
+    return with_ranks(case, events)
 
 
 def _without_launchers(case: Case, events: list[Event]) -> list[Event]:
-    """Slurm names tasks. One is no rank if torchrun ran in it, or if the rank of that number lived on."""
+    """Return the events, without the ranks of Slurm tasks that ran torchrun or whose rank lived on."""
     tasks = {event for event in events if event.fact("task")}
     exits = events_of(case, "exit")
     launchers = tasks if exits else outlived(case, tasks)
     killed = ranks_of(event for event in exits if number(event, "code") == -9)
     rank = min(killed) if len(killed) == 1 else None
-    return [replace(event, rank=rank) if event in launchers else event for event in events]
+    corrected = {event: replace(event, rank=rank) for event in launchers}
+    return [corrected.get(event, event) for event in events]
 
 
 def _of_this_job(event: Event) -> bool:
-    """A kernel log tells of every process of its host."""
-    return event.rank is not None or not event.fact("program") or bool(_PYTHON.match(event.fact("program")))
-
-
-def _firsts(events: list[Event]) -> list[Event]:
-    """Return the earliest by the clock where all have one, or else the first of each file."""
-    if all(event.time is not None for event in events):
-        start = min(event.time or 0 for event in events)
-        events = [event for event in events if event.time == start]
-    by_file: dict[str, Event] = {}
-    for event in events:
-        by_file.setdefault(event.file, event)
-    return list(by_file.values())
+    """Return whether it may be about this job. A kernel log tells of every process of its host."""
+    return event.rank is not None or not event.fact("program") or bool(PYTHON_PROGRAM.match(event.fact("program")))
 
 
 def _fate(event: Event, first: str) -> str:

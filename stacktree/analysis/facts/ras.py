@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from stacktree.analysis.facts import certainty, positions
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
+from stacktree.analysis.facts.log import events_of
 from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, without
 from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Entry, LostPeer
+from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Entry, Event, LostPeer
 from stacktree.util.words import brief_hosts, count, listing, subject
 
 
@@ -29,7 +30,21 @@ def facts(case: Case) -> Facts:
     if behind:
         found.elsewhere.append(Elsewhere(Members(behind), doing="behind in the count of collectives"))
     found.faults = [*_lost(ledger.lost), *_errors(ledger.entries)]
+    found.add(_unnumbered(events_of(case, "ras")))
     return found
+
+
+def _unnumbered(events: list[Event]) -> Facts:
+    """Return what a text report says of communicators whose ranks it does not number as the job does."""
+    remarks = list(dict.fromkeys(event.text for event in events))[:3]
+    behind = sorted({(event.host, event.pid) for event in events if event.pid})
+    if not behind:
+        return Facts(remarks=remarks)
+    who = listing([f"pid {pid} on {host}" for host, pid in behind])
+    reason = f"{who} {'is' if len(behind) == 1 else 'are'} behind the other ranks of a communicator"
+    evidence = [*remarks, "A rank that is behind in one communicator may be waiting in another."]
+    hosts = [host for host, _ in behind]
+    return Facts(faults=[Fault(kind="straggler", certainty=HINT, reason=reason, hosts=hosts, evidence=evidence)])
 
 
 def _as_queues(entries: list[Entry]) -> list[Entry]:

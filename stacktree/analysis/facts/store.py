@@ -19,7 +19,8 @@ def facts(case: Case) -> Facts:
         return Facts()
     gave_up = any(event.fact("timed_out") for event in stuck) and not anyone_works(case)
     # Healthy jobs log that they wait, and not always that they have got through.
-    went_on = case.cohorts or len(events) < len(case.snapshot.events) or len(stuck) < len(last)
+    later_lines = events_of(case, "watchdog", "exception", "out-of-memory", "mismatch", "gpu-error")
+    went_on = case.cohorts or later_lines or len(stuck) < len(last)
     still_there = any(cohort.state == "rendezvous" for cohort in case.cohorts)
     if went_on and not gave_up and not still_there:
         return Facts()
@@ -29,6 +30,11 @@ def facts(case: Case) -> Facts:
     if joined is not None and expected:
         reason += f" with {joined:,} of {expected:,} ranks there"
     fault = Fault(kind="rendezvous", certainty=HINT, reason=reason)
+    if unconnected := [event for event in stuck if event.fact("peer")]:
+        host, port = unconnected[0].fact("peer"), unconnected[0].fact("port")
+        fault.reason = f"{writers(unconnected)} could not connect to the store at {host}, port {port}"
+        fault.hosts = [host]
+        fault.advice = ["Check that rank 0 has started there, and that the other hosts can reach that port."]
     # The ranks that logged are all who came only if the barrier's own count says so.
     here = ranks_of(stuck)
     absent = RankSet.below(min(expected or 0, MAX_RANK + 1)) - here

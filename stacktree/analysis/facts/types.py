@@ -9,7 +9,7 @@ from enum import Enum
 from stacktree.analysis.facts.certainty import HINT, Caveat, Certainty
 from stacktree.analysis.observe.cohorts import Cohort
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.recorders import Call, Communicator
+from stacktree.model.recorders import Call, Communicator, Event
 from stacktree.model.report import Kind
 
 NOBODY = RankSet()
@@ -68,6 +68,7 @@ class Fault:
     condemns_hosts: bool = False  # the evidence is about the hosts or their hardware
     evidence: Sequence[str] = ()
     advice: Sequence[str] = ()
+    logged: Event | None = None  # its first line in a log, which tells when it happened
 
 
 @dataclass

@@ -5,39 +5,47 @@ from __future__ import annotations
 from collections import defaultdict
 
 from stacktree.analysis.facts import certainty, positions
-from stacktree.analysis.facts.certainty import PRESUMED, SHOWN
-from stacktree.analysis.facts.log import events_of, number, ranks_of, writers
+from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
+from stacktree.analysis.facts.log import events_of, hosts_of, number, ranks_of, timeouts_of, writers
 from stacktree.analysis.facts.progress import anyone_works
+from stacktree.analysis.facts.silence import are_few, silent_ranks
 from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, Wait
 from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Communicator, Entry, Event
+from stacktree.model.stacks import Frame
 from stacktree.util.words import count, duration, listing, says, sentence
 
 _MESSAGES = ("SEND", "RECV", "COALESCED")
 _UNNAMED = ":"  # begins the id of a group that the log does not name in the same way on every rank
+_WHY_STUCK = "A CUDA call hangs there, or another thread keeps the GIL."
+_NCCL2 = "torch's nccl2 backend logs no numbers of collectives, so the log cannot tell which rank is behind."
 
 
 def facts(case: Case) -> Facts:
     events = events_of(case, "watchdog")
     if events and anyone_works(case):
         return Facts(remarks=[f"The log has a timeout on {writers(events)}, but the job was seen at work."])
-    timeouts = [event for event in events if _is_timeout(event)]
+    failures = [event for event in events if _is_failed_call(event)]
     found = _positions(case, events)
-    found.add(_monitored_barrier(events))
     found.faults += _reported_mismatch(case)
-    found.timed_out = bool(events)
+    # A rank that is told to dump says "timeout" whatever its peer had, so it counts only if no peer says more.
+    found.timed_out = bool(timeouts_of(case)) or (bool(events) and not failures)
     for wait in found.waits:
         wait.timed_out = True
-    if nameless := [event for event in timeouts if event.rank is None and not found.waits]:
-        who = Members(unranked=(writers(nameless),))
-        found.waits.append(Wait(who, "a call", is_open=True, call=_call(nameless[0])))
-    found.remarks += _remarks(case, events, timeouts)
+    unranked = [event for event in failures if event.rank is None]
+    if unranked and not found.waits:
+        who = Members(unranked=(writers(unranked),))
+        found.waits.append(Wait(who, "a call", is_open=True, call=_call(unranked[0])))
+    found.remarks += _remarks(case, failures)
+    found.add(_stuck_watchdogs(case, events, failures))
+    if failures and not found.elsewhere:
+        found.add(_not_waiting(case, events, failures))
     return found
 
 
-def _is_timeout(event: Event) -> bool:
-    return bool(event.fact("timeout_ms") or event.fact("number")) and not event.fact("absent")
+def _is_failed_call(event: Event) -> bool:
+    return bool(event.fact("timed_out") or event.fact("timeout_ms") or event.fact("number"))
 
 
 def _positions(case: Case, events: list[Event]) -> Facts:
@@ -45,15 +53,16 @@ def _positions(case: Case, events: list[Event]) -> Facts:
     for event in events:
         if event.rank is not None and event.rank not in case.records.recorded:
             by_rank[event.rank].append(event)
+    sites = {event.rank: _site(event) for event in events_of(case, "recorder") if event.fact("file")}
     entries = defaultdict(list)
     for rank, lines in by_rank.items():
-        for entry in _entries(rank, lines):
+        for entry in _entries(rank, lines, sites.get(rank)):
             entries[entry.group].append(entry)
     # A paste may have only the line that names the operation, and not the one that names the group.
     named = [key for key in entries if key != _UNNAMED and any(entry.calls for entry in entries[key])]
     if len(named) == 1:
         entries[named[0]] += entries.pop(_UNNAMED, [])
-    names = {_group_of(event): event.fact("group_name") for event in events}
+    names = {_group_of(event): event.fact("group_name") for event in events if event.fact("group_name")}
     groups = [(Communicator(key, "watchdog", names.get(key, "")), entries[key]) for key in sorted(entries)]
     found = positions.facts(groups, set(), set())
     for wait in found.waits:
@@ -67,64 +76,111 @@ def _positions(case: Case, events: list[Event]) -> Facts:
     return found
 
 
-def _entries(rank: int, lines: list[Event]) -> list[Entry]:
-    """Return one rank's position in each group. One line names the call that timed out, and another its group."""
-    timeouts = [line for line in lines if _is_timeout(line)]
-    first = next((line for line in timeouts if line.fact("operation")), timeouts[0] if timeouts else None)
+def _site(event: Event) -> Frame:
+    return Frame(event.fact("function"), event.fact("file"), number(event, "line") or 0)
+
+
+def _entries(rank: int, lines: list[Event], site: Frame | None) -> list[Entry]:
+    """Return one rank's position in each group. One line names the call that failed, and another its group."""
+    failures = [line for line in lines if _is_failed_call(line)]
+    failures.sort(key=lambda line: (not line.fact("operation"), not line.fact("number")))
     counts: dict[str, Event] = {}
-    timed_out_in = _UNNAMED
     for line in lines:
         if line.fact("entered"):
             counts.setdefault(_group_of(line), line)
-            if first and line.fact("number") and line.fact("number") == first.fact("number"):
-                timed_out_in = _group_of(line)
-    entries = []
-    for group in {*counts, timed_out_in} if first else counts:
-        # A bare timeout does not prove that earlier calls finished.
-        entered = number(counts[group], "entered") or 0 if group in counts else 0
-        finished = max(number(counts[group], "finished") or 0, 0) if group in counts else 0
-        calls: tuple[Call, ...] = ()
-        if first and group == timed_out_in:
-            calls = (_call(first),)
-        elif not first and entered > finished:
-            calls = (Call(finished + 1, UNKNOWN_OPERATION, oldest=True),)
-        entries.append(Entry(group, RankSet([rank]), max(entered, 0), finished, calls, rough=True))
-    return entries
+    if not failures:
+        return [_entry(group, rank, line, _oldest_unfinished(line)) for group, line in counts.items()]
+    first = failures[0]
+    same_call = [line for line in failures if line.fact("number") == first.fact("number")]
+    failed_in = next((group for group in map(_group_of, same_call) if group != _UNNAMED), _UNNAMED)
+    entries = [_entry(group, rank, line, ()) for group, line in counts.items() if group != failed_in]
+    return [*entries, _entry(failed_in, rank, counts.get(failed_in), (_call(first, site),))]
 
 
-def _call(timeout: Event) -> Call:
-    operation = timeout.fact("operation")
-    elements = number(timeout, "elements")
+def _entry(group: str, rank: int, counts: Event | None, calls: tuple[Call, ...]) -> Entry:
+    # A bare timeout does not prove that earlier calls finished.
+    entered, finished = _counts(counts) if counts else (0, 0)
+    return Entry(group, RankSet([rank]), entered, finished, calls, rough=True)
+
+
+def _counts(line: Event) -> tuple[int, int]:
+    """Return the collectives that were entered and finished. torch prints -1 for none."""
+    return max(number(line, "entered") or 0, 0), max(number(line, "finished") or 0, 0)
+
+
+def _oldest_unfinished(line: Event) -> tuple[Call, ...]:
+    entered, finished = _counts(line)
+    if entered <= finished:
+        return ()
+    return (Call(finished + 1, UNKNOWN_OPERATION, oldest=True),)
+
+
+def _call(failure: Event, site: Frame | None = None) -> Call:
+    operation = failure.fact("operation")
+    is_numbered = bool(failure.fact("number"))
+    elements = number(failure, "elements")
     if elements is None or not 0 <= elements < 1 << 62:
         elements = None
     return Call(
-        number=number(timeout, "number") or 0,
-        operation=operation or (UNKNOWN_OPERATION if timeout.fact("number") else "a wait for peers"),
+        number=number(failure, "number") or 0,
+        operation=operation or (UNKNOWN_OPERATION if is_numbered else "a wait for peers"),
         sizes="" if elements is None else count(elements, "element"),
         elements=elements or 0,
-        p2p=operation in _MESSAGES or not timeout.fact("number"),
+        p2p=operation in _MESSAGES or not is_numbered,
+        site=site,
         oldest=True,
     )
 
 
 def _group_of(event: Event) -> str:
-    """Older releases give only the group's number within the process, which other groups have elsewhere."""
+    """Return the group's id. Older releases give only its number within the process, which is not unique."""
     local = event.fact("local_group")
     return event.fact("group") or (local if local == "0" else _UNNAMED + local)
 
 
-def _monitored_barrier(events: list[Event]) -> Facts:
-    event = next((event for event in events if event.fact("absent")), None)
-    if not event:
+def _stuck_watchdogs(case: Case, events: list[Event], failures: list[Event]) -> Facts:
+    stuck = [event for event in events if event.fact("stuck_s")]
+    if not stuck:
         return Facts()
-    absent = RankSet(int(word) for word in event.fact("absent").split(", ") if word.isdecimal() and len(word) < 8)
-    waiter = Members(ranks_of([event])) or Members(unranked=(writers([event]),))
-    late = Elsewhere(Members(absent), caveats=(certainty.NUMBERED_IN_GROUP,), doing="late for a monitored barrier")
-    return Facts([Wait(waiter, "monitored_barrier", absent)], [late])
+    reason = f"the watchdog of {writers(stuck)} was itself stuck"
+    explanation = f"{sentence(reason)} {_WHY_STUCK}"
+    ranks = ranks_of(stuck) - ranks_of(failures) - case.roll.found
+    if ranks and failures:
+        fact = Elsewhere(Members(ranks), caveats=(certainty.WATCHDOG_STUCK,), doing="stuck", reason=explanation)
+        return Facts(elsewhere=[fact])
+    if failures or case.roll.found:
+        return Facts(remarks=[explanation])
+    evidence = [_WHY_STUCK, certainty.WATCHDOG_STUCK.text]
+    fault = Fault(kind="all-waiting", certainty=HINT, reason=reason, evidence=evidence)
+    if len(ranks) == 1:
+        fault.kind = "straggler"
+        fault.who = Members(ranks)
+        fault.hosts = hosts_of(case, stuck)
+    return Facts(faults=[fault])
+
+
+def _not_waiting(case: Case, events: list[Event], failures: list[Event]) -> Facts:
+    """Return the few ranks that have no timeout of their own."""
+    if case.having("elsewhere") or events_of(case, "absent") or not timeouts_of(case):
+        return Facts()
+    # Only the default group answers the signal to dump, so its counts say nothing of the group that timed out.
+    busy = [event for event in events if _oldest_unfinished(event)]
+    told = ranks_of(events) - ranks_of([*failures, *busy]) - case.roll.found - case.snapshot.ledger.recorded
+    if told and are_few(told, len(ranks_of(events))):
+        reason = sentence(f"{says(told, 'has', 'have')} no timeout, and only heard of the others'")
+        fact = Elsewhere(Members(told), caveats=(certainty.NO_TIMEOUT,), doing="not seen to wait", reason=reason)
+        return Facts(elsewhere=[fact])
+    silent, log_is_whole = silent_ranks(case)
+    if not silent:
+        return Facts()
+    reason = sentence(f"{says(silent, 'has', 'have')} no timeout in the input")
+    if not log_is_whole:
+        return Facts(remarks=[f"{reason} That counts only in a whole log, and this one lacks the launcher's end."])
+    return Facts(elsewhere=[Elsewhere(Members(silent), caveats=(certainty.NO_TIMEOUT,), doing="silent", reason=reason)])
 
 
 def _reported_mismatch(case: Case) -> list[Fault]:
-    """With TORCH_DISTRIBUTED_DEBUG=DETAIL, torch compares the calls itself. It sets one rank against one other."""
+    """Return the mismatch that torch finds itself with TORCH_DISTRIBUTED_DEBUG=DETAIL. It compares only two ranks."""
     event = next(iter(events_of(case, "mismatch")), None)
     if not event:
         return []
@@ -137,20 +193,15 @@ def _reported_mismatch(case: Case) -> list[Fault]:
     return [Fault(kind="mismatch", certainty=PRESUMED, reason=reason, stuck=SHOWN, evidence=evidence)]
 
 
-def _remarks(case: Case, events: list[Event], timeouts: list[Event]) -> list[str]:
-    remarks = []
-    if timeouts:
-        limit = next(filter(None, (number(event, "timeout_ms") for event in timeouts)), 0)
-        after = f" after {duration(limit / 1000)}" if limit > 0 else ""
-        remarks.append(sentence(f"{writers(timeouts)} timed out{after}"))
-    # Never suspects: a rank may be absent from a paste, or have been ended before its own timeout.
-    logged = ranks_of(events)
-    if timeouts and logged:
-        world = case.snapshot.job.world_size or logged.spans[-1][1]
-        if silent := RankSet.below(world) - logged - case.snapshot.ledger.recorded - case.roll.found:
-            advice = "If that is the whole log, look there first"
-            remarks.append(sentence(f"{says(silent, 'has', 'have')} no timeout in the input. {advice}"))
-    if stuck := [event for event in events if event.fact("stuck_s")]:
-        reason = "a CUDA call hangs, or another thread keeps the GIL"
-        remarks.append(f"The watchdog of {writers(stuck)} was itself stuck: {reason}.")
+def _remarks(case: Case, failures: list[Event]) -> list[str]:
+    timeouts = timeouts_of(case)
+    if not failures:
+        return []
+    if not timeouts:
+        return [f"The watchdog of {writers(failures)} saw a call fail. No line says that it was a timeout."]
+    limit = max(number(event, "timeout_ms") or 0 for event in timeouts)
+    after = f" after {duration(limit / 1000)}" if limit > 0 else ""
+    remarks = [sentence(f"{writers(timeouts)} timed out{after}")]
+    if any(event.fact("backend") == "nccl2" for event in timeouts):
+        remarks.append(_NCCL2)
     return remarks

@@ -16,6 +16,7 @@ import msgspec
 from stacktree.analysis.rules.states import OBSERVED, STATES
 from stacktree.model.counters import CounterRules
 from stacktree.model.errors import StacktreeError
+from stacktree.model.line_rules import LineRule
 from stacktree.model.stacks import Frame
 from stacktree.util.text import decode
 
@@ -51,6 +52,7 @@ class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
     awaits_requests: list[str] = []
     kernel: dict[str, str] = {}
     rule: list[Rule] = []
+    line: list[LineRule] = []
 
 
 class Match(NamedTuple):
@@ -76,6 +78,7 @@ class Rules:
             bars=tuple(path for file in files for path in file.progress_bars),
         )
         self._awaiting = [f"/{calls}/" for file in files for calls in file.awaits_requests]
+        self.lines = tuple(rule for file in files for rule in file.line)  # the reader of logs has the built-in ones
         self._priorities = cache(self._find_priority)
         self._libraries = tuple(piece for file in files for piece in file.libraries)
         self._kernel = [(state, re.compile(text)) for file in files for state, text in file.kernel.items()]
@@ -206,6 +209,10 @@ def _parse(text: str, name: str) -> _RuleFile:
     for state, pattern in file.kernel.items():
         if fault := _fault(Rule(state, pattern)):
             raise StacktreeError(f"{name}, [kernel]: {fault}.", _SEE_DOCS)
+    for number, line_rule in enumerate(file.line, 1):
+        for pattern in line_rule.patterns():
+            if fault := _pattern_fault(pattern):
+                raise StacktreeError(f"{name}, [[line]] number {number}: {fault}.", _SEE_DOCS)
     for pattern in file.counter_patterns:
         if fault := _pattern_fault(pattern) or _pattern_fault(f"(?:{pattern})"):  # they are joined into one
             raise StacktreeError(f"{name}, counter_patterns: {fault}.", _SEE_DOCS)

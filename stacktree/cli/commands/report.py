@@ -20,7 +20,7 @@ def command(paths: tuple[str, ...], answer: Answer, investigation: Investigation
 
     A PATH of - is standard input. Files are written only with -o.
     """
-    snapshot = read(paths, console.warn)
+    snapshot = read(paths, console.warn, investigation.rules.lines)
     investigation = replace(investigation, source=not no_source)
     if investigation.folder:
         return answer.give(investigation.conclude(snapshot))

@@ -158,7 +158,7 @@ def _id(group: _Group) -> str:
 
 
 def _entry(group: str, rank: int, peer: _Peer, before: dict[str, int] | None) -> Entry:
-    counts = sorted((_snake_case(name), number) for name, number in peer.collective_counts.items() if number)
+    counts = sorted((operation_name(name), number) for name, number in peer.collective_counts.items() if number)
     code = next(
         (code for code in (peer.status.async_error, peer.status.init_state) if code not in (0, _IN_PROGRESS)), 0
     )
@@ -168,7 +168,7 @@ def _entry(group: str, rank: int, peer: _Peer, before: dict[str, int] | None) ->
     return Entry(group, RankSet([rank]), entered, moved=moved, counts=tuple(counts), error=error)
 
 
-def _snake_case(name: str) -> str:
+def operation_name(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 

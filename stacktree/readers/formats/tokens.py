@@ -11,9 +11,9 @@ from stacktree.model.recorders import EventKind
 from stacktree.model.stacks import Frame
 from stacktree.readers.identity.labels import Label
 
-# Tools that print frames alike share a syntax. From the most telling to the least.
-Syntax = Literal["py-spy", "pystack", "faulthandler", "python", "debugger"]
-LEAF_FIRST = frozenset({"py-spy", "faulthandler", "debugger"})
+# Tools that print frames alike share a syntax.
+Syntax = Literal["py-spy", "pystack", "faulthandler", "python", "debugger", "flight-recorder"]
+LEAF_FIRST = frozenset({"py-spy", "faulthandler", "debugger", "flight-recorder"})
 
 
 class Token(msgspec.Struct, frozen=True, gc=False):
@@ -26,8 +26,14 @@ class Title(Token, frozen=True):
     label: Label = ()
     several: RankSet = RankSet()
 
+    @property
+    def is_only_a_host(self) -> bool:
+        return len(self.label) == 1 and self.label[0][0] == "host"
+
     def labels(self) -> list[Label]:
-        return [(("title", str(rank)),) for rank in self.several] if self.several.spans else [self.label]
+        if not self.several:
+            return [self.label]
+        return [(("title", str(rank)),) for rank in self.several]
 
 
 class DumpStart(Token, frozen=True):
@@ -76,6 +82,7 @@ class Message(Token, frozen=True):
     text: str
     facts: tuple[tuple[str, str], ...]
     label: Label = ()
+    next_lines: str = ""  # a pattern for the items of a list below it
 
 
 class Mark(Token, frozen=True):

@@ -11,7 +11,8 @@ _FRAME = re.compile(r'File:? "([^"]*)", line (\d{1,9}), in (\S+)')
 _HEADER = re.compile(r"(Traceback|Stack) \(most recent call (last|first)\):")
 _HOME_MADE = re.compile(r"[-#=* ]{2,40}(?:Process ?ID=\d+, )?Thread(?: ?ID)?[:=] ?([^\s(]*?) ?\(?(\d{1,20})\)?[-#=* ]*")
 _EXCEPTION = re.compile(
-    r"((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Timeout)|(?:[a-z_]\w*\.)+[A-Z]\w*(?=:))(?::.*)?"
+    r"((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Timeout)|(?:[a-z_]\w*\.)+[A-Z]\w*(?=:))"
+    r"(?:\(\w+\)(?=:))?(?::.*)?"  # Ray has `RayTaskError(ValueError): `
 )
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 

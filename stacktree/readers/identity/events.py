@@ -1,4 +1,4 @@
-"""Gives the events of all files their ranks."""
+"""Gives the events of all files their ranks, hosts and pids."""
 
 from __future__ import annotations
 
@@ -11,33 +11,45 @@ from stacktree.readers.identity.labels import Label, value_of
 
 
 def attributed(files: list[Findings], identities: Identities) -> list[Event]:
-    events = [
-        _attribute(event, findings, identities.full(findings, label), identities)
-        for findings in files
-        for label, event in findings.events()
-    ]
+    events = []
+    for findings in files:
+        for written, event in findings.events():
+            label = identities.full(findings, written)
+            events.append(_attribute(event, findings, label, identities))
     if _group_ranks_are_global(events):
         events = [_with_group_rank(event) for event in events]
     return events
 
 
 def _attribute(event: Event, findings: Findings, label: Label, identities: Identities) -> Event:
-    # These lines are about another process than the one that wrote them.
-    if event.kind == "oom-kill" and not event.fact("task"):
-        return replace(event, host=value_of(label, "host"), pid=int(event.fact("pid") or 0) or None)
-    if event.kind == "exit" and not value_of(label, "title"):
-        return replace(event, pid=int(event.fact("pid")))
+    host = event.fact("host") or value_of(label, "host")
+    pid = int(event.fact("pid") or 0) or None
+    if _is_about_another(event, label):
+        return replace(event, host=host, pid=pid)
+    # A launcher's summary names the rank in its last title. The rest of the label is the launcher's own.
     claim = identities.claim(findings, label[-1:] if event.kind == "exit" else label)
-    pid = int(event.fact("pid") or value_of(label, "pid") or 0) or None
-    return replace(event, rank=claim.rank if claim else None, host=value_of(label, "host"), pid=pid)
+    pid = pid or int(value_of(label, "pid") or 0) or None
+    return replace(event, rank=claim.rank if claim else None, host=host, pid=pid)
+
+
+def _is_about_another(event: Event, label: Label) -> bool:
+    """Return whether the label is that of the kernel or a launcher, and not that of the process in question."""
+    if event.kind == "oom-kill":
+        return not event.fact("task")
+    if event.kind == "exit":
+        return not value_of(label, "title")
+    return bool(event.fact("writer"))
 
 
 def _group_ranks_are_global(events: list[Event]) -> bool:
-    """A watchdog numbers ranks within its group. Older ones print no other number."""
-    numbered = [event for event in events if event.fact("group_rank")]
-    if any(event.rank not in (None, int(event.fact("group_rank"))) for event in numbered):
-        return False
-    return all((event.fact("group") or event.fact("local_group") or "0") == "0" for event in numbered)
+    """Return whether all watchdogs speak of the default group. Older ones print only the rank within the group."""
+    for event in events:
+        if not event.fact("group_rank"):
+            continue
+        group = event.fact("group") or event.fact("local_group") or "0"
+        if group != "0" or event.rank not in (None, int(event.fact("group_rank"))):
+            return False
+    return True
 
 
 def _with_group_rank(event: Event) -> Event:

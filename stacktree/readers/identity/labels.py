@@ -15,7 +15,7 @@ Part = tuple[Kind, str]
 Label = tuple[Part, ...]  # outermost first
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
-_ISO_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
+ISO_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
 _MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 # A group's name, up to its underscore, is the kind of its part.
 _PREFIXES = (
@@ -26,7 +26,7 @@ _PREFIXES = (
     r"\[pod/(?P<host_pod>[\w.-]{1,253})/[\w-]{1,63}\] ",  # kubectl logs --prefix
     r"\[(?P<task_or_counter>\d{1,12})\] ",  # MPICH
     r"\((?P<tp>[\w.:= -]{1,80} )?pid=(?P<pid>\d{1,9})(?:, ip=(?P<host_ip>[^()\s]{1,60}))?\) ?",  # Ray, vLLM
-    rf"(?:\[{_ISO_TIME}\]|{_ISO_TIME}|\[{_CLOCK}\]|{_CLOCK}):?(?: std(?:err|out) [FP]| \d\d[OE]\+?)?(?: |$)",
+    rf"(?:\[{ISO_TIME}\]|{ISO_TIME}|\[{_CLOCK}\]|{_CLOCK}):?(?: std(?:err|out) [FP]| \d\d[OE]\+?)?(?: |$)",
     rf"(?:{_MONTHS}) [ \d]\d {_CLOCK} (?:(?P<host_syslog>[\w.-]{{1,64}}) [\w.-]{{1,64}}(?:\[\d{{1,9}}\])?: )?",
     r"\[ {0,8}\d{1,9}(?:s|\.\d{1,9})\] ",  # build services, dmesg
     rf"(?:ERROR|WARNING|INFO|DEBUG) \d\d-\d\d {_CLOCK} \[?[\w./]{{1,80}}:\d{{1,6}}\] ?",  # vLLM

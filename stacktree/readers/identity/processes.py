@@ -23,6 +23,7 @@ _LAUNCHER = re.compile(
     r"torch/distributed/(?:run|launch|launcher/api)\.py|deepspeed/launcher/|accelerate/commands/launch\.py"
     r"|torch/multiprocessing/spawn\.py:join$"
 )
+_RAY_DRIVER = re.compile(r"ray/_private/worker\.py:get$|ray/(?:train|tune)/\S+:fit$")
 _WORKER = re.compile(r"worker\.py:_worker_loop$|multiprocessing/resource_tracker\.py:main$|compile_worker/__main__")
 _NUMBERS = re.compile(r"\d+")
 _COPIES = (
@@ -66,6 +67,7 @@ class Processes:
             for findings in files
             for each in findings.series()
         ]
+        found = [series for series in found if not _only_reports_a_failure(series)]
         self._series = self._without_helpers(found)
         self._claims = self._by_rank()
         if self._refute_shared_numbers():
@@ -146,6 +148,17 @@ def _role(view: View) -> Role:
         return "worker"
     # A forked rank keeps the frames of its launcher.
     return "launcher" if any(map(_LAUNCHER.search, places)) and not any(":_wrap" in each for each in places) else "rank"
+
+
+def _only_reports_a_failure(series: Series) -> bool:
+    """Return whether it is the traceback of a launcher or a Ray driver, which follows from a worker's failure."""
+    if series.last.tool != "traceback":
+        return False
+    if series.role == "launcher":
+        return True
+    frames = series.last.sample.view.threads[0].frames
+    waits_for_actors = any(_RAY_DRIVER.search(f"{frame.file}:{frame.function}") for frame in frames)
+    return waits_for_actors and not value_of(series.label, "rank")
 
 
 def _identity(series: Series) -> object:

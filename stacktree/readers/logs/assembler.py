@@ -10,113 +10,150 @@ from stacktree.readers.formats.tokens import DumpStart, Message, ThreadStart, Ti
 from stacktree.readers.identity.labels import Label, label_of_title
 from stacktree.readers.limits import check_threads
 
-_TITLE_REACH = 4  # lines of text between a title and its dump
+_TITLE_LINES = 4  # of text between a title and its dump, at most
 _NO_TITLE = Title()
 _PRINT_KERNEL_IDS = frozenset({"py-spy", "pystack", "debugger"})  # the main thread's is the pid
+_PID_DIGITS = 7
 
 
 class Assembler:
     __slots__ = (
         "_findings",
-        "_ids",
         "_label",
-        "_last",
+        "_last_process",
+        "_last_title",
         "_main",
         "_prefix",
-        "_reach",
         "_start",
+        "_thread_ids",
         "_threads",
         "_title",
+        "_title_lines_left",
         "parent",
     )
 
     def __init__(self, label: Label, findings: Findings) -> None:
-        self._label, self._findings = label, findings
-        self._title, self._reach = _NO_TITLE, 0
-        self._last: tuple[object, Title] = (None, _NO_TITLE)  # whose the last dump was, and its title
+        self._label = label
+        self._findings = findings
+        self._title = _NO_TITLE
+        self._title_lines_left = 0
+        self._last_process: int | str = ""  # the pid or thread id of the last dump
+        self._last_title = _NO_TITLE
         self.discard()
 
     def discard(self) -> None:
         self._start: DumpStart | None = None
         self._threads: list[RawThread] = []
-        self._ids: set[str] | None = None
+        self._thread_ids: set[str] | None = None  # None when empty, to save memory
         self._main: RawThread | None = None
         self._prefix: str | None = None  # None until a dump begins
         self.parent: int | None = None
 
-    def entitle(self, title: Title) -> None:
-        self._title, self._reach = title, _TITLE_REACH
+    def set_title(self, title: Title) -> None:
+        if self._title.is_only_a_host and title.label and not title.is_only_a_host:
+            title = Title(self._title.label + title.label)
+        self._title = title
+        self._title_lines_left = _TITLE_LINES
 
-    def pass_line(self, blank: bool) -> None:
-        if self._reach and not blank and self._prefix is None:
-            self._reach -= 1
-            if not self._reach:
+    def age_title(self) -> None:
+        """Count a line of other text. A title that no dump follows soon is forgotten."""
+        if self._title_lines_left and self._prefix is None:
+            self._title_lines_left -= 1
+            if not self._title_lines_left:
                 self._title = _NO_TITLE
 
     def report(self, message: Message) -> None:
         self._findings.event(self._label + self._title.label + message.label, message)
 
-    def is_rival(self, start: DumpStart) -> bool:
-        """Whether another process began a dump just before. A framework may announce the one that py-spy then names."""
-        mine = self._start
-        return bool(mine and not self._threads and (mine == start or (mine.program and mine.pid != start.pid)))
+    def is_interrupted_by(self, start: DumpStart) -> bool:
+        """Return whether another process began a dump just before."""
+        if not self._start or self._threads:
+            return False
+        # A framework may announce the dump that py-spy then begins, but without the program's name.
+        is_another_process = bool(self._start.program) and self._start.pid != start.pid
+        return is_another_process or self._start == start
 
     def start_dump(self, start: DumpStart) -> None:
         if self._threads:
             self.end_dump()
-        self._start, self._prefix = start, self._findings.prefix
+        self._start = start
+        self._prefix = self._findings.prefix
 
-    def expect(self, head: ThreadStart) -> None:
-        """A thread begins."""
-        if self._threads:
-            first = self._threads[0].start
-            if head.raised or first.raised or head.syntax != first.syntax or head.id in (self._ids or ()):
-                self.end_dump()
+    def start_thread(self, header: ThreadStart) -> None:
+        if self._threads and not self._belongs_to_dump(header):
+            self.end_dump()
         if self._prefix is None:
             self._prefix = self._findings.prefix
 
-    def add(self, head: ThreadStart, frames: tuple[Frame, ...], known: dict[int, dict[str, str]]) -> None:
-        thread = RawThread(head, frames, known, self._is_main(head, frames))
+    def _belongs_to_dump(self, header: ThreadStart) -> bool:
+        first = self._threads[0].start
+        if header.raised or first.raised or header.syntax != first.syntax:
+            return False
+        return header.id not in (self._thread_ids or ())
+
+    def add_thread(self, header: ThreadStart, frames: tuple[Frame, ...], variables: dict[int, dict[str, str]]) -> None:
+        thread = RawThread(header, frames, variables, self._is_main(header, frames))
         if thread.main and self._main:
             self.end_dump()
             self._prefix = self._findings.prefix
         self._threads.append(thread)
         check_threads(len(self._threads))
-        if head.id:
-            self._ids = self._ids or set()
-            self._ids.add(head.id)
+        if header.id:
+            self._thread_ids = self._thread_ids or set()
+            self._thread_ids.add(header.id)
         if thread.main:
             self._main = thread
-            if head.main_is_last:
+            if header.main_is_last:
                 self.end_dump()
 
-    def _is_main(self, head: ThreadStart, frames: tuple[Frame, ...]) -> bool:
-        if head.name == "MainThread" or (self._start and head.id == str(self._start.pid)):
+    def _is_main(self, header: ThreadStart, frames: tuple[Frame, ...]) -> bool:
+        if header.name == "MainThread" or (self._start and header.id == str(self._start.pid)):
             return True
-        if head.name and head.syntax in ("py-spy", "python"):
+        if header.name and header.syntax in ("py-spy", "python"):
             return False
-        cut = head.syntax == "faulthandler" and len(frames) >= faulthandler.MAX_DEPTH
-        return cut or starts_the_program(head.syntax, frames)
+        root_is_cut_off = header.syntax == "faulthandler" and len(frames) >= faulthandler.MAX_DEPTH
+        return root_is_cut_off or starts_the_program(header.syntax, frames)
 
     def end_dump(self) -> None:
         if any(thread.frames for thread in self._threads):
-            self._hand_over()
+            self._save_dump()
         if self._prefix is not None:
             self._title = _NO_TITLE
         self.discard()
 
-    def _hand_over(self) -> None:
-        start, threads = self._start or DumpStart(), self._threads
-        if threads[0].start.main_is_last:
-            threads.reverse()
-        head = (self._main or threads[0]).start
-        by_thread = self._main and head.syntax in _PRINT_KERNEL_IDS and head.id.isdecimal() and len(head.id) < 8
-        pid = start.pid or (int(head.id) if by_thread else None)
-        if self._title is not _NO_TITLE or not (pid or head.id) or self._last[0] != (pid or head.id):
-            self._last = pid or head.id, self._title
-        titles, sample = self._last[1].labels(), sample_of(threads)
-        label, tool = self._label + label_of_title(start.program), "traceback" if head.raised else head.syntax
+    def _save_dump(self) -> None:
+        start = self._start or DumpStart()
+        if self._threads[0].start.main_is_last:
+            self._threads.reverse()
+        header = (self._main or self._threads[0]).start
+        pid = start.pid or self._main_thread_id()
+        titles = self._title_of(pid or header.id).labels()
+        label = self._label + label_of_title(start.program)
+        sample = sample_of(self._threads)
         for title in titles:
-            own = pid if len(titles) == 1 else None
-            dump = Dump(label + title, tool, sample, own, start.program, self.parent, head.id, self._prefix or "")
+            dump = Dump(
+                label=label + title,
+                tool="traceback" if header.raised else header.syntax,
+                sample=sample,
+                pid=pid if len(titles) == 1 else None,
+                program=start.program,
+                parent=self.parent,
+                main_thread=header.id,
+                prefix=self._prefix or "",
+            )
             self._findings.dump(dump)
+
+    def _main_thread_id(self) -> int | None:
+        """Return the main thread's id if it is the kernel's, and so the pid."""
+        if not self._main or self._main.start.syntax not in _PRINT_KERNEL_IDS:
+            return None
+        number = self._main.start.id
+        return int(number) if number.isdecimal() and len(number) <= _PID_DIGITS else None
+
+    def _title_of(self, process: int | str) -> Title:
+        """Return the title above this dump. Several dumps of one process in a row share the title of the first."""
+        is_same_process = bool(process) and process == self._last_process
+        if self._title is not _NO_TITLE or not is_same_process:
+            self._last_process = process
+            self._last_title = self._title
+        return self._last_title

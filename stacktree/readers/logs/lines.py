@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
-from stacktree.readers.formats import eu_stack, faulthandler, gdb, pyspy, pystack, pytest_timeout, tracebacks
-from stacktree.readers.formats.tokens import Frames, Mark, Raised, Text, Token
-from stacktree.readers.logs import messages, titles
+from msgspec.structs import replace
 
-Line = tuple[int, tuple[Token, ...]]  # its indentation, and what it is
+from stacktree.model.line_rules import LineRule
+from stacktree.readers.formats import (
+    eu_stack,
+    failed_collective,
+    faulthandler,
+    gdb,
+    pyspy,
+    pystack,
+    pytest_timeout,
+    tracebacks,
+)
+from stacktree.readers.formats.tokens import Frames, Mark, Message, Raised, Text, Token
+from stacktree.readers.logs import titles
+from stacktree.readers.logs.messages import Messages
 
 _FORMATS = (
     pyspy.parse,
@@ -18,11 +31,12 @@ _FORMATS = (
     tracebacks.parse,
     pystack.parse,
     pytest_timeout.parse,
+    failed_collective.parse,
     gdb.parse,
     eu_stack.parse,
 )
-# Text that has none of these holds no stack and no message.
-_SIGNS = ("hread ", 'File "', "File: ", "Traceback", "#0 ", "#1 ", "___ ", *messages.SIGNS)
+# Text that has none of these holds no stack. `File \"` is how JSON has it.
+_SIGNS = ("hread ", 'File "', 'File \\"', "File: ", "Traceback", "#0 ", "#1 ", "___ ")
 _PY_SPY_FRAME = re.compile(r"\.py:\d+\)")
 _HEAD, _TAIL = 1500, 500  # of a longer line, patterns see only these ends
 _CACHED_RUN = 1 << 15
@@ -37,64 +51,117 @@ _ANCHOR = re.compile(
 )
 
 
-def may_matter(text: str) -> bool:
-    return any(sign in text for sign in _SIGNS) or bool(_PY_SPY_FRAME.search(text))
+class Line(NamedTuple):
+    indent: int
+    tokens: tuple[Token, ...]
 
 
-def read_line(line: str) -> Line:
-    return _read_line(line if len(line) <= _HEAD + _TAIL else line[:_HEAD] + line[-_TAIL:])
+class LineReader:
+    """Most ranks print the same lines, so it remembers those that it has read."""
+
+    def __init__(self, own_rules: Sequence[LineRule] = ()) -> None:
+        self.messages = Messages(own_rules)
+        self._cached_line = lru_cache(maxsize=8192)(self._read_line)
+        self._cached_run = lru_cache(maxsize=256)(self._read_run)
+
+    def may_matter(self, text: str) -> bool:
+        """Return whether the text can hold a stack or a message."""
+        if any(sign in text for sign in _SIGNS):
+            return True
+        return self.messages.may_be_in(text) or bool(_PY_SPY_FRAME.search(text))
+
+    def line(self, line: str) -> Line:
+        if len(line) > _HEAD + _TAIL:
+            line = line[:_HEAD] + line[-_TAIL:]
+        return self._cached_line(line)
+
+    def run(self, run: str) -> tuple[Line, ...]:
+        """Return the lines of a text that has a newline before each. py-spy's frames in a row become one."""
+        return self._cached_run(run) if len(run) < _CACHED_RUN else self._read_run(run)
+
+    def _read_run(self, run: str) -> tuple[Line, ...]:
+        lines: list[Line] = []
+        for are_frames, group in groupby(map(self.line, run.split("\n")[1:]), _is_py_spy_frame):
+            if are_frames:
+                lines.append(_as_one(list(group)))
+            else:
+                lines += group
+        return tuple(lines)
+
+    def _read_line(self, line: str) -> Line:
+        quote = _QUOTE.match(line)
+        body = line[quote.end() :] if quote else line
+        text = body.strip()
+        indent = len(body.rstrip()) - len(text)
+        ends_in_markup = text.endswith(("<br>", "**", "`", "across cluster]"))
+        tokens = () if ends_in_markup else self._whole_line(text)
+        return Line(indent, tokens or self._repaired(text) or (Text(text, bool(quote)),))
+
+    def _whole_line(self, text: str) -> tuple[Token, ...]:
+        token = stack_token(text)
+        if not token:
+            return ()
+        if not isinstance(token, Raised) and not text.startswith("Fatal"):
+            return (token,)
+        message = self.messages.parse(text)
+        tokens = (message, token) if message else (token,)
+        return (*tokens, *titles.after_an_exception(text))
+
+    def _repaired(self, text: str) -> tuple[Token, ...]:
+        if "across cluster]" in text and _DEDUPLICATED.search(text):
+            tokens = self._repaired(_DEDUPLICATED.sub("", text))
+            return (Mark("deduplicated"), *map(_as_repeated, tokens))
+        bare = _without_markup(text)
+        tokens = self._whole_line(bare) or self._within_line(bare)
+        # A fence may be glued to the first line; one that is glued to the last has nothing to end.
+        return (Mark("fence"), *tokens) if _FENCE.match(text) else tokens
+
+    def _within_line(self, text: str) -> tuple[Token, ...]:
+        if message := self.messages.parse(text):
+            return (message,)
+        if _has_lost_newlines(text):
+            return (Mark("flattened"),)
+        if '"owns_gil"' in text or '"collective_seq_id"' in text:
+            return (Mark("json"),)
+        anchor = _ANCHOR.search(text, 1) if "(" in text or "File" in text or "Process" in text else None
+        tokens = self._whole_line(text[anchor.start() :]) if anchor else ()
+        if not anchor or not tokens:
+            return titles.parse(text)
+        if isinstance(tokens[0], Frames):  # a title on each line of a stack would make a dump of each
+            return tokens
+        return (*titles.before_a_dump(text[: anchor.start()]), *tokens)
 
 
-def read_run(run: str) -> tuple[Line, ...]:
-    """Lines, each after a newline. Most ranks print the same ones, so these are read once."""
-    return _cached_run(run) if len(run) < _CACHED_RUN else _read_run(run)
-
-
-def _read_run(run: str) -> tuple[Line, ...]:
-    lines: list[Line] = []
-    for plain, some in groupby(map(read_line, run.split("\n")[1:]), _is_py_spy_frame):
-        if plain:
-            each = list(some)
-            frames = tuple(token.frames[0] for _, (token,) in each if isinstance(token, Frames))
-            lines.append((each[0][0], (Frames("py-spy", frames),)))
-        else:
-            lines += some
-    return tuple(lines)
-
-
-_cached_run = lru_cache(maxsize=256)(_read_run)
+@lru_cache(maxsize=16)
+def stack_token(text: str) -> Token | None:
+    """Return what the line is in the first format that knows it."""
+    for parse in _FORMATS:
+        if token := parse(text):
+            return token
+    return None
 
 
 def _is_py_spy_frame(line: Line) -> bool:
-    return len(line[1]) == 1 and isinstance(token := line[1][0], Frames) and token.syntax == "py-spy"
+    token = line.tokens[0]
+    return len(line.tokens) == 1 and isinstance(token, Frames) and token.syntax == "py-spy"
 
 
-@lru_cache(maxsize=8192)
-def _read_line(line: str) -> Line:
-    quote = _QUOTE.match(line) if line[:1] == ">" else None
-    body = (line[quote.end() :] if quote else line).rstrip()
-    text = body.lstrip()
-    found = () if text.endswith(("<br>", "**", "`")) else _tokens(text)
-    return len(body) - len(text), found or _repaired(text) or (Text(text, bool(quote)),)
+def _as_one(lines: list[Line]) -> Line:
+    tokens = [line.tokens[0] for line in lines]
+    frames = tuple(token.frames[0] for token in tokens if isinstance(token, Frames))
+    return Line(lines[0].indent, (Frames("py-spy", frames),))
 
 
-def _tokens(text: str) -> tuple[Token, ...]:
-    for parse in _FORMATS:
-        if token := parse(text):
-            message = messages.parse(text) if isinstance(token, Raised) or text.startswith("Fatal") else None
-            return (message, token) if message else (token,)
-    return ()
+def _as_repeated(token: Token) -> Token:
+    if isinstance(token, Message):
+        return replace(token, facts=(*token.facts, ("repeated", "yes")))
+    return token
 
 
-def _repaired(text: str) -> tuple[Token, ...]:
-    marks: list[Token] = []
-    if "across cluster]" in text:
-        marks, text = [Mark("deduplicated")], _DEDUPLICATED.sub("", text)
-    fence = [Mark("fence")] if _FENCE.match(text) else []
-    bare = _without_markup(text)
-    found = (_tokens(bare) if marks or bare != text else ()) or _anywhere(bare)
-    # A fence may be glued to the first line; one that is glued to the last has nothing to end.
-    return (*marks, *fence, *found)
+def _has_lost_newlines(text: str) -> bool:
+    if text.count('", line ') > 1:
+        return True
+    return text.count(".py:") > 2 and len(_PY_SPY_FRAME.findall(text)) > 2
 
 
 def _without_markup(text: str) -> str:
@@ -105,17 +172,3 @@ def _without_markup(text: str) -> str:
 
         text = html.unescape(text).strip()
     return text
-
-
-def _anywhere(text: str) -> tuple[Token, ...]:
-    if message := messages.parse(text):
-        return (message,)
-    if text.count('", line ') > 1 or (text.count(".py:") > 2 and len(_PY_SPY_FRAME.findall(text)) > 2):
-        return (Mark("flattened"),)
-    if '"owns_gil"' in text or '"collective_seq_id"' in text:
-        return (Mark("json"),)
-    anchor = _ANCHOR.search(text, 1) if "(" in text or "File" in text or "Process" in text else None
-    if anchor and (found := _tokens(text[anchor.start() :])):
-        # A title on each line of a stack would make a dump of each.
-        return found if isinstance(found[0], Frames) else (*titles.before_a_dump(text[: anchor.start()]), *found)
-    return titles.parse(text)

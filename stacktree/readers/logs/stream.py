@@ -7,21 +7,22 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from stacktree.model.stacks import Frame
 from stacktree.readers.findings import Findings
-from stacktree.readers.formats import tokens
+from stacktree.readers.formats import failed_collective, tokens
 from stacktree.readers.formats.pytest_timeout import FailureReport
 from stacktree.readers.formats.tokens import LEAF_FIRST, Text, ThreadStart
 from stacktree.readers.identity.labels import Label
 from stacktree.readers.limits import check_depth
+from stacktree.readers.logs import messages
 from stacktree.readers.logs.assembler import Assembler
-from stacktree.readers.logs.lines import Line, read_line
+from stacktree.readers.logs.lines import Line, stack_token
 
 _MAX_GAP = 50  # lines of other output within a dump
 _WRAPPED = 2  # lines of arguments between a debugger's frame and its file
-_TANGLE_GAP = 10  # that end a stretch which is beyond recovery
+_INTERLEAVED_GAP = 10  # lines of other output that end a stretch of interleaved stacks
 _LOCAL = re.compile(r"([A-Za-z_]\w{0,60}): (.{1,40})")
 _WITHIN_A_STACK = re.compile(r"[~^ ]+$|\.\.\.|\[Previous line repeated|locals:")
 _NOTES = {
@@ -29,175 +30,217 @@ _NOTES = {
     "json": "has a dump in JSON amid other text, which is left out. Give the JSON as a file of its own.",
     "flattened": "has a stack that has lost its newlines. It is beyond recovery and left out.",
 }
+_INTERLEAVED = (
+    "has stacks of several processes interleaved with no labels. They are beyond recovery and left out; "
+    "label the lines with `srun --label` or `torchrun --tee 3`, or write a file for each rank."
+)
 
 
 class Stream:
+    # A log can have a million streams.
     __slots__ = (
         "_assembler",
-        "_chained",
+        "_expects_source",
         "_failure",
         "_findings",
         "_frames",
         "_gap",
-        "_head",
-        "_headless",
+        "_header",
+        "_header_is_missing",
         "_indent",
+        "_interleaved",
+        "_is_chained",
         "_last_text",
+        "_list",
         "_locals",
-        "_tangled",
-        "_wants_source",
-    )  # fmt: skip
+    )
 
     def __init__(self, label: Label, findings: Findings) -> None:
         self._findings = findings
         self._assembler = Assembler(label, findings)
-        self._head: ThreadStart | None = None
+        # The thread that is being read:
+        self._header: ThreadStart | None = None
+        self._header_is_missing = False  # a paste began within the stack
         self._frames: tuple[Frame, ...] = ()
         self._locals: dict[int, dict[str, str]] = {}
-        self._failure: FailureReport | None = None
+        self._is_chained = False  # its exception followed from the one before
+        # The last lines:
         self._gap = 0  # lines since the last that belonged to a dump
         self._indent = 0  # of the last frame
-        self._tangled = 0  # writers whose lines cannot be told apart
+        self._expects_source = False
         self._last_text = ""
-        self._headless = self._chained = self._wants_source = False
+        self._interleaved = 0  # writers whose lines cannot be told apart
+        self._failure: FailureReport | None = None
+        self._list: tokens.Message | None = None  # a message whose list goes on in the next lines
 
     def add(self, line: Line) -> None:
-        indent, found = line
-        for token in found:
-            _HANDLERS[type(token)](self, token, indent)
+        for token in line.tokens:
+            _HANDLERS[type(token)](self, token, line.indent)
 
     def close(self) -> None:
         self._end_thread()
         self._assembler.end_dump()
 
-    def _title(self, title: tokens.Title, _: int) -> None:
+    def _on_title(self, title: tokens.Title, _: int) -> None:
         self.close()
-        self._tangled = 0
-        self._assembler.entitle(title)
+        self._interleaved = 0
+        self._assembler.set_title(title)
 
-    def _dump_start(self, start: tokens.DumpStart, _: int) -> None:
+    def _on_dump_start(self, start: tokens.DumpStart, _: int) -> None:
         self._end_thread()
-        if self._gap == 0 and self._assembler.is_rival(start):
-            self._tangle()
-        if not self._tangled:
+        if self._gap == 0 and self._assembler.is_interrupted_by(start):
+            self._drop_interleaved()
+        if not self._interleaved:
             self._assembler.start_dump(start)
         self._gap = 0
 
-    def _parent(self, parent: tokens.Parent, _: int) -> None:
+    def _on_parent(self, parent: tokens.Parent, _: int) -> None:
         self._assembler.parent = parent.pid
 
-    def _thread_start(self, head: ThreadStart, _: int) -> None:
-        if self._tangled:
-            self._tangled += head.raised
-        elif self._gap == 0 and self._interrupts(head):
-            self._tangle()
+    def _on_thread_start(self, header: ThreadStart, _: int) -> None:
+        if self._interleaved:
+            if header.raised:
+                self._interleaved += 1
+        elif self._gap == 0 and self._is_interrupted_by(header):
+            self._drop_interleaved()
         else:
-            self._end_thread()
-            self._assembler.expect(head)
-            self._head, self._headless = head, False
+            self._start_thread(header)
         self._gap = 0
 
-    def _interrupts(self, head: ThreadStart) -> bool:
-        """Whether the thread before it cannot have been whole."""
-        if not self._head or self._headless:
-            return False
-        return (head.raised and self._head.raised) or (head.syntax == "faulthandler" and not self._frames)
+    def _start_thread(self, header: ThreadStart, is_missing: bool = False) -> None:
+        self._end_thread()
+        self._assembler.start_thread(header)
+        self._header = header
+        self._header_is_missing = is_missing
 
-    def _add_frames(self, line: tokens.Frames, indent: int) -> None:
-        if not self._tangled and not self._continues(line):
+    def _is_interrupted_by(self, header: ThreadStart) -> bool:
+        """Return whether the current thread cannot be whole, if another begins here."""
+        if not self._header or self._header_is_missing:
+            return False
+        if header.raised:
+            return self._header.raised
+        return header.syntax == "faulthandler" and not self._frames
+
+    def _on_frames(self, line: tokens.Frames, indent: int) -> None:
+        if not self._interleaved and not self._continues(line):
             if line.doubtful:
                 return
-            self._end_thread()
-            self._head, self._headless = ThreadStart(line.syntax, main_is_last=True), True
-            self._assembler.expect(self._head)
-        if not self._tangled:
+            self._start_thread(ThreadStart(line.syntax, main_is_last=True), is_missing=True)
+        if not self._interleaved:
             self._frames += line.frames
             check_depth(len(self._frames))
-        self._gap, self._indent, self._last_text = 0, indent, ""
-        self._wants_source = line.syntax not in LEAF_FIRST and line.frames[-1].kind == "python"
+        self._gap = 0
+        self._indent = indent
+        self._last_text = ""
+        self._expects_source = line.syntax not in LEAF_FIRST and line.frames[-1].kind == "python"
 
     def _continues(self, line: tokens.Frames) -> bool:
-        if not self._head or self._head.syntax != line.syntax or (line.first and self._frames):
+        """Return whether these frames belong to the current thread."""
+        if not self._header or self._header.syntax != line.syntax:
             return False
-        if not self._gap or not self._frames or line.syntax == "debugger":
+        if not self._frames:
             return True
-        return not self._headless and not (line.syntax in LEAF_FIRST and self._frames[-1].function == "<module>")
+        if line.first:
+            return False
+        if not self._gap or line.syntax == "debugger":
+            return True
+        reached_the_root = line.syntax in LEAF_FIRST and self._frames[-1].function == "<module>"
+        return not self._header_is_missing and not reached_the_root
 
-    def _frame_file(self, place: tokens.FrameFile, _: int) -> None:
-        if self._gap <= _WRAPPED and self._frames and self._frames[-1].kind == "native" and not self._frames[-1].file:
-            last = msgspec.structs.replace(self._frames[-1], file=place.file, line=place.line)
-            self._frames = (*self._frames[:-1], last)
-
-    def _raised(self, error: tokens.Raised, indent: int) -> None:
-        in_traceback = self._head is not None and self._head.syntax == "python" and bool(self._frames)
-        if not (in_traceback or self._tangled) or (self._wants_source and indent > self._indent):
-            self._text(Text(error.text), indent)
+    def _on_frame_file(self, place: tokens.FrameFile, _: int) -> None:
+        if self._gap > _WRAPPED or not self._frames:
             return
-        leaf = [("at", f"{frame.function}:{frame.line}") for frame in self._frames[-1:]]
-        self._assembler.report(tokens.Message("exception", error.text[:400], (("type", error.exception), *leaf)))
-        self._tangled = max(self._tangled - 1, 0)
-        if self._head and self._headless:
-            self._head = ThreadStart("python", raised=True)
+        *callers, last = self._frames
+        if last.kind == "native" and not last.file:
+            self._frames = (*callers, replace(last, file=place.file, line=place.line))
+
+    def _on_raised(self, error: tokens.Raised, indent: int) -> None:
+        in_traceback = bool(self._header and self._header.syntax == "python" and self._frames)
+        is_source_line = self._expects_source and indent > self._indent
+        if is_source_line or not (in_traceback or self._interleaved):
+            self._on_other_text(Text(error.text), indent)
+            return
+        facts = [("type", error.exception)]
+        if self._frames:
+            facts.append(("at", f"{self._frames[-1].function}:{self._frames[-1].line}"))
+        self._assembler.report(tokens.Message("exception", error.text[: messages.MAX_TEXT], tuple(facts)))
+        self._interleaved = max(self._interleaved - 1, 0)
+        if self._header and self._header_is_missing:
+            self._header = ThreadStart("python", raised=True)
         self.close()
 
-    def _message(self, message: tokens.Message, _: int) -> None:
+    def _on_message(self, message: tokens.Message, _: int) -> None:
         self._assembler.report(message)
+        self._list = message if message.next_lines else None
 
-    def _mark(self, mark: tokens.Mark, _: int) -> None:
+    def _on_mark(self, mark: tokens.Mark, _: int) -> None:
         if mark.meaning == "garbled":
-            self._tangle()
+            self._drop_interleaved()
         elif mark.meaning == "chained":
-            self._chained = True
+            self._is_chained = True
         elif mark.meaning in _NOTES:
             self._findings.note(_NOTES[mark.meaning])
         elif mark.meaning == "failure":
             self._end_thread()
             self._failure = FailureReport()
-        elif mark.meaning == "fence" and (self._head or self._tangled):
-            self._tangled = 0
+        elif mark.meaning == "fence" and (self._header or self._interleaved):
+            self._interleaved = 0
             self.close()
 
-    def _text(self, line: Text, indent: int) -> None:
-        wanted, self._wants_source = self._wants_source, False
+    def _on_text(self, line: Text, indent: int) -> None:
+        if self._list and (item := messages.next_item(self._list, line.text)):
+            self._assembler.report(item)
+            return
+        self._list = None
+        self._on_other_text(line, indent)
+
+    def _on_other_text(self, line: Text, indent: int) -> None:
+        expected_source = self._expects_source
+        self._expects_source = False
         if self._failure:
             self._add_to_failure(self._failure, line)
-        elif self._head and (self._part_of_stack(line.text, indent, wanted) or self._rejoined(line.text, indent)):
-            return
+        elif self._header:
+            if self._take_source_or_local(line.text, indent, expected_source):
+                return
+            if self._take_wrapped_frame(line.text, indent):
+                return
         self._gap += 1
-        self._assembler.pass_line(blank=not line.text)
-        if self._gap > _TANGLE_GAP:
-            self._tangled = 0
+        if line.text:
+            self._assembler.age_title()
+        if self._gap > _INTERLEAVED_GAP:
+            self._interleaved = 0
         if self._gap == _MAX_GAP and not self._failure:
             self.close()
 
-    def _part_of_stack(self, text: str, indent: int, wants_source: bool) -> bool:
-        """Takes the last frame's source or one of its locals."""
-        last, below = len(self._frames) - 1, indent > self._indent
-        if last < 0 or not text or text.startswith('File "'):
+    def _take_source_or_local(self, text: str, indent: int, expects_source: bool) -> bool:
+        """Return whether the line belongs to the last frame."""
+        if not self._frames or not text or text.startswith('File "'):
             return False
+        last = len(self._frames) - 1
+        is_indented = indent > self._indent
         if text in ("Arguments:", "Locals:"):
             self._locals.setdefault(last, {})
-        elif last in self._locals and ": " in text:
+            return True
+        if last in self._locals and ": " in text:
             if found := _LOCAL.fullmatch(text):
                 self._locals[last][found[1]] = found[2]
-        elif _WITHIN_A_STACK.match(text):
             return True
-        elif wants_source and (below or not self._indent):
+        if _WITHIN_A_STACK.match(text):
+            return True
+        if expects_source and (is_indented or not self._indent):
             self._findings.source(self._frames[last], text.removeprefix("line: "))
-        else:
-            return below and not self._gap
-        return True
+            return True
+        return is_indented and not self._gap
 
-    def _rejoined(self, text: str, indent: int) -> bool:
-        """Takes the second half of a frame that a terminal has wrapped."""
-        before, self._last_text = self._last_text, text[:1000]
-        for joint in ("", " ") if before and text and self._gap == 1 else ():
-            _, (token, *_) = read_line(before + joint + text)
-            if isinstance(token, tokens.Frames) and before.startswith(('File "', token.frames[0].function)):
-                self._gap = 0
-                self._add_frames(token, self._indent or indent)
-                return True
-        if before.startswith('File "') and not self._tangled:
+    def _take_wrapped_frame(self, text: str, indent: int) -> bool:
+        """Return whether the line is the second half of a frame that a terminal has wrapped."""
+        before = self._last_text
+        self._last_text = text[:1000]
+        if before and text and self._gap == 1 and (frames := _joined_frame(before, text)):
+            self._gap = 0
+            self._on_frames(frames, self._indent or indent)
+            return True
+        if before.startswith('File "') and not self._interleaved:
             self._findings.note("has frames that are cut or wrapped beyond recovery; they are left out.")
         return False
 
@@ -206,51 +249,68 @@ class Stream:
         if failure.complete:
             for frame, statement in failure.statements.items():
                 self._findings.source(frame, statement)
-            self._head, self._frames = ThreadStart("python", name="MainThread"), tuple(failure.frames)
-            self._headless, self._failure, self._gap = False, None, 0
-            self._assembler.expect(self._head)
+            self._start_thread(ThreadStart("python", name="MainThread"))
+            self._frames = tuple(failure.frames)
+            self._failure = None
+            self._gap = 0
             self._end_thread()
         elif line.text.startswith(("=====", "-----")):
             self._failure = None
 
-    def _tangle(self) -> None:
-        self._findings.note(
-            "has stacks of several processes interleaved with no labels. They are beyond recovery and left out; "
-            "label the lines with `srun --label` or `torchrun --tee 3`, or write a file for each rank."
-        )
-        self._tangled, self._gap = max(self._tangled, 2), 0
-        self._head, self._frames, self._locals = None, (), {}
+    def _drop_interleaved(self) -> None:
+        self._findings.note(_INTERLEAVED)
+        self._interleaved = max(self._interleaved, 2)
+        self._gap = 0
+        self._forget_thread()
         self._assembler.discard()
 
     def _end_thread(self) -> None:
-        head, frames, known = self._head, self._frames, self._locals
-        if head is None:
+        header, frames = self._header, self._frames
+        if header is None:
             return
         if _is_two_stacks(frames):
-            self._tangle()
+            self._drop_interleaved()
             return
-        # One frame with no header may be any line that looks like one.
-        if not (self._headless and len(frames) < 2) and not (self._chained and head.raised):
-            self._assembler.add(head, frames[::-1] if head.upside_down else frames, known)
-        self._head, self._frames, self._locals, self._chained, self._last_text = None, (), {}, False, ""
+        if header.syntax == "flight-recorder" and (site := failed_collective.call_site(frames)):
+            self._assembler.report(site)
+        may_be_any_line = self._header_is_missing and len(frames) < 2
+        is_later_in_chain = self._is_chained and header.raised
+        if not may_be_any_line and not is_later_in_chain:
+            self._assembler.add_thread(header, frames[::-1] if header.upside_down else frames, self._locals)
+        self._forget_thread()
+        self._is_chained = False
+        self._last_text = ""
+
+    def _forget_thread(self) -> None:
+        self._header = None
+        self._frames = ()
+        self._locals = {}
+
+
+def _joined_frame(first: str, second: str) -> tokens.Frames | None:
+    for joint in ("", " "):
+        token = stack_token(first + joint + second)
+        if isinstance(token, tokens.Frames) and first.startswith(('File "', token.frames[0].function)):
+            return token
+    return None
 
 
 @lru_cache(maxsize=128)
 def _is_two_stacks(frames: tuple[Frame, ...]) -> bool:
-    """No stack passes twice through one line at the top of a file."""
+    """Return whether the frames pass twice through one line at the top of a file, as no single stack does."""
     roots = [frame for frame in frames if frame.function == "<module>" and not frame.file.startswith("<")]
     return len(set(roots)) < len(roots)
 
 
 _HANDLERS: dict[type, Callable[[Stream, Any, int], None]] = {
-    tokens.Title: Stream._title,
-    tokens.DumpStart: Stream._dump_start,
-    tokens.Parent: Stream._parent,
-    tokens.ThreadStart: Stream._thread_start,
-    tokens.Frames: Stream._add_frames,
-    tokens.FrameFile: Stream._frame_file,
-    tokens.Raised: Stream._raised,
-    tokens.Message: Stream._message,
-    tokens.Mark: Stream._mark,
-    tokens.Text: Stream._text,
+    tokens.Title: Stream._on_title,
+    tokens.DumpStart: Stream._on_dump_start,
+    tokens.Parent: Stream._on_parent,
+    tokens.ThreadStart: Stream._on_thread_start,
+    tokens.Frames: Stream._on_frames,
+    tokens.FrameFile: Stream._on_frame_file,
+    tokens.Raised: Stream._on_raised,
+    tokens.Message: Stream._on_message,
+    tokens.Mark: Stream._on_mark,
+    tokens.Text: Stream._on_text,
 }

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from stacktree.model.snapshot import Snapshot
 from stacktree.readers.findings import Findings
-from stacktree.readers.formats.tokens import Text
+from stacktree.readers.formats import ras_text
+from stacktree.readers.formats.tokens import Frames, Text, ThreadStart, Token
 from stacktree.readers.identity.labels import Label, label_of_prefix
-from stacktree.readers.logs.lines import may_matter, read_line, read_run
+from stacktree.readers.logs import json_lines, wrapping
+from stacktree.readers.logs.lines import Line, LineReader
 from stacktree.readers.logs.paragraphs import Paragraphs
 from stacktree.readers.logs.stream import Stream
 
@@ -23,36 +26,48 @@ _LABELLED_LINE = re.compile(rf"^(?!.*(?:NCCL|atchdog|based barrier)).{{0,80}}?{_
 
 
 class Log:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, reader: LineReader) -> None:
         self._findings = findings
+        self._reader = reader
         self._streams: dict[Label, Stream] = {}
         self._paragraphs = Paragraphs()
-        self._counters: bool | None = None
-        self._own_labels = False
+        self._ras = ras_text.Reports(findings.origin)
+        self._numbers_count_lines: bool | None = None  # `[12] ` may also be a rank
+        self._has_own_labels = False
+        self._writers: dict[Label, Label] = {}  # of the last failed collective, by the label less its rank
 
-    def read(self, blocks: Iterable[str]) -> None:
-        """Skips the blocks that are far from any sign of a dump or a message."""
-        offset, skipped, due = 0, "", _MARGIN
+    def read(self, blocks: Iterable[str]) -> list[Snapshot]:
+        """Return the RAS report, if there is one. Dumps and messages go to the findings.
+
+        Blocks that are far from any sign of a dump or a message are skipped.
+        """
+        offset = 0
+        read_until = _MARGIN
+        skipped = ""
         for block in blocks:
-            matters = may_matter(block)
-            if matters or offset < due:
+            self._ras.read(block)
+            matters = self._reader.may_matter(block)
+            if matters or offset < read_until:
                 self._read_block(skipped + block, offset - len(skipped))
                 skipped = ""
-            elif len(skipped := skipped + block) > _MARGIN:
-                skipped = skipped[-_MARGIN:].partition("\n")[2]
+            else:
+                skipped = _last_lines(skipped + block)
             offset += len(block)
-            due = offset + _MARGIN if matters else due
+            if matters:
+                read_until = offset + _MARGIN
         for stream in self._streams.values():
             stream.close()
+        report = self._ras.snapshot()
+        return [report] if report else []
 
     def _read_block(self, block: str, offset: int) -> None:
-        brackets = "[" in block  # one character is found ten times as fast as several
-        if self._counters is None and brackets and "\n[" in block and len(numbers := _NUMBERED.findall(block)) > 1:
-            self._counters = len(set(numbers)) == len(numbers)
-        self._own_labels = self._own_labels or bool(_LABELLED_FRAME.search(block))
-        if self._own_labels:
+        block = json_lines.unpacked(block)
+        block = wrapping.unwrapped(block, self._reader.messages)
+        self._learn_labels(block)
+        if self._has_own_labels:
             block = _LABELLED_LINE.sub(_as_torch_prefix, block)
-        findings, may_be_glued = self._findings, (brackets or self._own_labels) and "[rank" in block
+        may_be_glued = "[" in block and "[rank" in block  # one character is found ten times as fast as several
+        findings = self._findings
         for start, prefix, line, run in self._paragraphs.split(block):
             findings.prefix, findings.offset = prefix, offset + start
             if may_be_glued and ("[rank" in line or "[rank" in run):
@@ -60,20 +75,38 @@ class Log:
             else:
                 self._read_paragraph(prefix, line, run)
 
+    def _learn_labels(self, block: str) -> None:
+        if self._numbers_count_lines is None and "[" in block and "\n[" in block:
+            numbers = _NUMBERED.findall(block)
+            if len(numbers) > 1:
+                self._numbers_count_lines = len(set(numbers)) == len(numbers)
+        if not self._has_own_labels:
+            self._has_own_labels = bool(_LABELLED_FRAME.search(block))
+
     def _read_paragraph(self, prefix: str, text: str, run: str) -> None:
-        label = label_of_prefix(prefix, self._counters is not False) if prefix else ()
-        lines = (read_line(text), *read_run(run)) if run else (read_line(text),)
+        label = label_of_prefix(prefix, self._numbers_count_lines is not False) if prefix else ()
+        first = self._reader.line(text)
+        lines = (first, *self._reader.run(run)) if run else (first,)
+        label = self._with_writer(label, first.tokens[0])
         stream = self._streams.get(label)
         if stream is None:
             self._findings.saw(label)
-            if type(lines[0][1][0]) is Text and all(type(tokens[0]) is Text for _, tokens in lines):
+            if all(map(_is_plain_text, lines)):
                 return
             stream = self._streams[label] = Stream(label, self._findings)
         for line in lines:
             stream.add(line)
 
+    def _with_writer(self, label: Label, token: Token) -> Label:
+        """Return the line's full label. torch puts `[rank3]:` before a failed collective, but not before its frames."""
+        if type(token) is ThreadStart and token.syntax == "flight-recorder":
+            self._writers[tuple(part for part in label if part[0] != "rank")] = label
+        elif type(token) is Frames and token.syntax == "flight-recorder":
+            return self._writers.get(label, label)
+        return label
+
     def _read_glued(self, prefix: str, text: str) -> None:
-        """A rank's line that begins behind a progress bar, or a paste that has lost its newlines."""
+        """Read a rank's line that begins behind a progress bar, or a paste that has lost its newlines."""
         outer = _GLUED.split(prefix)[0]
         for line in text.split("\n"):
             first, *rest = _GLUED.split(line)
@@ -85,8 +118,20 @@ class Log:
                 self._read_paragraph(f"{outer}{rank}:", content.removeprefix(" "), "")
 
 
+def _is_plain_text(line: Line) -> bool:
+    return type(line.tokens[0]) is Text
+
+
+def _last_lines(text: str) -> str:
+    if len(text) <= _MARGIN:
+        return text
+    return text[-_MARGIN:].partition("\n")[2]
+
+
 def _as_torch_prefix(line: re.Match[str]) -> str:
-    """What stands before the label stays, since it may hold the time. Other kinds of rank are left as they are."""
+    """Return the job's own label as `[rank3]: `. What stands before it stays, since it may hold the time."""
     before = re.split(r"\[?[Rr]ank", line[0], maxsplit=1)[0]
-    other = line[0].lower().count("rank") > 1 or before.lower().endswith(("local ", "node ", "group "))
-    return line[0] if other else f"{before}[rank{line[1] or line[2]}]: "
+    is_another_kind = line[0].lower().count("rank") > 1 or before.lower().endswith(("local ", "node ", "group "))
+    if is_another_kind:
+        return line[0]
+    return f"{before}[rank{line[1] or line[2]}]: "

@@ -1,0 +1,72 @@
+"""What to do when a log shows that ranks waited, and nothing shows why."""
+
+from __future__ import annotations
+
+import shlex
+
+from stacktree.analysis.facts.log import events_of, number, timeouts_of
+from stacktree.analysis.observe.case import Case
+from stacktree.model.recorders import Event
+from stacktree.model.report import Kind
+
+_FIRST_COLLECTIVE = (
+    "The very first collective timed out, so suspect the set-up: the network interface, peer-to-peer access between "
+    "the GPUs, or two ranks on one GPU. Run stacktree check collectives in the same allocation."
+)
+_OUT_OF_STEP = (
+    "The ranks timed out at different numbers, so they are out of step: some made calls that others did not. "
+    "Look for a branch or a loop count that depends on the rank or its data."
+)
+_OTHER_CALLS = "Make every rank run the same collectives, with the same sizes: look for what depends on the rank."
+_READ_ITS_LOG = "Read the last lines that the suspect logged. To get its stack next time, use stacktree run --stall."
+_TURN_RECORDER_ON = (
+    "The Flight Recorder was off. stacktree run turns it on, and so does TORCH_FR_BUFFER_SIZE=2000 "
+    "(before torch 2.8, TORCH_NCCL_TRACE_BUFFER_SIZE=2000)."
+)
+_DUMPS_MAY_EXIST = (
+    "From torch 2.11, each rank has written a Flight Recorder dump to ~/.cache/torch/comm_lib_trace_rank_N on its "
+    "host. Give those with the log, before the next job overwrites them. With an older torch, use stacktree run."
+)
+
+
+_ASK_RAS_AGAIN = (
+    "Ask RAS again after ten seconds, and give both answers in one file. Mind that a query can crash a job with a "
+    "missing rank on NCCL 2.26.2 to 2.28.9."
+)
+
+
+def advice(case: Case, kind: Kind) -> list[str]:
+    only_ras = {group.recorder for group in case.snapshot.ledger.groups} == {"ras"} and not case.cohorts
+    if only_ras and not case.read_twice:
+        return [_ASK_RAS_AGAIN]
+    numbered = [event for event in timeouts_of(case) if event.fact("number")]
+    if not numbered or kind not in ("all-waiting", "mismatch", "straggler"):
+        return []
+    steps = []
+    numbers = {_sequence_number(event) for event in _first_of_each_rank(numbered)}
+    if kind == "all-waiting" and numbers == {1}:
+        steps.append(_FIRST_COLLECTIVE)
+    if kind == "mismatch":
+        steps.append(_OUT_OF_STEP if len(numbers) > 1 else _OTHER_CALLS)
+    if kind == "straggler":
+        steps.append(_READ_ITS_LOG)
+    if not case.snapshot.ledger.recorded:
+        steps.append(_about_dumps(events_of(case, "recorder")))
+    return steps
+
+
+def _first_of_each_rank(events: list[Event]) -> list[Event]:
+    return list({event.rank: event for event in reversed(events)}.values())
+
+
+def _sequence_number(event: Event) -> int:
+    return max(number(event, "number") or 1, 1)
+
+
+def _about_dumps(events: list[Event]) -> str:
+    if any(event.fact("off") for event in events):
+        return _TURN_RECORDER_ON
+    paths = [event.fact("path") for event in events if event.fact("path")]
+    if paths:
+        return f"The ranks wrote Flight Recorder dumps. Give them with the log: {shlex.quote(paths[0])}*"
+    return _DUMPS_MAY_EXIST

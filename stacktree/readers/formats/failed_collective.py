@@ -1,0 +1,28 @@
+"""The stack that torch's watchdog takes from the Flight Recorder: where the call that failed was issued."""
+
+from __future__ import annotations
+
+import re
+
+from stacktree.model.stacks import Frame
+from stacktree.readers.formats.tokens import Frames, Message, ThreadStart, Token
+
+_HEADER = re.compile(r"Stack trace of the (?:failed|timedout) collective(?: operation)?:$")
+_FRAME = re.compile(r"#(\d{1,9}) (\S+) from (.+\.py|<.+>):(\d{1,9})")
+
+
+def parse(line: str) -> Token | None:
+    if found := _FRAME.fullmatch(line):
+        return Frames("flight-recorder", (Frame(found[2], found[3], int(found[4])),), first=found[1] == "0")
+    if line.endswith(":") and _HEADER.search(line):
+        return ThreadStart("flight-recorder", name="MainThread")
+    return None
+
+
+def call_site(frames: tuple[Frame, ...]) -> Message | None:
+    """Return the innermost frame outside torch, as a message."""
+    site = next((frame for frame in frames if "/torch/" not in f"/{frame.file}"), None)
+    if not site:
+        return None
+    facts = ("function", site.function), ("file", site.file), ("line", str(site.line))
+    return Message("recorder", f"{site.function} from {site.file}:{site.line}", facts)
