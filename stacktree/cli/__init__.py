@@ -15,7 +15,8 @@ from stacktree.model.errors import StacktreeError, UsageError
 
 COMMANDS = {
     "attach": "Sample a running job and name the rank that holds it up.",
-    "report": "Give the same answer for saved snapshots, dumps and logs.",
+    "report": "Give the same answer for a job that has ended, or for snapshots, dumps and logs.",
+    "compare": "Set hangs side by side, and tell whether the code or a host is at fault.",
     "run": "Run a command, and if it hangs, report why before ending it.",
     "watch": "Stay with a job, and save a report when it stops moving.",
     "launcher": "Print a script or a CI file that runs a job under stacktree.",

@@ -24,6 +24,12 @@ def warn(message: str) -> None:
     print(f"{over_progress}stacktree: {plain(message)}", file=sys.stderr, flush=True)
 
 
+def write(text: str) -> None:
+    """Print to stdout, with escapes for what its encoding lacks."""
+    encoding = sys.stdout.encoding
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
 def show(report: Report, format: str, folder: Path | None = None) -> None:
     saved_in = f"{folder}/" if folder else ""
     if format == "text":

@@ -10,5 +10,9 @@ class StacktreeError(Exception):
         self.remedy = remedy
 
 
+class NoEvidence(StacktreeError):
+    """The files that were read hold nothing about a hang."""
+
+
 class UsageError(StacktreeError):
     """The request itself is wrong, whatever state the job is in."""

@@ -48,6 +48,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     confidence: Confidence
     suspects: RankSet = RankSet()
     hosts: str = ""  # the suspects', as `gpu[01-02]`
+    host_names: frozenset[str] = frozenset()  # the same, one by one
     processes: tuple[ProcessRef, ...] = ()  # the first few suspects, those of unknown rank too
     window: str = ""  # "nothing moved in 3 samples over 2 s"
     headline: str = ""  # "Look at rank 137 on gpu018 (pid 15102)."

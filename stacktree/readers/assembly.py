@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stacktree.model.errors import StacktreeError
+from stacktree.model.errors import NoEvidence, StacktreeError
 from stacktree.model.line_rules import LineRule
 from stacktree.model.recorders import merge_events
 from stacktree.model.snapshot import Job, Snapshot, merge, merge_by_line
@@ -87,7 +87,7 @@ class Reading:
         if not self._saved:
             if not _has_evidence(found):
                 cause = " ".join(found.notes) or f"There are no files in {self._given}."
-                raise StacktreeError(cause, _SEE_DOCS if self._empty else "")
+                raise NoEvidence(cause, _SEE_DOCS if self._empty else "")
             return found
         live = saved.latest_run(self._saved)
         return _beside(live, found, self._files) if self._files or found.notes else live

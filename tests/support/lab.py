@@ -99,13 +99,18 @@ class Lab:
 
 
 @contextmanager
-def started_lab(nodes=None):
+def started_lab(nodes=None, accounting=False):
     for component in ("root", "slurmctld", "slurmd", "srun", "munged", "sshd", "ssh", "ip", "nsenter"):
         require(component)
     require("the right to create namespaces", run("unshare", "-nuimp", "--fork", "true").returncode == 0)
+    flags = ["--ssh"]
+    if accounting:
+        require("slurmdbd")
+        require("mariadbd")
+        flags.append("--accounting")
     lab = Lab(Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp")))
     try:
-        started = run(*lab.control("up", str(nodes or len(NODES)), "--ssh"), env={"SLURM_LAB_SHARE": _needed_folders()})
+        started = run(*lab.control("up", str(nodes or len(NODES)), *flags), env={"SLURM_LAB_SHARE": _needed_folders()})
         assert started.returncode == 0, started.stderr
         yield lab
     finally:

@@ -33,6 +33,7 @@ def verdict_of(found: Conclusion) -> Verdict:
         confidence=found.confidence,
         suspects=found.blamed.ranks,
         hosts=fold_hosts(hosts),
+        host_names=frozenset(hosts),
         processes=tuple(map(reference, nsmallest(MAX_PROCESSES, found.suspects, key=Member.order))),
         window=_window(found, waited),
         headline=_headline(found, hosts) or account.summary,

@@ -34,6 +34,5 @@ def command(target: Target, duration: float, format: str, rules: tuple[Path, ...
         console.warn(f"Sampling for {in_words(duration)}.")
     request = Request(intervals + 1, duration / intervals, purpose="profile", counters=known.counter_rules)
     found = profile(collect(target, request), known)
-    output, encoding = (as_json if format == "json" else text)(found), sys.stdout.encoding
-    sys.stdout.write(output.encode(encoding, "backslashreplace").decode(encoding))
+    console.write(as_json(found) if format == "json" else text(found))
     return 0

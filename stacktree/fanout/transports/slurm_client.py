@@ -11,7 +11,7 @@ from stacktree.model.errors import StacktreeError
 
 # Inside another allocation, these would reshape our step and filter squeue's answers. pyxis' would put the agent
 # into a new container.
-_DROPPED_VARIABLES = re.compile("(SLURM|SLURMD|SRUN|SQUEUE|SCONTROL|PYXIS)_")
+_DROPPED_VARIABLES = re.compile("(SLURM|SLURMD|SRUN|SQUEUE|SCONTROL|SACCT|PYXIS)_")
 _NOTHING_TO_LIST = re.compile(r"Invalid job id|Job step \S+ not found")
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 

@@ -180,10 +180,12 @@ def _choices(rows: list[Row]) -> str:
 
 def _check_running(asked: str, rows: list[Row]) -> None:
     if not rows:
-        raise StacktreeError(f"Slurm knows no job {asked}.", "It may have ended long ago; `squeue --me` lists yours.")
+        remedy = f"`squeue --me` lists yours. If it has ended, run: stacktree report --job {asked}"
+        raise StacktreeError(f"Slurm knows no job {asked}.", remedy)
     row = rows[0]
     if row.phase in (Phase.STOPPING, Phase.ENDED):
-        raise StacktreeError(f"Job {asked} has ended ({row.state}).", "Only a running job has stacks to sample.")
+        remedy = f"To read what it has left, run: stacktree report --job {asked}"
+        raise StacktreeError(f"Job {asked} has ended ({row.state}).", remedy)
     if os.getuid() != 0 and row.uid != str(os.getuid()):
         remedy = f"Slurm lets only its owner in: run stacktree as {row.user}."
         raise StacktreeError(f"Job {asked} belongs to {row.user}.", remedy)

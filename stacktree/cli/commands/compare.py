@@ -1,0 +1,38 @@
+"""`stacktree compare`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from stacktree.analysis import load_rules
+from stacktree.analysis.compare import compare, hang_in
+from stacktree.cli import console
+from stacktree.cli.options.check import format_option
+from stacktree.cli.options.report import rules_option
+from stacktree.model.errors import UsageError
+from stacktree.readers import read
+from stacktree.render.comparison import as_json, text
+
+
+@click.command("compare")
+@click.argument("paths", nargs=-1, metavar="PATH...")
+@click.option("--job", "-j", "jobs", multiple=True, metavar="ID", help="A Slurm job, found as by `report --job`.")
+@format_option
+@rules_option
+def command(paths: tuple[str, ...], jobs: tuple[str, ...], format: str, rules: tuple[Path, ...]) -> None:
+    """Set hangs side by side, and tell whether they point at the code or at a host.
+
+    Each PATH is one hang: a saved folder, a snapshot, a log, or a folder of dumps.
+    """
+    if len(paths) + len(jobs) < 2:
+        raise UsageError("There must be two or more hangs to compare.", "Give a PATH or a --job for each.")
+    known = load_rules(rules)
+    hangs = [hang_in(path, read([path], console.warn), known) for path in paths]
+    for job in jobs:
+        from stacktree.flow.past_job import evidence_of
+
+        hangs.append(hang_in(f"job {job}", evidence_of(job, known, console.warn), known))
+    comparison = compare(hangs)
+    console.write(as_json(comparison) if format == "json" else text(comparison))
