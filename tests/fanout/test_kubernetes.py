@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import stacktree
 from tests.agent.ranks import attach_in
 from tests.support import BIN, ROOT, STACKTREE, require, run, wait_for
 from tests.support.kubernetes import API_SERVER, NODE1, SELECTOR, add_this_installation, pod, started_cluster
+from tests.support.ray import submit_on_ray
 
 pytestmark = [pytest.mark.live, pytest.mark.lab, pytest.mark.xdist_group("kubernetes")]
 
@@ -46,8 +48,9 @@ def report_of(ml, tmp_path, *flags):
     return ml.stacktree("attach", *ml.target, *BRIEF, "--format=json", *flags, cwd=tmp_path).json()
 
 
-def test_the_same_hung_job_has_the_same_verdict_through_slurm_and_kubernetes(ml, lab, tmp_path):
+def test_the_same_hung_job_has_the_same_verdict_through_slurm_ray_and_kubernetes(ml, lab, tmp_path):
     require("torch")
+    require("ray")
     command = [sys.executable, JOBS / "stuck_loader.py"]
     env = {"WORLD_SIZE": 3, "MASTER_ADDR": NODE1, "MASTER_PORT": 23456, "GLOO_SOCKET_IFNAME": "eth0"}
     ml.create(
@@ -58,16 +61,23 @@ def test_the_same_hung_job_has_the_same_verdict_through_slurm_and_kubernetes(ml,
     variables = "RANK=$SLURM_PROCID WORLD_SIZE=3 MASTER_ADDR=node1 MASTER_PORT=23456"
     script = shlex.join(["srun", "sh", "-c", f'{variables} exec "$@"', "sh", *map(str, command)])
     job = lab.submit(script, "-wnode[1-3]")
+    ray_job = submit_on_ray(lab, [JOBS / "ray_ranks.py", command[-1]])
     lab.wait_for_log(job, "step 3", 3)
+    lab.wait_for_log(ray_job, "step 3", 3)
     for rank in range(3):
         ml.wait_for_log(f"llama-{rank}", "step 3")
 
     def essence(report):
         verdict = [report["verdict"][key] for key in ("status", "kind", "confidence", "suspects")]
-        return verdict, [(group["ranks"], group["state"], group["frames"]) for group in report["classes"]]
+        return verdict, [(group["ranks"], group["state"], from_script(group["frames"])) for group in report["classes"]]
+
+    def from_script(frames):
+        return list(dropwhile(lambda frame: not frame["file"].endswith("stuck_loader.py"), frames))
 
     in_pods = report_of(ml, tmp_path)
     assert essence(in_pods) == essence(attach_in(lab, "--job", job, *BRIEF)[1])
+    assert essence(in_pods) == essence(attach_in(lab, "--job", ray_job, *BRIEF)[1])
+    assert all(frames for _, _, frames in essence(in_pods)[1])
     assert essence(in_pods)[0] == ["hung", "straggler", "high", "2"]
     assert in_pods["verdict"]["hosts"] == "llama-2"
 

@@ -239,8 +239,8 @@ def _other_ends(found: Conclusion) -> Iterator[str]:
         yield sentence(f"other waits end where {what_they_do(case, blamed_too)}")
     if solution.unexplained and (solution.cycles or (solution.ends and solution.suspects)):
         yield f"Nobody is missing from a call that has not ended: {where_they_wait(case, solution.unexplained)}."
-    told = set(found.blamed.ranks | everyone([*solution.ends, *solution.cleared]).ranks)
-    rest = only(found.facts.elsewhere, lambda rank: rank not in told)
+    told = found.blamed.ranks | everyone([*solution.ends, *solution.cleared]).ranks
+    rest = only(found.facts.elsewhere, everyone(found.facts.elsewhere).ranks - told)
     bystanders = [fact for fact in rest if fact.cohort and certainty.weakest(fact.caveats) > HINT]
     if bystanders and found.facts.waits and not solution.fault:
         yield f"Not suspected, since nobody is shown to wait there: {what_they_do(case, bystanders)}."
