@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import stacktree
-from benchmarks import cluster, logs, memory, page, scale, start_up
+from benchmarks import cluster, healthy, logs, memory, page, scale, start_up
 
 BENCHMARKS = {
     "help": start_up.help_text,
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "recorder": logs.recorder_dumps,
     "py-spy": cluster.against_py_spy,
     "nodes": cluster.many_nodes,
+    "healthy": healthy.an_hour,
 }
 
 

@@ -143,7 +143,8 @@ def _about_rank(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
         return _about_poller(case, cohort, peers_wait)
     if cohort.advanced or cohort.motion in ("moving", "busy"):
         return _Doubt(f"{are(cohort.who)} at work{case.at(cohort)}", works=True)
-    only_checks = cohort.activity.block in CHECKS_ON_OTHERS and not changed_locals(cohort.glimpses, case.reader)
+    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state == "idle"
+    only_checks = awaits_others and not changed_locals(cohort.glimpses, case.reader)
     if cohort.motion == "still" or only_checks:
         return None
     works = progress_of(case, cohort) is Progress.WORKING

@@ -58,11 +58,8 @@ stacktree watch --job "$SLURM_JOB_ID" --stall "${STALL:-5m}" -o "$reports/try-$t
     timeout 60 sh -c "$ON_HANG"
     kill -USR2 "$SCRIPT_PID"' &
 watcher=$!
+trap 'kill "$watcher" 2>/dev/null' EXIT  # or it would go on to watch the next try
 
 # --allow-attach matters only where ptrace is restricted. It runs in the background so that the trap can run.
 stacktree run --allow-attach -- srun "$@" &
 wait $!
-code=$?
-
-kill "$watcher" 2>/dev/null
-exit "$code"

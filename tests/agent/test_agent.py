@@ -95,7 +95,7 @@ def test_secrets_stay_on_the_node(start_job, tmp_path):
     job.wait_for_output("ready")
     snapshot = look(job.pid)
     assert "hunter" not in repr(snapshot) + repr(Reader().feed(answer(job)))
-    assert snapshot.nodes[0].processes[0].samples[0].locals_of(0) == {(1, "step"): 7}
+    assert snapshot.nodes[0].processes[0].samples[0].locals_of(0) == {(0, "<changes>"): 0, (1, "step"): 7}
 
 
 @pytest.mark.live

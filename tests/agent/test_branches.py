@@ -1,5 +1,7 @@
 """The `if` and `else` lines around a line of source."""
 
+import ast
+
 import pytest
 
 from stacktree.agent.sample import branches
@@ -21,13 +23,9 @@ if ready:
                 flag
             ):
                 pass
-""".splitlines()
+"""
 
 
 @pytest.mark.parametrize(("line", "heads"), [(7, [4, 6]), (9, [8]), (12, [10]), (3, None), (14, None), (99, None)])
 def test_the_heads_of_the_branches_within_the_function(line, heads):
-    assert branches.around(SOURCE, [line]).get(line) == heads
-
-
-def test_source_that_this_python_cannot_parse_has_none():
-    assert branches.around(["if x:", "    from the future"], [2]) == {}
+    assert branches.around(ast.parse(SOURCE), SOURCE.splitlines(), [line]).get(line) == heads

@@ -217,7 +217,8 @@ def test_same_line_group_is_settled_by_dumps_beside_a_snapshot(start_job, stackt
     wait_for(lambda: len(list(ready.iterdir())) == 4, job.output)
 
     def all_wait():
-        report = stacktree("attach", "--pid", job.pid, "--interval", "0.2", "-o", out, "-f", "json").json()
+        stacks_alone = ["--no-memory", "--interval", "0.2"]
+        report = stacktree("attach", "--pid", job.pid, *stacks_alone, "-o", out, "-f", "json").json()
         return report["verdict"]["kind"] == "all-waiting" and len(report["classes"]) == 1
 
     wait_for(all_wait)

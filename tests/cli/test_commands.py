@@ -31,7 +31,7 @@ def test_check_turns_a_hang_into_an_exit_code(stacktree, path, flags, code):
     ("arguments", "code", "words"),
     [
         (["report", "absent"], 1, "absent"),
-        (["report"], 2, "stacktree report --help"),
+        (["report"], 2, "Give a PATH"),
         (["report", HUNG, "--format", "pdf"], 2, "'svg'"),
         (["report", HUNG, "--rules", "absent.toml"], 1, "absent.toml"),
         (["report", HUNG, "--ranks", "3-1"], 2, "rising range"),

@@ -5,6 +5,7 @@ The job gets its own network, PIDs and shared memory, so nothing listens outside
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -20,22 +21,41 @@ if os.geteuid():
 
 
 def snapshot_of(name, work, *flags):
-    command = [*NAMESPACES, sys.executable, "-m", "tests.corpus.live", name, str(work), *flags]
-    done = subprocess.run(command, cwd=HERE.parent.parent, capture_output=True, text=True, timeout=400)
+    done = _in_namespaces("attach", name, work, flags)
     if done.returncode:
         raise RuntimeError(done.stderr[-2000:])
     return snapshot_file.load(work / "report" / snapshot_file.FILE_NAME)
 
 
-def _attach_inside(name, work, flags):
-    """Runs as PID 1: the job ends when this process does."""
-    case = CASES[name]
+def log_under_run(name, work, *flags):
+    """Return what the job prints under `stacktree run` with these flags."""
+    done = _in_namespaces("run", name, work, flags)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    return (work / "job.log").read_text()
+
+
+def _in_namespaces(action, name, work, flags):
+    command = [*NAMESPACES, sys.executable, "-m", "tests.corpus.live", action, name, str(work), *flags]
+    return subprocess.run(command, cwd=HERE.parent.parent, capture_output=True, text=True, timeout=400)
+
+
+def _prepare_namespaces(work):
+    socket.sethostname("localhost")
     os.environ["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"))
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     # MPICH names its shared memory after pids, which repeat from one namespace to the next.
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True)
     (work / "nsswitch.conf").write_text("hosts: files\n")  # there is no name server here
     subprocess.run(["mount", "--bind", work / "nsswitch.conf", "/etc/nsswitch.conf"], check=True)
+
+
+def _run_inside(name, work, flags):
+    _start(name, CASES[name], work, wrapper=["stacktree", "run", *flags, "--"]).wait()
+
+
+def _attach_inside(name, work, flags):
+    case = CASES[name]
     job = _start(name, case, work)
     marks = [work / "ready" / str(rank) for rank in range(case["ranks"])]
     _until(job, work, lambda: all(mark.exists() and mark.read_text() for mark in marks))
@@ -48,7 +68,7 @@ def _attach_inside(name, work, flags):
         sys.exit(f"pids {sorted(harmed)} were stopped or killed")
 
 
-def _start(name, case, work):
+def _start(name, case, work, wrapper=()):
     ranks = str(case["ranks"])
     launcher = {
         "torchrun": ["torchrun", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1"],
@@ -62,7 +82,7 @@ def _start(name, case, work):
     env = {"READY_DIR": str(work / "ready"), "TMPDIR": str(work), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     with (work / "job.log").open("w") as log:
         return subprocess.Popen(
-            [*launcher, *case.get("args", []), "train.py"],
+            [*wrapper, *launcher, *case.get("args", []), "train.py"],
             cwd=work,
             env=os.environ | offline(work) | env | case.get("env", {}),
             stdin=subprocess.DEVNULL,
@@ -104,8 +124,7 @@ def _runnable(pid):
     return _stat(pid)[0] not in "ZTt"
 
 
-if __name__ == "__main__":
-    import socket
-
-    socket.sethostname("localhost")
-    _attach_inside(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])
+if __name__ == "__main__":  # as PID 1, so the job ends when this process does
+    action, name, folder, *flags = sys.argv[1:]
+    _prepare_namespaces(Path(folder))
+    {"attach": _attach_inside, "run": _run_inside}[action](name, Path(folder), flags)

@@ -36,8 +36,9 @@ def test_a_truth_is_whole_and_can_be_met(name):
     assert is_right(case, ideal(case))
 
 
-def test_unknown_in_place_of_hung_fails_nearly_every_hung_case():
-    hung = [case for case in ALL.values() if "hung" in case["status"]]
+def test_unknown_in_place_of_hung_fails_nearly_every_hung_job():
+    """A saved report often has one sample and no timeout, which cannot show a hang."""
+    hung = [case for case in CASES.values() if "hung" in case["status"]]
     still_right = [case for case in hung if is_right(case, ideal(case) | {"status": "unknown"})]
     assert len(still_right) < len(hung) / 10
 

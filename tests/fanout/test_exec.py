@@ -175,8 +175,8 @@ def test_fan_out_is_bounded_and_progress_goes_on_while_hosts_are_silent(tmp_path
 
     with pytest.raises(stacktree.StacktreeError, match=rf"and {total - 1} more nodes\): no answer in 2 s"):
         collect(Target(hosts=f"n[1-{total}]", exec=template), Request(samples=1, timeout=2), progress)
-    assert len(ticks) > 1
-    assert {tick[:2] for tick in ticks[:-1]} == {(0, total)}
+    assert [tick[:2] for tick in ticks].count((0, total)) > 1
+    assert ticks[-1][:2] == (total, total)
     assert ticks[0][2] <= MAX_CONNECTING
 
 

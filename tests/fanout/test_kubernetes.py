@@ -206,7 +206,8 @@ class TestAMissingPod:
         assert (verdict["status"], verdict["kind"]) == ("hung", kind)
         assert (verdict["suspects"], verdict["hosts"]) == ("2", "llama-2")
         assert words in verdict["summary"]
-        assert run(*shlex.split(verdict["next_steps"][-1]), env=ml.cluster.env).returncode == 0
+        (command,) = [step for step in verdict["next_steps"] if step.startswith("kubectl")]
+        assert run(*shlex.split(command), env=ml.cluster.env).returncode == 0
         return verdict
 
     def test_pending(self, ml, tmp_path):

@@ -86,7 +86,7 @@ def test_agents_leave_when_the_answer_is_settled_and_a_silent_node_is_given_up_m
     job = lab.submit(f"srun {RANK} SLURM_PROCID", "-N3", "--exclusive")
     lab.wait_for_log(job, PARKED, 3)
     with lab.frozen("node2"):
-        _, report = attach_in(lab, "--job", job, "--via", way, *FOREVER, "--timeout", 6)
+        _, report = attach_in(lab, "--job", job, "--via", way, "--patience", 8, "--timeout", 6)
     assert (report["verdict"]["kind"], report["verdict"]["hosts"]) == ("unreachable", "node2")
     wait_for(lambda: not has_agent(lab, "node1") and not has_agent(lab, "node3"))
     assert lab.output("squeue", "--noheader", f"--jobs={job}", "--format=%T").strip() == "RUNNING"

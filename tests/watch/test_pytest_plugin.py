@@ -44,7 +44,7 @@ def test_the_run_goes_on(server):
 TORCH_SUITE = """
 import subprocess, threading
 import pytest
-from stacktree.watch.subjects import Command
+from stacktree.watch.command import Command
 
 started, look = threading.Event(), Command.look
 Command.look = lambda *arguments: started.wait() and look(*arguments)

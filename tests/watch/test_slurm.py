@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from stacktree.fanout.transports.slurm_jobs import STEP_NAME
-from tests.support import BIN, ROOT, STACKTREE, wait_for
+from tests.support import BIN, STACKTREE, run, wait_for
 from tests.watch import JOBS, PYTHON
 
 pytestmark = [pytest.mark.live, pytest.mark.lab]
@@ -41,8 +41,13 @@ def test_watch_waits_for_a_queued_job_and_ends_with_it_in_one_step(lab, folder, 
     assert lab.log(job).split()[-1] == "2"  # after the job's first step and ours
 
 
+def launcher(name, *command):
+    """The script as an installed stacktree prints it, with the command as its arguments."""
+    return run(STACKTREE, "launcher", name).stdout.replace("\n\n", f"\nset -- {' '.join(command)}\n", 1)
+
+
 def test_the_sbatch_template_reports_a_stall_and_the_time_limit(lab, folder):
-    script = (ROOT / "launchers/watched.sbatch").read_text().replace("\n\n", f"\nset -- {' '.join(RANKS)}\n", 1)
+    script = launcher("watched.sbatch", *RANKS)
     settings = f"--export=PATH={BIN}:/usr/bin:/bin,SLURM_CONF,STALL=3,ON_HANG=echo told $STACKTREE_JOB"
     job = lab.submit(script, "-N2", "-D", folder, settings)
     reports = folder / f"stacktree-{job}"
@@ -58,6 +63,42 @@ def test_the_sbatch_template_reports_a_stall_and_the_time_limit(lab, folder):
     steps = dict(line.split() for line in lab.output("squeue", "-h", "-s", "-j", job, "-o%j %i").splitlines())
     lab.output("scancel", steps[os.path.basename(PYTHON)])
     wait_for(lambda: "FAILED" in lab.output("squeue", "-h", "-tall", "-j", job, "-o%T"))
+
+
+def test_a_job_that_cancels_itself_after_a_report_has_no_error_in_its_log(lab, folder):
+    (folder / "hang").touch()
+    settings = f"--export=PATH={BIN}:/usr/bin:/bin,SLURM_CONF,STALL=2,ON_HANG=scancel $STACKTREE_JOB"
+    job = lab.submit(launcher("watched.sbatch", *RANKS), "-N2", "-D", folder, settings)
+    assert verdict_in(folder / f"stacktree-{job}/stall") == ("hung", "1")
+    wait_for(lambda: not lab.output("squeue", "--noheader"))
+    assert "CANCELLED" in lab.log(job)
+    assert "No snapshot" not in lab.log(job)
+
+
+def test_the_requeue_launcher_excludes_a_host_after_two_hangs_and_gives_up_after_three(lab, folder):
+    (folder / "hang").touch()
+    settings = f"--export=PATH={BIN}:/usr/bin:/bin,SLURM_CONF,STALL=2,TRIES=3"
+    job = lab.submit(launcher("requeue.sbatch", *RANKS), "-N2", "--requeue", "-D", folder, settings)
+
+    def slurm_says(field):
+        return lab.output("squeue", "-h", "-tall", "-j", job, f"-o%{field}")
+
+    for attempt in (1, 2):
+        verdict_in(folder / f"stacktree-{job}/try-{attempt}")
+        wait_for(lambda: slurm_says("T") == "PENDING" and "Held" not in slurm_says("r"), lambda: lab.log(job))
+        # Slurm would wait for two minutes. A node refuses a start within the second of the requeue.
+        lab.output("scontrol", "update", f"JobId={job}", "StartTime=now+2")
+    wait_for(lambda: slurm_says("T") == "FAILED", lambda: lab.log(job))
+    hosts = [line.split("|")[1] for line in (folder / f"stacktree-{job}/hangs").read_text().split()]
+    assert len(hosts) == 3, lab.log(job)
+    first, second, third = hosts
+    assert first == second != third
+    assert slurm_says("x") == first
+    assert [line for line in lab.log(job).splitlines() if "Requeueing" in line or "Giving up" in line] == [
+        "stacktree: Requeueing after hang 1.",
+        f"stacktree: Requeueing after hang 2. Excluding {first}.",
+        f"stacktree: Giving up after 3 hangs. The reports are in stacktree-{job}.",
+    ]
 
 
 def test_watch_over_ssh_ends_with_the_job(lab, folder, start_job):

@@ -101,20 +101,27 @@ def test_recorded_commands(name):
 HEALTHY = [name for name in CASES if name.startswith("healthy_")]
 # One call outlasts the window, which stands for the stall time here. That is a stall by design.
 ONE_LONG_CALL = {"healthy_all_sleep"}
-HUNG = [
-    *("heartbeat_straggler", "mpi_allreduce", "dataloader_worker", "event_loop", "lock_wait"),
-    *("p2p_cycle", "rank_killed", "same_line_group", "sigstop_in_collective", "subprocess_wait"),
-]
+HUNG = [name for name, case in CASES.items() if case["status"] == ["hung"]]
+# A working job could look like these, so only --timeout ends them.
+IN_DOUBT = {
+    *("ahead_own_writer", "c_level_waits", "two_causes", "pollers_count_it", "mpi_test_loop"),
+    *("mpi_file_open_root", "mpi_mismatch", "mpi_ring", "mpi_wrong_tag"),
+}
+
+
+def stalled_through_its_window(name):
+    snapshot = stacktree.load(recording(name))
+    return stalled(replace(snapshot, job=replace(snapshot.job, patience=0)))
 
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_recorded_jobs(name):
-    assert stalled(stacktree.load(recording(name))) == (name in ONE_LONG_CALL)
+    assert stalled_through_its_window(name) == (name in ONE_LONG_CALL)
 
 
 @pytest.mark.parametrize("name", HUNG)
 def test_hung_recorded_jobs(name):
-    assert stalled(stacktree.load(recording(name)))
+    assert stalled_through_its_window(name) == (name not in IN_DOUBT)
 
 
 def test_less_than_the_stall_time_is_no_stall():

@@ -55,9 +55,14 @@ def test_chance_names_a_rank_in_at_most_one_run_of_200(ranks, samples, tries):
     assert alarms <= 0.005 * tries
 
 
-@pytest.mark.parametrize(("weights", "samples"), [([(0, 1, 0)], 300), ([(1, 0, 0), (0, 1, 0)], 5)])
+@pytest.mark.parametrize(("weights", "samples"), [([(0, 1, 0)], 300), ([(1, 1, 0), (0, 1, 1)], 5)])
 def test_too_little_evidence_is_not_called_balanced(weights, samples):
     assert profiled(weights, samples).status == "unknown"
+
+
+def test_a_job_in_which_no_wait_ever_ends_is_stuck():
+    found = profiled([(1, 0, 0), (0, 0, 1)])
+    assert (found.status, str(found.suspects)) == ("stuck", "1")
 
 
 def test_load_and_gpus_are_shown_and_names_stay_text():

@@ -60,16 +60,17 @@ def groups_made(python: Interpreter) -> int | None:
 def groups(python: Interpreter, known: list[Group]) -> list[Group]:
     """Return the groups that this process is in. A group never changes, so `known` ones are not read again."""
     module = python.module(MODULE)
-    if not module:
-        return []
+    require(module)
     earlier = {(group.address, group.name): group for group in known}
     ranks = _table(python, module, "_pg_group_ranks")
+    names = _table(python, module, "_pg_names")
+    require(all(address in ranks for address in list(names)[:-1]))  # the last may still be in the making
     found = []
-    for address, name_address in _table(python, module, "_pg_names").items():
+    for address, name_address in names.items():
         name = python.text(name_address)
         if (address, name) in earlier:
             found.append(earlier[address, name])
-        elif address in ranks:  # otherwise it is still being made
+        elif address in ranks:
             native = _native(python, address)
             members = _members(python, python.dictionary(ranks[address]))
             found.append(Group(address, native, name, _description(python, native), members))
@@ -78,8 +79,7 @@ def groups(python: Interpreter, known: list[Group]) -> list[Group]:
 
 def _table(python: Interpreter, module: int, name: str) -> dict[int, int]:
     address = python.attribute(module, name)
-    if not address:
-        return {}
+    require(address)  # a table that we have missed must not pass for an empty one
     table = python.dictionary(address)
     require(table.size <= _MAX_GROUPS, f"it has more than {_MAX_GROUPS} groups")
     return dict(python.entries(table, _MAX_GROUPS))

@@ -28,13 +28,13 @@ def in_common(conclusion: Conclusion) -> Common:
         evidence = [f"All ranks on {brief_hosts(hosts)} are suspects. No other rank is."]
         is_sure = conclusion.confidence != "low" and conclusion.status != "stalled"
         if is_sure and conclusion.kind in _KINDS_THAT_A_HOST_CAN_CAUSE:
-            return Common(evidence, fold_hosts(hosts))
+            return Common(evidence, fold_hosts(case.snapshot.job.machines(hosts)))
         return Common(evidence)
 
     fault = conclusion.solution.fault
     if fault and fault.condemns_hosts:
         suspects_hosts = {member.host for member in conclusion.suspects}
-        return Common([], fold_hosts(suspects_hosts.union(conclusion.hosts)))
+        return Common([], fold_hosts(case.snapshot.job.machines(suspects_hosts.union(conclusion.hosts))))
     if len(ranks) < 2 or ranks == case.roll.found:
         return Common([])
 

@@ -77,6 +77,8 @@ def _signs(case: Case, cohort: Cohort, rank: Process) -> Iterator[Sign]:
 def _threads_can_end_wait(case: Case, cohort: Cohort, rank: Process) -> bool:
     if cohort.state == "data-loading" and rank.children:
         return False  # the workers hold it up
+    if cohort.thread.frames and cohort.thread.frames[-1].file.endswith("/threading.py"):
+        return True  # whatever it was called from, as a thread pool has the frames of a process pool
     line_is_unread = cohort.state == "native-wait" and loop_around(case, cohort.thread) is None
     return wakes_from_sleep(cohort) or line_is_unread or cohort.activity.block in _THREADS_CAN_END
 

@@ -22,6 +22,7 @@ from stacktree.watch import hooks, subjects
 from stacktree.watch.metrics import MetricsFile
 from stacktree.watch.watcher import Observation, Watcher
 
+_MOVES_TO_RECOVER = 2  # a job that is being ended moves once too
 _NO_REPORT = {State.DOUBTFUL: "No report yet: the job may be working.", State.UNSEEN: "Cannot watch for now."}
 
 
@@ -78,6 +79,7 @@ class _Reporter:
     investigation: Investigation
     reports: int = 0
     open_report: dict[str, str] | None = None  # its variables, until the job moves again
+    moves: int = 0  # seen since that report
     told: State | None = None  # why there is no report, as said since the job last moved
 
     def follow(self, observation: Observation) -> None:
@@ -90,6 +92,7 @@ class _Reporter:
 
     def _report(self, evidence: last_look.Evidence) -> None:
         self.reports += 1
+        self.moves = 0
         investigation = self.investigation
         if investigation.folder and self.reports > 1:
             investigation = replace(investigation, folder=investigation.folder / f"stall-{self.reports}")
@@ -103,10 +106,11 @@ class _Reporter:
                 hooks.run("--on-hang", self.on_hang, self.open_report, console.warn)
 
     def _note_movement(self) -> None:
-        report, self.open_report = self.open_report, None
         self.told = None
-        if report is None:
+        self.moves += 1
+        if self.open_report is None or self.moves < _MOVES_TO_RECOVER:
             return
+        report, self.open_report = self.open_report, None
         console.warn("The job moves again.")
         if self.on_recover:
             hooks.run("--on-recover", self.on_recover, report, console.warn)
