@@ -51,12 +51,12 @@ def evidence_of(
     if earlier_runs and not used and job.state in _DID_NOT_FAIL:  # it hung, was requeued, and is well since
         used, others = _latest_look(earlier_runs), []
     try:
-        snapshot = _read(job, used, [*others, *more], tell)
+        snapshot = _read(job, used, [*others, *more], rules, tell)
     except NoEvidence as error:
         if not saved:
             raise NoEvidence(error.cause, _remedy(job)) from error
         used = _latest_look(saved)
-        snapshot = _read(job, used, [], tell)
+        snapshot = _read(job, used, [], rules, tell)
     _tell_used(used, saved, tell)
     return _as_of(job, snapshot)
 
@@ -126,10 +126,10 @@ def _shows_the_end(found: _Saved, job: JobRecord, rules: Rules) -> bool:
     return status == "hung" or (is_recent and status != "progressing")
 
 
-def _read(job: JobRecord, saved: list[_Saved], others: list[Path | str], tell: Tell) -> Snapshot:
+def _read(job: JobRecord, saved: list[_Saved], others: list[Path | str], rules: Rules, tell: Tell) -> Snapshot:
     if not saved and not others:
         raise NoEvidence(f"Found no log, snapshot or Flight Recorder dump of job {job.id}.")
-    return read([*(found.path for found in saved), *others], tell)
+    return read([*(found.path for found in saved), *others], tell, rules.lines)
 
 
 def _remedy(job: JobRecord) -> str:

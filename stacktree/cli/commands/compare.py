@@ -29,7 +29,7 @@ def command(paths: tuple[str, ...], jobs: tuple[str, ...], format: str, rules: t
     if len(paths) + len(jobs) < 2:
         raise UsageError("There must be two or more hangs to compare.", "Give a PATH or a --job for each.")
     known = load_rules(rules)
-    hangs = [hang_in(path, read([path], console.warn), known) for path in paths]
+    hangs = [hang_in(path, read([path], console.warn, known.lines), known) for path in paths]
     for job in jobs:
         from stacktree.flow.past_job import evidence_of
 

@@ -17,6 +17,8 @@ from stacktree.readers.limits import Refusal
 
 Address = tuple[str, int]  # of a process: its host's IP address, and its pid
 _MISSING_COMMA = re.compile(rb'("nvml_dev": ?-?\d+)(\s*"status")')  # as NCCL 2.28 prints a missing rank
+_START_OF_FILE = re.compile(rb"\s*(?:[^\n]*\n){0,8}?\s*\{")  # a few lines may come first
+_START_OF_ANSWER = re.compile(rb'(?=\{\s*"nccl_version")')
 _ERRORS = {
     1: "a CUDA call failed",
     2: "a system call failed",
@@ -64,19 +66,27 @@ class _Answer(msgspec.Struct):
 
 
 def recognises(head: bytes) -> bool:
-    return head.lstrip().startswith(b"{") and b'"nccl_version"' in head and b'"communicators' in head
+    return bool(_START_OF_FILE.match(head)) and b'"nccl_version"' in head and b'"communicators' in head
 
 
 def read(data: bytes, origin: Origin) -> Snapshot:
-    """A report on its own. The ranks are those of the communicator that spans the job."""
-    groups = _parse(data)
+    """Return the last report in a file. The ranks are those of the communicator that spans the job."""
+    readings = [_parse(answer) for answer in _answers(data)[-2:]]
+    groups = readings[-1]
+    before = readings[0] if len(readings) > 1 else []
     ranks = _by_world(groups, len({peer.address for group in groups for peer in group.peers}))
     if not ranks:
         raise Refusal(
             "has no communicator that spans the whole job, so its ranks cannot be numbered.",
             "Use `stacktree attach --ras` while the job runs.",
         )
-    return Snapshot(Job(world_size=len(ranks)), ledger=_ledger(groups, [], ranks, {}))
+    return Snapshot(Job(world_size=len(ranks)), ledger=_ledger(groups, before, ranks, {}))
+
+
+def _answers(data: bytes) -> list[bytes]:
+    """Return each JSON object, without the prompts and the `OK` lines around it."""
+    pieces = _START_OF_ANSWER.split(data[data.index(b"{") :])
+    return [piece[: piece.rfind(b"}") + 1] for piece in pieces if piece]
 
 
 def ledger(answers: Sequence[str], snapshot: Snapshot) -> Ledger:
@@ -162,7 +172,9 @@ def _entry(group: str, rank: int, peer: _Peer, before: dict[str, int] | None) ->
     code = next(
         (code for code in (peer.status.async_error, peer.status.init_state) if code not in (0, _IN_PROGRESS)), 0
     )
-    error = _ERRORS.get(code, f"NCCL error {code}") if code else "aborted" * peer.status.abort_flag
+    error = "aborted" if peer.status.abort_flag else ""
+    if code:
+        error = _ERRORS.get(code, f"NCCL error {code}")
     entered = sum(peer.collective_counts.values())
     moved = None if before is None else abs(entered - sum(before.values()))
     return Entry(group, RankSet([rank]), entered, moved=moved, counts=tuple(counts), error=error)

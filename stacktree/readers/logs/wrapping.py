@@ -74,4 +74,4 @@ def _amount_told(line: str, messages: Messages) -> int:
     message = messages.parse(line)
     if not message:
         return 0
-    return 1 + sum(len(value) for _, value in message.facts)
+    return 1 + sum(len(value.replace(" ", "")) for _, value in message.facts)
