@@ -19,7 +19,8 @@ _STALL = 10
 _SECONDS_EACH = 110
 _SECONDS_IN_ALL = 3600
 _SIDE_BY_SIDE = 6
-_ONE_SILENT_CALL = {"healthy_all_sleep"}  # it outlasts the stall time, which is a stall by definition
+# A sleep and an MPI transfer. Each is one call that outlasts the stall time, which is a stall by definition.
+_ONE_SILENT_CALL = {"healthy_all_sleep", "healthy_mpi_long_collective"}
 
 
 class _Run(NamedTuple):

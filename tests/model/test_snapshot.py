@@ -112,6 +112,15 @@ def test_the_ledger_of_format_1_is_converted():
     assert str(stacktree.analyze(old).verdict.suspects) == "2"
 
 
+def test_format_2_opens_whole():
+    file = VERSION_1.with_name("format-2.json.gz")
+    snapshot = snapshot_file.load(file)
+    saved, again = json.loads(gzip.decompress(file.read_bytes())), json.loads(snapshot_file.encode(snapshot))
+    assert saved["format_version"] == 2
+    assert holds(again, saved | {"format_version": snapshot_file.FORMAT_VERSION})
+    assert str(stacktree.analyze(snapshot).verdict.suspects) == "3"
+
+
 def edited(**changes):
     return json.dumps(json.loads(gzip.decompress(VERSION_1.read_bytes())) | changes).encode()
 

@@ -100,13 +100,10 @@ def test_recorded_commands(name):
 
 HEALTHY = [name for name in CASES if name.startswith("healthy_")]
 # One call outlasts the window, which stands for the stall time here. That is a stall by design.
-ONE_LONG_CALL = {"healthy_all_sleep"}
+ONE_LONG_CALL = {"healthy_all_sleep", "healthy_mpi_long_collective"}
 HUNG = [name for name, case in CASES.items() if case["status"] == ["hung"]]
 # A working job could look like these, so only --timeout ends them.
-IN_DOUBT = {
-    *("ahead_own_writer", "c_level_waits", "two_causes", "pollers_count_it", "mpi_test_loop"),
-    *("mpi_file_open_root", "mpi_mismatch", "mpi_ring", "mpi_wrong_tag"),
-}
+IN_DOUBT = {"ahead_own_writer", "c_level_waits", "two_causes", "pollers_count_it", "mpi_test_loop"}
 
 
 def stalled_through_its_window(name):
