@@ -125,7 +125,9 @@ def run(command: Sequence[str], seconds: float, harmless: bool = False) -> tuple
     millisecond, so it serves only for a `harmless` tool: one that holds no rank.
     """
     quick = harmless and _has_setpriv()
-    output, complaint, code = execute([*_SETPRIV * quick, *command], seconds, tied=not quick)
+    if quick:
+        command = [*_SETPRIV, *command]
+    output, complaint, code = execute(command, seconds, tied=not quick)
     return (output, "") if code == 0 else (b"", complaint or f"exit code {code}")
 
 

@@ -64,11 +64,12 @@ def _roll_call(group: dist.ProcessGroup, deadline: float) -> str:
         absent = RankSet(dist.get_process_group_ranks(group)) - here
         store.compare_set(f"{number}/outcome", "", f"{subject(absent) if absent else 'a rank'} did not come in time")
     outcome = store.get(f"{number}/outcome").decode()
-    for name in ("ranks", "count", "outcome") if last and outcome == "all here" else ():
-        store.delete_key(f"{number - 1}/{name}")
-    if outcome == "all here":
-        return ""
-    return outcome if number == due else "this rank came after the others had given up"
+    if outcome != "all here":
+        return outcome if number == due else "this rank came after the others had given up"
+    if last:
+        for name in ("ranks", "count", "outcome"):
+            store.delete_key(f"{number - 1}/{name}")
+    return ""
 
 
 def _all_reduce(group: dist.ProcessGroup, device: torch.device, deadline: float) -> str:

@@ -136,7 +136,9 @@ class NaNGuard:
         return self._action == "warn"
 
     def _message(self, incident: Incident) -> str:
-        what = ["loss"] * incident.loss + [f"gradient of {incident.parameter}"] * bool(incident.parameter)
+        what = ["loss"] if incident.loss else []
+        if incident.parameter:
+            what.append(f"gradient of {incident.parameter}")
         where = subject(RankSet.parse(incident.ranks))
         words = [sentence(f"step {incident.step}: non-finite {' and '.join(what)} on {where}")]
         if self._action == "skip":

@@ -51,7 +51,10 @@ def main() -> None:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = f" See `{context.command_path} --help`." if context else ""
-        code = _fail(error.format_message().removesuffix(".") + "." + hint, error.exit_code)
+        message = error.format_message()
+        if not message.endswith((".", "?", "?)")):
+            message += "."
+        code = _fail(message + hint, error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
     except OSError as error:

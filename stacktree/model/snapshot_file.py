@@ -73,9 +73,11 @@ def _pieces(snapshot: Snapshot) -> Iterator[bytes]:
 
     yield b'{"format":"%s","format_version":%d,"snapshot":{"nodes":[' % (FORMAT.encode(), FORMAT_VERSION)
     for first in range(0, len(snapshot.nodes), _NODES_AT_ONCE):
-        yield b"," * bool(first) + with_nodes(snapshot.nodes[first : first + _NODES_AT_ONCE])
+        if first:
+            yield b","
+        yield with_nodes(snapshot.nodes[first : first + _NODES_AT_ONCE])
     rest = msgspec.json.encode(msgspec.structs.replace(snapshot, nodes=()), enc_hook=plain)[1:]
-    yield b"]" + b"," * (rest != b"}") + rest
+    yield b"]}" if rest == b"}" else b"]," + rest
     yield b',"tables":%s}' % msgspec.json.encode(Tables.of(views))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import subprocess
@@ -52,9 +51,15 @@ def _items(tokens: Iterator[str]) -> Iterator[tuple[str, Any]]:
         elif token == "[":
             yield key, [value for _, value in _items(tokens)]
         elif token[0] == '"':
-            yield key, codecs.escape_decode(token[1:-1].encode())[0].decode(errors="replace")
+            yield key, _unescaped(token[1:-1])
         else:
             key = token[:-1]
+
+
+def _unescaped(text: str) -> str:
+    """Return the text of a C string, whose escapes stand for the bytes of UTF-8."""
+    data = text.encode().decode("unicode_escape", errors="replace").encode("latin-1", errors="replace")
+    return data.decode(errors="replace")
 
 
 class Debugger:

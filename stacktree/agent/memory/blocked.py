@@ -42,8 +42,10 @@ def blocked_call(python: Interpreter, frames: list[Frame], stack: Stack) -> Bloc
 
 def _tensor(python: Interpreter, address: int) -> Tensor | None:
     """Return a tensor's shape and dtype, if exactly one of the known layouts fits it."""
+    if not address:
+        return None
     found = []
-    for native in python.memory.words(address + 16, 2) if address else ():
+    for native in python.memory.words(address + 16, 2):
         if "TensorImpl" in cpp.class_name(python.memory, native):
             for offset in (56, 64):
                 with suppress(*FAILURES):

@@ -64,7 +64,9 @@ class CollectivesReader:
         """Return an entry for each backend that has been used, with the backend's kind."""
         found = []
         for group, known in self._backends.items():
-            for backend in () if isinstance(known, str) else known:
+            if isinstance(known, str):
+                continue
+            for backend in known:
                 position = backends.position(python.memory, backend)
                 if blocked and blocked.group == group.address:
                     position = _completed_by(blocked, position)
@@ -78,7 +80,9 @@ class CollectivesReader:
         members = {group.name: group.members for group in self._groups}
         for kind in recorder.LIBRARIES:
             self._search(python, kind, [entry.position for backend, entry in counted if backend == kind])
-            for history in self._recorders[kind].read(python) if kind in self._recorders else ():
+            if kind not in self._recorders:
+                continue
+            for history in self._recorders[kind].read(python):
                 if history.name in members or not members:  # a destroyed group stays in the recorder
                     yield _entry(kind, history, members.get(history.name, ())), history.cut
 

@@ -85,7 +85,9 @@ def _hash_chain(memory: Memory, table: int, name: bytes) -> Iterator[int]:
     bucket_count, first_symbol, bloom_words = memory.unpack("III", table)
     buckets = table + 16 + 8 * bloom_words
     (start,) = memory.unpack("I", buckets + 4 * (code % max(bucket_count, 1)))
-    for index in range(start, start + 256) if start else ():
+    if not start:
+        return
+    for index in range(start, start + 256):
         yield index
         if memory.unpack("I", buckets + 4 * (bucket_count + index - first_symbol))[0] & 1:
             return

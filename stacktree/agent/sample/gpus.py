@@ -121,7 +121,9 @@ def homes(users: str, pids: Collection[int]) -> dict[int, str]:
 
 
 def _summary(readings: list[list[Row]], home: dict[int, str]) -> Iterator[tuple[object, ...]]:
-    for last in readings[-1] if readings else ():
+    if not readings:
+        return
+    for last in readings[-1]:
         same = (row for rows in readings for row in rows if row.uuid == last.uuid)
         loads = [row.utilization for row in same if row.utilization is not None][-MAX_READINGS:]
         pids = sorted(pid for pid, uuid in home.items() if uuid == last.uuid)

@@ -108,11 +108,13 @@ def _parse(lines: list[str]) -> ast.AST | None:
 def _postings(lines: list[str], line: int) -> Iterator[int]:
     """For `request.wait()`, the lines of its function that set `request`: they name the peer."""
     waited = _WAIT.search(lines[line - 1]) if 0 < line <= len(lines) else None
-    for earlier in range(line - 1, max(line - _POSTING_REACH, 0), -1) if waited else ():
+    if not waited:
+        return
+    for earlier in range(line - 1, max(line - _POSTING_REACH, 0), -1):
         text = lines[earlier - 1].lstrip()
         if _DEFINITION.match(text):
             return
-        if waited and re.match(rf"{waited[1]} *=", text):
+        if re.match(rf"{waited[1]} *=", text):
             yield earlier
 
 

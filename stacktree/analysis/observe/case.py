@@ -111,6 +111,8 @@ class Case:
             phrase = f"in {activity.operation}"
         elif activity.role == "task" and activity.block:
             phrase = f"{STATES[activity.block].phrase} while {phrase}"
+        elif activity.state == "unknown" and self.at(cohort):
+            return self.at(cohort).strip()
         return phrase + self.at(cohort)
 
     def describe(self, cohorts: Iterable[Cohort]) -> str:

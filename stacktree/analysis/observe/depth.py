@@ -75,7 +75,9 @@ class Depths:
         return self._looks.get((member.host, member.process.pid or 0))
 
     def sights(self, cohort: Cohort, members: Iterable[Member]) -> list[Sight]:
-        looks = ((member, self.look(member)) for member in members) if self else ()
+        if not self:
+            return []
+        looks = ((member, self.look(member)) for member in members)
         return [Sight(member, look, self._same_thread(cohort.thread, look)) for member, look in looks if look]
 
     def _same_thread(self, sampled: Thread, look: DeepLook) -> Thread:
@@ -135,8 +137,9 @@ class Depths:
                 device = (_ON_THE_GPU, *self._locate(sight.look.device)) if sight.look.device else ()
                 extends = sight.python == part.cohort.thread.frames
                 yield Branch(self._locate(sight.python + sight.native) + device, sight.member, extends=extends)
-            for thread in dict.fromkeys(sight.hidden_threads) if all_threads else ():
-                yield Branch(self._locate(thread.frames), sight.member, thread.name or "unnamed")
+            if all_threads:
+                for thread in dict.fromkeys(sight.hidden_threads):
+                    yield Branch(self._locate(thread.frames), sight.member, thread.name or "unnamed")
 
     def helper_stacks(self, cohort: Cohort, member: Member) -> Iterator[HelperStack]:
         for thread in (thread for sight in self.sights(cohort, [member]) for thread in sight.hidden_threads):
@@ -158,8 +161,9 @@ class Depths:
         for member in (
             Member(node.host, each) for node in self._snapshot.nodes if node.deep for each in node.processes
         ):
-            for reason in look.problems if (look := self.look(member)) else ():
-                members[reason].append(member)
+            if look := self.look(member):
+                for reason in look.problems:
+                    members[reason].append(member)
         return [
             Problem(reason, who(some).ranks, fold_hosts(member.host for member in some))
             for reason, some in sorted(members.items())

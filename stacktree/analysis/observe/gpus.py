@@ -30,7 +30,9 @@ class Gpus:
 
     def details(self, members: Iterable[Member]) -> Iterator[Detail]:
         """`GPU 3: 0% busy, 69.3 of 79.6 GiB in use`"""
-        gpus = [gpu for gpu in map(self.of, members) if gpu and not gpu.fault] if self.in_use else []
+        if not self.in_use:
+            return
+        gpus = [gpu for gpu in map(self.of, members) if gpu and not gpu.fault]
         if facts := ", ".join(filter(None, (load(gpus), _memory(gpus)))):
             yield Detail(f"{gpus[0].label if len(gpus) == 1 else 'GPUs'}: {facts}")
 
@@ -61,7 +63,8 @@ def _memory(gpus: Sequence[Gpu]) -> str:
     if not used:
         return ""
     total = max(gpu.memory_total or 0 for gpu in gpus) / 1024
-    return f"{_span(f'{min(used):.1f}', f'{max(used):.1f}')}{f' of {total:.1f}' * bool(total)} GiB in use"
+    amount = _span(f"{min(used):.1f}", f"{max(used):.1f}")
+    return f"{amount} of {total:.1f} GiB in use" if total else f"{amount} GiB in use"
 
 
 def _span(low: str, high: str) -> str:

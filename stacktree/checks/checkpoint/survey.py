@@ -82,14 +82,17 @@ def _read_folder(folder: Path, paths: list[Path], contents: Contents) -> None:
 def _result(name: str, contents: Contents) -> Result:
     size = sum(contents.sizes.values())
     problems = contents.problems + [_non_finite(tensor, contents) for tensor in contents.tensors if _is_bad(tensor)]
-    facts = (
-        " and ".join(_TITLES[format] for format in sorted(contents.formats)) + " checkpoint" * bool(contents.formats),
-        count(len(contents.tensors), "tensor") * bool(contents.tensors or not problems),
-        units.size(size) + f" in {len(contents.sizes):,} files" * (len(contents.sizes) > 1),
-    )
+    facts = []
+    if contents.formats:
+        formats = " and ".join(_TITLES[format] for format in sorted(contents.formats))
+        facts.append(f"{formats} checkpoint")
+    if contents.tensors or not problems:
+        facts.append(count(len(contents.tensors), "tensor"))
+    in_files = f" in {len(contents.sizes):,} files" if len(contents.sizes) > 1 else ""
+    facts.append(units.size(size) + in_files)
     return Result(
         check="checkpoint",
-        scope=f"{name}: {', '.join(filter(None, facts))}" + ("" if problems else "; whole and finite"),
+        scope=f"{name}: {', '.join(facts)}" + ("" if problems else "; whole and finite"),
         problems=problems,
         notes=list(dict.fromkeys(contents.notes)) + _notes(contents),
         next_steps=["Do not resume from it; check the checkpoint before it."] if _is_spoilt(problems) else [],

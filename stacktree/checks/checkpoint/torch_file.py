@@ -74,8 +74,9 @@ def _verify(storage: Storage, users: list[View], member: Member | None) -> None:
         suspect = suspect or any(any(numbers.count_in_block(block, dtype)) for dtype in dtypes)
     if checksum != expected:
         raise Broken("damaged", f"is damaged: the data of {name} does not match its checksum")
-    for view in users if suspect else ():
-        view.count_non_finite(data)
+    if suspect:
+        for view in users:
+            view.count_non_finite(data)
 
 
 def read_zip(file: Window, contents: Contents) -> list[Tensor]:

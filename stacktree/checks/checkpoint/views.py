@@ -54,8 +54,10 @@ class View(NamedTuple):
 
     def count_non_finite(self, data: Window) -> None:
         """Only in its own elements: the rest of a shared storage may never have been initialised."""
+        if not self.tensor.bytes:
+            return
         width = numbers.item_size(self.tensor.dtype)
-        for start, length in self._runs() if self.tensor.bytes else ():
+        for start, length in self._runs():
             nan, inf = numbers.count(data.part(start * width, length * width), self.tensor.dtype)
             self.tensor.nan += nan
             self.tensor.inf += inf

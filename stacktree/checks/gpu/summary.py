@@ -28,11 +28,14 @@ def summarise(inventory: Inventory, devices: list[Device], smi: Listing | None) 
     ]
     full = [each for each in devices if _is_nearly_full(each)]
     scope = f"{count(len(devices), 'GPU') if devices else 'no GPU'} on {this_host()}"
+    notes = [_fullness(device) for device in full]
+    if devices and not smi:
+        notes.append("Without nvidia-smi, no processes are listed.")
     return Result(
         check="gpu",
         scope=scope + ("" if found else "; each allocates and computes rightly"),
         problems=[Problem(kind, sentence(words), hosts=this_host()) for kind, words in found],
-        notes=[*map(_fullness, full), *["Without nvidia-smi, no processes are listed."] * bool(devices and not smi)],
+        notes=notes,
         next_steps=list(_advice(inventory, {kind for kind, _ in found}, bool(full), smi)),
         table=_table(devices),
         facts=[f"torch {inventory.torch}, CUDA {inventory.cuda}"] if devices else [],
@@ -54,9 +57,11 @@ def _add_listing(devices: list[Device], smi: Listing) -> None:
 
 
 def _driver_problems(smi: Listing | None) -> Iterator[tuple[str, str]]:
-    if smi and smi.hung:
+    if not smi:
+        return
+    if smi.hung:
         yield "timeout", f"the driver does not answer: nvidia-smi {smi.complaint}"
-    for row in smi.gpus if smi else ():
+    for row in smi.gpus:
         if row.fault:
             yield "lost-gpu", f"the driver has lost {f'the GPU at {row.bus}' if row.bus else 'a GPU'}: {row.fault}"
 
@@ -74,7 +79,8 @@ def _why_none(inventory: Inventory) -> str:
     if inventory.cuda is None:
         return f"torch {inventory.torch} is built without CUDA"
     hidden = f" with {_VISIBLE}={os.environ[_VISIBLE]!r}" if _VISIBLE in os.environ else ""
-    return f"torch finds no GPU{hidden}" + f" ({inventory.complaint.rstrip('.')})" * bool(inventory.complaint)
+    complaint = f" ({inventory.complaint.rstrip('.')})" if inventory.complaint else ""
+    return f"torch finds no GPU{hidden}{complaint}"
 
 
 def _second_opinion(smi: Listing | None, listed: int) -> str:
