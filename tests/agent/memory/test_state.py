@@ -91,7 +91,8 @@ def test_jax_numbers_its_processes(start_job):
     program = (
         "import os, sys, time, jax; jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]),"
         "coordinator_bind_address=sys.argv[1]);"
-        "print(f'rank {sys.argv[2]} is pid {os.getpid()} on {os.uname().nodename}'); time.sleep(3600)"
+        "os.write(1, f'rank {sys.argv[2]} is pid {os.getpid()} on {os.uname().nodename}\\n'.encode());"
+        "time.sleep(3600)"
     )
     command = sys.executable, "-c", program, f"127.0.0.1:{free_port()}"
     job = start_job("sh", "-c", '"$@" 1 & "$@" 0; wait', "sh", *command)
