@@ -80,7 +80,8 @@ def test_a_bad_option_is_refused_before_the_command_starts(stacktree, tmp_path, 
 
 
 def test_each_signal_reaches_the_command_once(start_job):
-    job = start_job(STACKTREE, "run", PYTHON, "-c", LISTENER)
+    # Tests started by nohup inherit an ignored SIGHUP, which the wrapper would leave ignored.
+    job = start_job("env", "--default-signal=HUP", STACKTREE, "run", PYTHON, "-c", LISTENER)
     job.wait_for_output("ready")
     for count, send in enumerate((os.kill, os.killpg), 1):
         send(job.pid, signal.SIGUSR1)
