@@ -1,5 +1,6 @@
 """Fixtures that all tests share."""
 
+import signal
 from contextlib import ExitStack
 from functools import partial
 
@@ -8,6 +9,13 @@ import pytest
 from stacktree import readers
 from tests import support
 from tests.support.lab import started_lab
+
+
+def pytest_configure():
+    # nohup and a script's `&` ignore these. Jobs inherit an ignored signal, but not a handler that does nothing.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

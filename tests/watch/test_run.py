@@ -29,6 +29,14 @@ print("checkpoint saved", flush=True)
 sys.exit(7)
 """
 
+# The sleeps are short because Python handles a signal that comes just before one only after it.
+PROMPT = """
+import os, time
+print("got", input(), os.tcgetpgrp(0) == os.getpgrp(), flush=True)
+for _ in range(1200):
+    time.sleep(0.1)
+"""
+
 
 def verdict_in(folder):
     return json.loads((folder / "report.json").read_text())["verdict"]
@@ -80,8 +88,7 @@ def test_a_bad_option_is_refused_before_the_command_starts(stacktree, tmp_path, 
 
 
 def test_each_signal_reaches_the_command_once(start_job):
-    # Tests started by nohup inherit an ignored SIGHUP, which the wrapper would leave ignored.
-    job = start_job("env", "--default-signal=HUP", STACKTREE, "run", PYTHON, "-c", LISTENER)
+    job = start_job(STACKTREE, "run", PYTHON, "-c", LISTENER)
     job.wait_for_output("ready")
     for count, send in enumerate((os.kill, os.killpg), 1):
         send(job.pid, signal.SIGUSR1)
@@ -96,8 +103,7 @@ def test_each_signal_reaches_the_command_once(start_job):
 
 def test_the_command_has_the_terminal_and_gets_ctrl_c():
     ours, theirs = pty.openpty()
-    script = "import os, time; print('got', input(), os.tcgetpgrp(0) == os.getpgrp(), flush=True); time.sleep(120)"
-    command = [require("setsid"), "--ctty", STACKTREE, "run", PYTHON, "-c", script]
+    command = [require("setsid"), "--ctty", STACKTREE, "run", PYTHON, "-c", PROMPT]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment()) as process:
         os.close(theirs)
         with open(ours, "r+b", buffering=0) as terminal:
