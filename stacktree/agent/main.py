@@ -15,7 +15,7 @@ import time
 import zlib
 from typing import Any, NamedTuple
 
-from stacktree.agent import limits, wire
+from stacktree.agent import parallel, wire
 from stacktree.agent.discover import selection
 from stacktree.agent.discover.children import MAX_CHILDREN
 from stacktree.agent.discover.programs import Program
@@ -204,7 +204,7 @@ class Session:
         def main_stack(pid: int) -> list[pyspy.Stack]:
             return next(filter(None, (self._spy.dump(pid).stacks for _ in range(3))), [])
 
-        found = limits.gather(main_stack, pids, self._orders.patience / 2, self._width)
+        found = parallel.gather(main_stack, pids, self._orders.patience / 2, self._width)
         return {pid: stacks[0] for pid, stacks in found.items() if stacks}
 
     def send_sample(self) -> float:
@@ -254,7 +254,7 @@ class Session:
         self._samplers = dict(zip(keys, samplers))
         # For days on end, do not signal a job in which every rank is at work.
         may_signal = self._orders.purpose != "watch" or self._some_rank_idles
-        found = limits.gather(lambda sampler: sampler.look(may_signal), samplers, self._orders.patience, self._width)
+        found = parallel.gather(lambda sampler: sampler.look(may_signal), samplers, self._orders.patience, self._width)
         looks = [found.get(sampler) or sampler.glance() for sampler in samplers]
         for program, look in zip(programs, looks):
             self._sources.note(program.stat, look)
@@ -269,7 +269,7 @@ class Session:
 
     def send_flight_recorders(self) -> None:
         seconds = self._orders.patience / 2
-        found = limits.gather(lambda pid: hooked.flight_recorder(pid, seconds), self.pids, seconds, self._width)
+        found = parallel.gather(lambda pid: hooked.flight_recorder(pid, seconds), self.pids, seconds, self._width)
         for pid, dumps in found.items():
             wire.send("recorders", pid=pid, dumps=[base64.b64encode(zlib.compress(each)).decode() for each in dumps])
 

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from stacktree.agent.limits import tie
+from stacktree.agent.subprocesses import tie
 from stacktree.model.errors import StacktreeError
 
 RANKS = 4

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from stacktree.agent.limits import memory_file, tie
+from stacktree.agent.subprocesses import memory_file, tie
 from stacktree.fanout.output import Output
 from stacktree.fanout.transports.base import Command, Launch, Message
 from stacktree.model.errors import StacktreeError

@@ -55,7 +55,9 @@ def test_no_word_is_too_long_for_csh():
 @pytest.mark.parametrize("harmless", [False, True])
 def test_a_tool_ends_with_the_agent(start_job, harmless):
     tool = "['sleep', '3600']"
-    job = start_job(sys.executable, "-c", f"from stacktree.agent import limits; limits.run({tool}, 3600, {harmless})")
+    job = start_job(
+        sys.executable, "-c", f"from stacktree.agent import subprocesses; subprocesses.run({tool}, 3600, {harmless})"
+    )
     wait_for(lambda: any(proc.command_line(pid) == ("sleep", "3600") for pid in job.pids()))
     os.kill(job.pid, signal.SIGKILL)
     wait_for(lambda: not job.pids())

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from stacktree.agent import limits, proc
+from stacktree.agent import proc, subprocesses
 from stacktree.agent.deep import frames
 from stacktree.agent.deep.frames import Frame
 from stacktree.agent.deep.host import why_not_pause
@@ -52,7 +52,7 @@ def _failure(reason: str) -> Device:
 
 def _start_guard(path: str, program: Program, seconds: float) -> tuple[int, int]:
     """Its pid, and the file that gets its answer."""
-    answer = limits.memory_file("answer")
+    answer = subprocesses.memory_file("answer")
     if guard := os.fork():
         return guard, answer
     _guard(path, program, seconds, answer)

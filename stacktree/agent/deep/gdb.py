@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
-from stacktree.agent import limits, proc
+from stacktree.agent import proc, subprocesses
 from stacktree.agent.deep import cores, frames
 from stacktree.agent.deep.frames import Frame
 from stacktree.agent.deep.mi import Debugger, DebuggerError
@@ -40,7 +40,7 @@ def copy(pid: int) -> Copy:
 def unwind(path: str, program: Program, copies: list[Copy], seconds: float) -> list[dict[int, list[Frame]]]:
     """For each copy, each thread's frames, outermost first."""
     with ExitStack() as stack:
-        gdb = stack.enter_context(closing(Debugger(path, seconds, tie=limits.tie(signal.SIGKILL))))
+        gdb = stack.enter_context(closing(Debugger(path, seconds, tie=subprocesses.tie(signal.SIGKILL))))
         unwinder = _Unwinder(gdb, program, stack)
         return [dict(unwinder.stacks(each)) for each in copies]
 
@@ -67,7 +67,7 @@ class _Unwinder:
                 yield int(tid[1]), self._frames(thread["id"], copy.layout)
 
     def _load_core(self, core: bytes) -> None:
-        file = self._cleanup.enter_context(open(limits.memory_file("core"), "wb"))  # noqa: SIM115
+        file = self._cleanup.enter_context(open(subprocesses.memory_file("core"), "wb"))  # noqa: SIM115
         file.write(core)
         file.flush()
         self._gdb.console(f"core-file {_name_of(file.fileno())}")

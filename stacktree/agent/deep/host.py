@@ -6,7 +6,7 @@ import json
 import time
 from typing import Any, NamedTuple
 
-from stacktree.agent import limits, proc
+from stacktree.agent import proc, subprocesses
 from stacktree.agent.deep import frames, gdb
 from stacktree.agent.deep.frames import Frame
 from stacktree.agent.deep.mi import DebuggerError
@@ -64,7 +64,7 @@ class HostStacks:
         if obstacle := self._obstacle():
             return {}, obstacle
         command = [self._tools.spy.path, "dump", "--pid", str(self._pid), "--json", "--full-filenames", "--native"]
-        output, complaint = limits.run(command, MAX_PAUSE_SECONDS)
+        output, complaint = subprocesses.run(command, MAX_PAUSE_SECONDS)
         try:
             dumped = json.loads(output.decode(errors="replace"))[::-1]
         except ValueError:
@@ -75,7 +75,7 @@ class HostStacks:
     def _obstacle(self) -> str:
         if proc.link(f"/proc/{self._pid}/ns/pid") not in ("", proc.link("/proc/self/ns/pid")):
             return "py-spy cannot unwind a process in a container from outside; add --gdb"
-        if not limits.can_tie():
+        if not subprocesses.can_tie():
             return "the node's Python has no ctypes, without which a pause is not safe"
         return why_not_pause(self._pid)
 

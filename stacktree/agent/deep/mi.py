@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from stacktree.agent import limits
+from stacktree.agent import subprocesses
 
 # No start-up files, no scripts that libraries bring along, and no downloads.
 _ARGUMENTS = ("-nx", "-q", "--interpreter=mi", "-iex", "set auto-load off", "-iex", "set debug-file-directory")
@@ -70,7 +70,7 @@ class Debugger:
     ) -> None:
         self.deadline = time.monotonic() + seconds
         self.events: list[Record] = []
-        self._output = limits.memory_file("debugger")
+        self._output = subprocesses.memory_file("debugger")
         self._offset = self._token = 0
         self._last_words = ""
         self.process = subprocess.Popen(

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from stacktree.agent import limits, wire
+from stacktree.agent import parallel, wire
 from stacktree.agent.deep import cuda_gdb, ras
 from stacktree.agent.deep.host import HostStacks, Thread, Tools
 from stacktree.agent.discover.programs import Program
@@ -82,7 +82,7 @@ def _host_stacks(
             return stacks.take(), stacks.problems
 
     room = threading.Semaphore(min(len(os.sched_getaffinity(0)), _WIDTH))
-    return limits.gather(take, by_pid, seconds, _WIDTH)
+    return parallel.gather(take, by_pid, seconds, _WIDTH)
 
 
 def _find(name: str, preferred: str | None) -> str:

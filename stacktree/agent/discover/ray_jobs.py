@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from stacktree.agent import proc
 from stacktree.agent.discover import launchers, ray, selection
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.limits import gather
+from stacktree.agent.parallel import gather
 
 
 def runs_here(table: proc.Table) -> bool:

@@ -12,7 +12,7 @@ from stacktree.agent.discover.children import Family, descendants
 from stacktree.agent.discover.jobs import Group, groups_of, set_apart
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roles import MainStacks, Rank, Roles, dead_siblings
-from stacktree.agent.limits import gather
+from stacktree.agent.parallel import gather
 from stacktree.agent.proc import Table
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stacktree.agent.discover import claims, programs, selection
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.limits import gather
+from stacktree.agent.parallel import gather
 from stacktree.agent.proc import Table
 
 _MPI_DAEMON = re.compile(r"(hydra_)?pmi_proxy|orted|orterun|prted|prterun|mpirun(\..*)?|mpiexec(\..*)?|mpispawn")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from stacktree.agent import proc
 from stacktree.agent.discover import environment
-from stacktree.agent.limits import gather
+from stacktree.agent.parallel import gather
 
 _STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.(\w+)")
 _STEP_CGROUP = re.compile(r"/(?P<job>[^/\n]+)/step_(?P<step>\w+)")

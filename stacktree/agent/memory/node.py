@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from stacktree.agent import limits
+from stacktree.agent import parallel
 from stacktree.agent.discover.roles import Rank
 from stacktree.agent.memory.counters import Counter, CounterRules
 from stacktree.agent.memory.interpreter import Place
@@ -33,7 +33,7 @@ class NodeMemory:
         programs = [rank.program for rank in ranks if rank.program.python and looks[rank.program.pid].threads]
         keys = [(program.pid, program.stat.born) for program in programs]
         readers = self._readers = {key: self._readers.get(key) or RankReader(key[0], self._rules) for key in keys}
-        found = limits.gather(lambda key: readers[key].read(looks[key[0]].threads), keys, seconds)
+        found = parallel.gather(lambda key: readers[key].read(looks[key[0]].threads), keys, seconds)
         self.readings = {key[0]: found.get(key) or readers[key].timed_out() for key in keys}
         looks = looks | {pid: _with_whole_stacks(looks[pid], reading) for pid, reading in self.readings.items()}
         self._choose(looks)

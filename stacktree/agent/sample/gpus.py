@@ -9,7 +9,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from stacktree.agent import limits
+from stacktree.agent import subprocesses
 
 MAX_READINGS = 16
 GPUS_QUERY = "--query-gpu=index,uuid,pci.bus_id,utilization.gpu,memory.used,memory.total,name"
@@ -81,9 +81,9 @@ class GpuWatch:
             self._problem = answer.text.strip().partition("\n")[0][:200] or "it lists no GPU"
         return bool(rows)
 
-    def _ask(self, query: str) -> limits.Ending:
+    def _ask(self, query: str) -> subprocesses.Ending:
         began = time.monotonic()
-        ending = limits.execute([str(self._path), query, "--format=csv,noheader,nounits"], self._patience)
+        ending = subprocesses.execute([str(self._path), query, "--format=csv,noheader,nounits"], self._patience)
         self._seconds = max(self._seconds, time.monotonic() - began)
         return ending
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from stacktree.agent import limits, proc
+from stacktree.agent import parallel, proc, subprocesses
 from stacktree.agent.memory.raw import Memory
 
 _WANTED = (0, 4, 4)  # older ones cannot read every Python from 3.14 on
@@ -47,7 +47,9 @@ class PySpy(NamedTuple):
     def dump(self, pid: int, pause: bool = False) -> Dump:
         # Without --full-filenames py-spy looks at source folders, which may be what hangs, while the rank is paused.
         command = [self.path, "dump", "--pid", str(pid), "--json", "--locals", "--full-filenames"]
-        output, error = limits.run(command if pause else [*command, "--nonblocking"], self.seconds, harmless=not pause)
+        output, error = subprocesses.run(
+            command if pause else [*command, "--nonblocking"], self.seconds, harmless=not pause
+        )
         try:
             threads = json.loads(output.decode(errors="replace"))[::-1]
         except ValueError:
@@ -83,7 +85,7 @@ def find(preferred: str, seconds: float, oldest: tuple[int, ...] = _WANTED) -> s
         return next((path for path in search() if _version(path) >= oldest), None)
 
     for search in (lambda: [preferred], lambda: [shutil.which("py-spy") or ""], _beside_running_pythons):
-        if path := limits.gather(first_usable, [search], seconds / 3).get(search):
+        if path := parallel.gather(first_usable, [search], seconds / 3).get(search):
             return path
     return None
 
@@ -95,7 +97,7 @@ def receive() -> str | None:
     """
     with suppress(OSError, zlib.error):
         program = zlib.decompress(b"" if os.isatty(0) else sys.stdin.buffer.read())
-        handle = limits.memory_file("py-spy")
+        handle = subprocesses.memory_file("py-spy")
         with open(handle, "wb", closefd=False) as file:
             file.write(program)
         path = f"/proc/{os.getpid()}/fd/{handle}"
@@ -118,6 +120,6 @@ def _version(path: str) -> tuple[int, ...]:
     """Return the version of the py-spy at this path, or () if none runs there."""
     if not path:
         return ()
-    output, _ = limits.run([path, "--version"], 5, harmless=True)
+    output, _ = subprocesses.run([path, "--version"], 5, harmless=True)
     version = re.match(rb"py-spy (\d+)\.(\d+)\.(\d+)", output)
     return tuple(map(int, version.groups())) if version else ()

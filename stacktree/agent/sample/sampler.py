@@ -7,7 +7,7 @@ import time
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from stacktree.agent import limits, proc
+from stacktree.agent import proc, subprocesses
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample import access, hooked, sleep, threads
 from stacktree.agent.sample.background import BackgroundMeter
@@ -162,7 +162,7 @@ class Sampler:
     def _may_pause(self) -> bool:
         """py-spy would wait for a thread in D state for ever, and keep the others paused meanwhile."""
         pulses = threads.pulses(self._pid).values()
-        return limits.can_tie() and all(pulse.state in "RS" and not pulse.traced for pulse in pulses)
+        return subprocesses.can_tie() and all(pulse.state in "RS" and not pulse.traced for pulse in pulses)
 
     def _settle(self, before: dict[int, Pulse]) -> None:
         """Count anew once the threads that we woke are asleep again."""

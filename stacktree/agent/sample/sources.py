@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from stacktree.agent import limits, proc
+from stacktree.agent import parallel, proc
 from stacktree.agent.discover import announcement
 from stacktree.agent.sample import branches, loops, variables
 from stacktree.agent.sample.masking import masked_code
@@ -65,7 +65,7 @@ class Sources:
         """Return the lines that were not read before."""
         lines, readers, self._lines, self._readers = self._lines, self._readers, defaultdict(set), {}
         self._read_before.update((file, line) for file in lines for line in lines[file])
-        found = limits.gather(lambda file: self._statements(file, lines[file], readers[file]), lines, seconds)
+        found = parallel.gather(lambda file: self._statements(file, lines[file], readers[file]), lines, seconds)
         changed = sorted(file for file, content in found.items() if content is None)
         notes = [f"{file} has changed since the job started, so its lines are not shown." for file in changed[:5]]
         if len(found) < len(lines):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from stacktree.agent import limits
+from stacktree.agent import subprocesses
 from stacktree.checks import groups
 from stacktree.checks.collectives import launch
 from stacktree.checks.collectives.plan import DTYPES, Machine, Member
@@ -80,7 +80,7 @@ def _smi(seconds: float, *arguments: str) -> str | None:
     program = shutil.which("nvidia-smi")
     if program is None:
         return None
-    return re.sub(r"\x1b\[[0-9;]*m", "", limits.execute([program, *arguments], seconds).text).strip("\n")
+    return re.sub(r"\x1b\[[0-9;]*m", "", subprocesses.execute([program, *arguments], seconds).text).strip("\n")
 
 
 def keep_nccl_log(folder: Path, rank: int) -> None:

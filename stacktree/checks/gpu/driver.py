@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stacktree.agent import limits, proc
+from stacktree.agent import proc, subprocesses
 from stacktree.agent.sample.gpus import GPUS_QUERY, USERS_QUERY, Row, parse
 from stacktree.checks.units import MB
 
@@ -31,8 +31,8 @@ def ask(seconds: float) -> Listing | None:
     if program is None:
         return None
 
-    def query(what: str) -> limits.Ending:
-        return limits.execute([program, what, "--format=csv,noheader,nounits"], seconds)
+    def query(what: str) -> subprocesses.Ending:
+        return subprocesses.execute([program, what, "--format=csv,noheader,nounits"], seconds)
 
     answer = query(GPUS_QUERY)
     if gpus := parse(answer.text, answer.code):
