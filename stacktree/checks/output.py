@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stacktree.checks.result import Result
+from stacktree.model.steps import Unbroken
 from stacktree.render.safe import clip
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, length, span, wrap
 from stacktree.util.files import atomic_write
@@ -94,5 +95,8 @@ def _next_steps(result: Result, width: int) -> list[Line]:
     lines: list[Line] = []
     for step in result.next_steps:
         lead = [Span("      ") if lines else Span("Next: ", "bold")]
-        lines += wrap(lead, [span(step)], width) if step.endswith(".") else [[*lead, span(step)]]
+        if isinstance(step, Unbroken):
+            lines.append([*lead, span(step)])
+        else:
+            lines += wrap(lead, [span(step)], width)
     return lines + ([[span(f"Saved in {result.folder}/")]] if result.folder else [])

@@ -54,7 +54,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     headline: str = ""  # "Look at rank 137 on gpu018 (pid 15102)."
     summary: str = ""  # the whole answer in a sentence, for a reader who sees nothing else
     evidence: tuple[str, ...] = ()  # the weightiest first
-    next_steps: tuple[str, ...] = ()  # each a sentence or a shell command
+    next_steps: tuple[str, ...] = ()  # steps.py has their kinds
     waited_seconds: float | None = None  # the age of the wait
     exclude: str = ""  # the hosts that evidence about the host or its hardware condemns
 

@@ -108,13 +108,3 @@ def timestamp(taken: str) -> str:
 
 def waits_title(waits: Sequence[Wait]) -> str:
     return "Who waits for whom, in a cycle" if any(wait.in_cycle for wait in waits) else "Who waits for whom"
-
-
-def is_sentence(step: str) -> bool:
-    """Return whether a next step may be wrapped: it is no command, and does not end in one."""
-    return not is_command(step) and step.endswith(".")
-
-
-def is_command(step: str) -> bool:
-    """Return whether a next step is a command. A sentence starts with a capitalised word."""
-    return not re.match(r"[A-Z][a-z]*[ ,:]", step)

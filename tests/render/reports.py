@@ -18,6 +18,7 @@ from stacktree.model.report import (
     Verdict,
     Wait,
 )
+from stacktree.model.steps import ShellCommand
 from stacktree.model.tree import Location, Trace, Tree, TreeNode
 
 HOSTILE = (
@@ -140,7 +141,7 @@ def straggler():
         "headline": "Look at rank 137 on gpu018 (pid 15102).",
         "summary": "Rank 137 on gpu018 is waiting for a DataLoader worker; the others wait for it in all_reduce.",
         "evidence": ("It is the only rank not waiting for a peer.",),
-        "next_steps": (COMMAND,),
+        "next_steps": (ShellCommand(COMMAND),),
     }
     steps = tuple(3 if rank == 137 else 4 for rank in range(512))
     step = Local("main", "step", tuple(range(512)), (), steps)

@@ -11,6 +11,7 @@ import pytest
 from rich.cells import cell_len
 
 from stacktree import render
+from stacktree.model.steps import ShellCommand
 from stacktree.model.tree import Location, TreeOptions
 from stacktree.render.text import show
 from tests.render import reports
@@ -105,7 +106,10 @@ def test_only_commands_are_wider_than_the_terminal(shape, monkeypatch):
 
 def test_a_command_stays_whole_and_a_sentence_wraps(monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
-    steps = ("Read the end of that rank's log, and then the kernel's.", f"NCCL_DEBUG=INFO {reports.COMMAND} .")
+    steps = (
+        "Read the end of that rank's log, and then the kernel's.",
+        ShellCommand(f"NCCL_DEBUG=INFO {reports.COMMAND} ."),
+    )
     lines = shown(reports.report_of([], verdict={"next_steps": steps})).splitlines()
     assert "Next: Read the end of that rank's log," in lines
     assert f"      {steps[1]}" in lines

@@ -14,6 +14,7 @@ from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.solve.status import LONG_WAIT
 from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.report import Kind
+from stacktree.model.steps import Unbroken
 
 _BY_KIND: dict[Kind, str] = {
     "mismatch": "Make every rank run the same collectives in the same order: look for a branch or a loop count that "
@@ -52,7 +53,7 @@ def next_steps(conclusion: Conclusion, bad_hosts: str) -> tuple[str, ...]:
     steps += _remedies(conclusion)
     if bad_hosts:
         flag = f" with --exclude={shlex.quote(bad_hosts)}" if job.slurm_id else f" without {bad_hosts}"
-        steps.append(f"To rule out the hardware, run the job again{flag}")
+        steps.append(Unbroken(f"To rule out the hardware, run the job again{flag}"))
     return tuple(steps)
 
 

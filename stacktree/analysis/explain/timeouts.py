@@ -8,6 +8,7 @@ from stacktree.analysis.facts.log import events_of, number, timeouts_of
 from stacktree.analysis.observe.case import Case
 from stacktree.model.recorders import Event
 from stacktree.model.report import Kind
+from stacktree.model.steps import Unbroken
 
 _FIRST_COLLECTIVE = (
     "The very first collective timed out, so suspect the set-up: the network interface, peer-to-peer access between "
@@ -68,5 +69,5 @@ def _about_dumps(events: list[Event]) -> str:
         return _TURN_RECORDER_ON
     paths = [event.fact("path") for event in events if event.fact("path")]
     if paths:
-        return f"The ranks wrote Flight Recorder dumps. Give them with the log: {shlex.quote(paths[0])}*"
+        return Unbroken(f"The ranks wrote Flight Recorder dumps. Give them with the log: {shlex.quote(paths[0])}*")
     return _DUMPS_MAY_EXIST

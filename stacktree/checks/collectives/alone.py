@@ -19,6 +19,7 @@ from stacktree.checks.collectives.evidence import Evidence
 from stacktree.checks.collectives.plan import Options
 from stacktree.checks.result import Problem, Result
 from stacktree.fanout import Target
+from stacktree.model.steps import ShellCommand
 
 FEATURES_OFF = {"NCCL_P2P_DISABLE": "1", "NCCL_NET_PLUGIN": "none", "NCCL_IB_DISABLE": "1"}
 _CPU_RANKS = 2
@@ -102,7 +103,7 @@ class _Retries:
         if cure := next((subset for subset in fewer if self._passes(subset)), names):
             result.details["cure"] = {name: FEATURES_OFF[name] for name in cure}
             result.notes.append(f"The smallest set that cures it is {_spelled(cure)}, which can cost bandwidth.")
-            result.next_steps.insert(0, f"export {_spelled(cure)}")
+            result.next_steps.insert(0, ShellCommand(f"export {_spelled(cure)}"))
         else:
             result.notes.append("It passed when tried again unchanged, so the fault comes and goes.")
 

@@ -7,6 +7,7 @@ from itertools import chain
 
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import HOST_MARK, PID_MARK, Collective, Placement, Report, StepCounter, Wait
+from stacktree.model.steps import ShellCommand
 from stacktree.render import palette, words
 from stacktree.render.html.tables import Data, Tables, differences
 from stacktree.render.html.views import views
@@ -52,7 +53,7 @@ def _verdict(report: Report) -> Data:
         "headline": plain(words.headline(report)),
         "summary": plain(verdict.summary),
         "evidence": [plain(sentence) for sentence in verdict.evidence if sentence != verdict.summary],
-        "steps": [{"text": plain(step), "command": words.is_command(step)} for step in verdict.next_steps],
+        "steps": [{"text": plain(step), "command": isinstance(step, ShellCommand)} for step in verdict.next_steps],
         "problems": [plain(words.problem(problem)) for problem in report.problems],
         "footer": plain(" ".join(footer)),
     }

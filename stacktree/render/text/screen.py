@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stacktree.model.report import Report, Wait
+from stacktree.model.steps import Unbroken
 from stacktree.render import words
 from stacktree.render.priority import leading_waits
 from stacktree.render.text.classes import class_table
@@ -83,10 +84,10 @@ def _next_steps(steps: Sequence[str], width: int) -> list[Line]:
     lines: list[Line] = []
     for step in steps:
         lead = [Span("      ")] if lines else [Span("Next:", "bold"), Span(" ")]
-        if words.is_sentence(step):
-            lines += wrap(lead, [span(step)], width)
-        else:  # a command stays on one line however long it is, so that it can be copied
+        if isinstance(step, Unbroken):
             lines.append([*lead, span(step)])
+        else:
+            lines += wrap(lead, [span(step)], width)
     return lines
 
 
