@@ -54,9 +54,14 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     headline: str = ""  # "Look at rank 137 on gpu018 (pid 15102)."
     summary: str = ""  # the whole answer in a sentence, for a reader who sees nothing else
     evidence: tuple[str, ...] = ()  # the weightiest first
-    next_steps: tuple[str, ...] = ()  # steps.py has their kinds
+    steps: tuple[str, ...] = ()  # steps.py has their kinds
     waited_seconds: float | None = None  # the age of the wait
     exclude: str = ""  # the hosts that evidence about the host or its hardware condemns
+
+    @property
+    def next_steps(self) -> tuple[str, ...]:
+        """Return the steps as plain strings, since some encoders refuse a subclass."""
+        return tuple(map(str, self.steps))
 
 
 class Detail(msgspec.Struct, frozen=True):

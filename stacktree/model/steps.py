@@ -1,4 +1,8 @@
-"""The kinds of next step. All are strings, since that is what the API and JSON give. A plain `str` is a sentence."""
+"""The kinds of next step. A plain `str` is a sentence."""
+
+from __future__ import annotations
+
+import shlex
 
 
 class Unbroken(str):
@@ -7,3 +11,7 @@ class Unbroken(str):
 
 class ShellCommand(Unbroken):
     """A step that can be pasted into a shell as it is."""
+
+    @classmethod
+    def of(cls, words: list[str]) -> ShellCommand:
+        return cls(shlex.join(words))

@@ -141,7 +141,7 @@ def straggler():
         "headline": "Look at rank 137 on gpu018 (pid 15102).",
         "summary": "Rank 137 on gpu018 is waiting for a DataLoader worker; the others wait for it in all_reduce.",
         "evidence": ("It is the only rank not waiting for a peer.",),
-        "next_steps": (ShellCommand(COMMAND),),
+        "steps": (ShellCommand(COMMAND),),
     }
     steps = tuple(3 if rank == 137 else 4 for rank in range(512))
     step = Local("main", "step", tuple(range(512)), (), steps)
@@ -276,7 +276,7 @@ def hostile(text=HOSTILE):
     verdict = dict.fromkeys(("hosts", "window", "headline", "summary"), text)
     return report_of(
         [stuck, rank_class("1-3", "all_reduce", ALL_REDUCE)],
-        verdict=verdict | {"evidence": (text,), "next_steps": (text,), "processes": (stuck.representative,)},
+        verdict=verdict | {"evidence": (text,), "steps": (text,), "processes": (stuck.representative,)},
         job=text,
         taken=text,
         problems=(Problem(text, RankSet([1]), text),),

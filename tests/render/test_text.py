@@ -110,7 +110,7 @@ def test_a_command_stays_whole_and_a_sentence_wraps(monkeypatch):
         "Read the end of that rank's log, and then the kernel's.",
         ShellCommand(f"NCCL_DEBUG=INFO {reports.COMMAND} ."),
     )
-    lines = shown(reports.report_of([], verdict={"next_steps": steps})).splitlines()
+    lines = shown(reports.report_of([], verdict={"steps": steps})).splitlines()
     assert "Next: Read the end of that rank's log," in lines
     assert f"      {steps[1]}" in lines
 

@@ -126,7 +126,9 @@ def _with_details(case: Case, classified: Classified) -> RankClass:
 
     threads = [_helper_stack(case, helper) for helper in threads_of(case, cohort, member)]
     threads += case.depths.helper_stacks(cohort, member)
-    command = "" if cohort.stance == "out" else native_stack(case.snapshot.job, member.host, member.process.pid)
+    command = ""
+    if cohort.stance != "out":
+        command = str(native_stack(case.snapshot.job, member.host, member.process.pid))
     return msgspec.structs.replace(
         rank_class,
         locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, omit=differing_names(columns)),

@@ -10,7 +10,7 @@ from stacktree.model.steps import ShellCommand
 
 def attach_again(job: Job, *flags: str) -> str:
     arguments = job.target.arguments() if job.target else []
-    return _command(["stacktree", "attach", *arguments, *flags])
+    return ShellCommand.of(["stacktree", "attach", *arguments, *flags])
 
 
 def native_stack(job: Job, host: str, pid: int | str | None) -> str:
@@ -25,24 +25,22 @@ def native_stack(job: Job, host: str, pid: int | str | None) -> str:
 def on_host(job: Job, host: str, command: list[str]) -> str:
     target = job.target
     if target is None or job.origin == "local":
-        return _command(command)
+        return ShellCommand.of(command)
     if target.pods:
         containers = [f"--container={pod.container}" for pod in job.pods if pod.name == host]
         in_shell = ["sh", "-c", shlex.join(command)]  # a small image has `kill` only as a builtin
-        return _command(["kubectl", "exec", f"--namespace={target.namespace}", *containers, host, "--", *in_shell])
+        return ShellCommand.of(
+            ["kubectl", "exec", f"--namespace={target.namespace}", *containers, host, "--", *in_shell]
+        )
     address = dict(job.addresses).get(host, host)
     if target.exec:
-        return _command([*_template(target.exec, address), *command])
+        return ShellCommand.of([*_template(target.exec, address), *command])
     if not job.slurm_id or target.via == "ssh":
-        return _command(["ssh", address, *command])
+        return ShellCommand.of(["ssh", address, *command])
     cluster = [f"--clusters={target.clusters}"] if target.clusters else []
     # A step inherits the job's request for GPUs, which one node may be unable to meet.
     step = ["--overlap", "--gres=none", "-N1", "-n1", "-w", host]
-    return _command(["srun", *cluster, "--jobid", job.slurm_id, *step, *target.srun_flags, *command])
-
-
-def _command(words: list[str]) -> ShellCommand:
-    return ShellCommand(shlex.join(words))
+    return ShellCommand.of(["srun", *cluster, "--jobid", job.slurm_id, *step, *target.srun_flags, *command])
 
 
 def _template(text: str, address: str) -> list[str]:

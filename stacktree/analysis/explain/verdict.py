@@ -39,7 +39,7 @@ def verdict_of(found: Conclusion) -> Verdict:
         headline=_headline(found, hosts) or account.summary,
         summary=account.summary,
         evidence=_evidence(found, account.summary, [*account.evidence, *common.evidence], hosts),
-        next_steps=next_steps(found, common.bad_hosts),
+        steps=next_steps(found, common.bad_hosts),
         waited_seconds=waited,
         exclude=fold_hosts(found.case.snapshot.job.machines(hosts)) if fault and fault.condemns_hosts else "",
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
@@ -11,6 +10,7 @@ from stacktree.analysis.observe.case import Case
 from stacktree.model.pods import Pod, PodState
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Kind
+from stacktree.model.steps import ShellCommand
 from stacktree.util.words import count
 
 _MAX_NAMED = 3
@@ -81,9 +81,9 @@ def _restarts(pod: Pod) -> str:
 
 def _advice(case: Case, pod: Pod) -> str:
     if pod.state is PodState.LOST:
-        return shlex.join(["kubectl", "describe", "node", pod.node])
+        return ShellCommand.of(["kubectl", "describe", "node", pod.node])
     target = case.snapshot.job.target
     namespace = ["-n", target.namespace] if target and target.namespace else []
     if pod.state in (PodState.FAILED, PodState.SUCCEEDED):
-        return shlex.join(["kubectl", "logs", *namespace, pod.name, "-c", pod.container])
-    return shlex.join(["kubectl", "describe", "pod", *namespace, pod.name])
+        return ShellCommand.of(["kubectl", "logs", *namespace, pod.name, "-c", pod.container])
+    return ShellCommand.of(["kubectl", "describe", "pod", *namespace, pod.name])

@@ -53,7 +53,7 @@ def _verdict(report: Report) -> Data:
         "headline": plain(words.headline(report)),
         "summary": plain(verdict.summary),
         "evidence": [plain(sentence) for sentence in verdict.evidence if sentence != verdict.summary],
-        "steps": [{"text": plain(step), "command": isinstance(step, ShellCommand)} for step in verdict.next_steps],
+        "steps": [{"text": plain(str(step)), "command": isinstance(step, ShellCommand)} for step in verdict.steps],
         "problems": [plain(words.problem(problem)) for problem in report.problems],
         "footer": plain(" ".join(footer)),
     }

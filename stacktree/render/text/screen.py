@@ -26,7 +26,7 @@ def first_screen(report: Report, width: int, saved_in: str) -> list[list[Line]]:
         class_table(report.classes, width),
         _waits(report.waits, width),
         _problems(report, width),
-        _next_steps(report.verdict.next_steps, width) + _saved(saved_in),
+        _next_steps(report.verdict.steps, width) + _saved(saved_in),
     ]
 
 
