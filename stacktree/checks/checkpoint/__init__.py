@@ -7,10 +7,13 @@ from stacktree.checks.result import Problem, Result
 from stacktree.checks.stacks import add_verdict
 from stacktree.fanout import Target
 
+# On import, NumPy would reserve 40 MB for each core, which can exceed the memory limit of a login node.
+_READER_ENV = {"OPENBLAS_NUM_THREADS": "1"}
+
 
 def check(path: str, timeout: float, status: Status) -> Result:
     """Only the child touches the path, which may be on the file system that hangs."""
-    with Child(f"{__name__}.survey.survey", path) as reader:
+    with Child(f"{__name__}.survey.survey", path, env=_READER_ENV) as reader:
         finished = list(finishing([reader], timeout, status))
         if isinstance(reader.value, Result):
             return reader.value

@@ -1,4 +1,8 @@
-"""A safetensors file: the length of a JSON header, the header, and the tensors end to end."""
+"""A safetensors file: the length of a JSON header, the header, and the tensors end to end.
+
+The safetensors library cannot do this check. It refuses a file that is cut short without saying which tensors are lost,
+its memory grows with the size of a tensor, and it cannot open a file that lies inside a distributed checkpoint's shard.
+"""
 
 from __future__ import annotations
 
