@@ -53,10 +53,14 @@ def attach(
     from stacktree.fanout import Depth, Request, Target
     from stacktree.flow.sampling import snapshots
 
+    if hosts is not None and not isinstance(hosts, str):
+        hosts = " ".join(hosts)
+    if isinstance(srun_flags, str):
+        srun_flags = [srun_flags]
     target = Target(
         job=None if job is None else str(job),
         pids=tuple(pids),
-        hosts=hosts if hosts is None or isinstance(hosts, str) else " ".join(hosts),
+        hosts=hosts,
         hostfile=None if hostfile is None else str(hostfile),
         pods=pods,
         namespace=namespace,
@@ -66,7 +70,7 @@ def attach(
         exec=exec,
         mpi=mpi,
         clusters=clusters,
-        srun_flags=(srun_flags,) if isinstance(srun_flags, str) else tuple(srun_flags),
+        srun_flags=tuple(srun_flags),
     )
     request = replace(Request.of_flags(samples, interval, patience, timeout), source=source, memory=memory)
     depth = Depth(native, gdb, cuda_gdb, all_ranks, ras)
@@ -92,7 +96,7 @@ def analyze(
     all_threads: bool = False,
     full_stacks: bool = False,
 ) -> Report:
-    """The verdict, the classes and the tree. `rules` are files that extend the built-in ones."""
+    """Return the verdict, the classes and the tree. `rules` are files that extend the built-in ones."""
     from pathlib import Path
 
     from stacktree import analysis
@@ -103,7 +107,7 @@ def analyze(
 
 
 def tree_graph(report: Report) -> networkx.DiGraph[int]:
-    """The call-prefix tree, with node 0 as its root."""
+    """Return the call-prefix tree as a graph, with node 0 as its root."""
     from stacktree.render.graph import build_graph
 
     return build_graph(report)

@@ -38,29 +38,37 @@ def stacktree() -> None:
 
 def main() -> None:
     # Python sets a stream to None when the shell has closed it.
-    sys.stdout, sys.stderr = (stream or io.TextIOWrapper(io.BytesIO()) for stream in (sys.stdout, sys.stderr))
+    sys.stdout = sys.stdout or io.TextIOWrapper(io.BytesIO())
+    sys.stderr = sys.stderr or io.TextIOWrapper(io.BytesIO())
     stderr.protect()
     try:
         code = stacktree.main(prog_name="stacktree", standalone_mode=False)
         sys.stdout.flush()
+    except UsageError as error:
+        code = _fail(str(error), 2)
     except StacktreeError as error:
-        code = _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        code = _fail(str(error), 1)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         code = 2
     except click.ClickException as error:
-        context = getattr(error, "ctx", None)
-        hint = f" See `{context.command_path} --help`." if context else ""
-        message = error.format_message()
-        if not message.endswith((".", "?", "?)")):
-            message += "."
-        code = _fail(message + hint, error.exit_code)
+        code = _fail(_one_line(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes it again on the way out
         code = 1 if isinstance(error, BrokenPipeError) else _fail(f"{error}.", 1)
     sys.exit(code)
+
+
+def _one_line(error: click.ClickException) -> str:
+    """Return click's message as a sentence, with a pointer to the help in place of click's usage lines."""
+    message = error.format_message()
+    if not message.endswith((".", "?", "?)")):
+        message += "."
+    if context := getattr(error, "ctx", None):
+        message += f" See `{context.command_path} --help`."
+    return message
 
 
 def _fail(message: str, code: int) -> int:

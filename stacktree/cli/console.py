@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 _REDRAW_SECONDS = 0.1
 _LOG_SECONDS = 5.0
+_ERASE_LINE = "\r\x1b[K"
 
 
 def warn(message: str) -> None:
-    over_progress = "\r\x1b[K" * sys.stderr.isatty()
-    print(f"{over_progress}stacktree: {plain(message)}", file=sys.stderr, flush=True)
+    erase_progress = _ERASE_LINE if sys.stderr.isatty() else ""
+    print(f"{erase_progress}stacktree: {plain(message)}", file=sys.stderr, flush=True)
 
 
 def write(text: str) -> None:
@@ -45,7 +46,7 @@ def show(report: Report, format: str, folder: Path | None = None) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[int, int], None]]:
-    """One line that a terminal redraws; a log gets a line only when collecting takes long."""
+    """Yield a function that shows progress. A terminal redraws one line. A log gets lines only if it takes long."""
     terminal = sys.stderr.isatty()
     pause = _REDRAW_SECONDS if terminal else _LOG_SECONDS
     start = time.monotonic()
@@ -53,13 +54,18 @@ def progress() -> Iterator[Callable[[int, int], None]]:
 
     def update(done: int, total: int) -> None:
         nonlocal due
-        if (now := time.monotonic()) >= due and done < total:
-            due = now + pause
-            line = f"Sampling: {done:,} of {total:,} nodes done after {now - start:.0f} s"
-            print(f"\r{line}\x1b[K" if terminal else line, end="" if terminal else "\n", file=sys.stderr, flush=True)
+        now = time.monotonic()
+        if now < due or done >= total:
+            return
+        due = now + pause
+        line = f"Sampling: {done:,} of {total:,} nodes done after {now - start:.0f} s"
+        if terminal:
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+        else:
+            print(line, file=sys.stderr, flush=True)
 
     try:
         yield update
     finally:
         if terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)

@@ -11,9 +11,9 @@ from typing import Any
 _STDERR = 2
 
 
-class _Forgiving(io.RawIOBase):
-    def __init__(self, patience: float | None) -> None:
-        self._patience = patience
+class _LossyStderr(io.RawIOBase):
+    def __init__(self, max_wait: float | None) -> None:
+        self._max_wait = max_wait
 
     def writable(self) -> bool:
         return True
@@ -35,19 +35,23 @@ class _Forgiving(io.RawIOBase):
         return len(data)
 
     def _has_room(self) -> bool:
-        if self._patience is None or select.select([], [_STDERR], [], self._patience)[1]:
+        if self._max_wait is None:
             return True
-        self._patience = 0.0  # once is enough
-        return False
+        _, writable, _ = select.select([], [_STDERR], [], self._max_wait)
+        if not writable:
+            self._max_wait = 0.0  # do not wait for it a second time
+        return bool(writable)
 
 
-def protect(patience: float | None = None) -> None:
-    """Drop what stderr cannot take: on an error, and with a `patience` after it was blocked for so many seconds."""
-    if sys.__stderr__ is None or (sys.stderr is not sys.__stderr__ and not _is_protected()):
-        return  # it is closed, or someone else has replaced it
-    encoding, errors = sys.stderr.encoding, sys.stderr.errors
-    sys.stderr = io.TextIOWrapper(io.BufferedWriter(_Forgiving(patience)), encoding, errors, line_buffering=True)
+def protect(max_wait: float | None = None) -> None:
+    """Make stderr drop what it cannot write: on an error, or after it was blocked for `max_wait` seconds."""
+    if sys.__stderr__ is None:
+        return  # it is closed
+    if sys.stderr is not sys.__stderr__ and not _is_protected():
+        return  # someone else has replaced it
+    buffer = io.BufferedWriter(_LossyStderr(max_wait))
+    sys.stderr = io.TextIOWrapper(buffer, sys.stderr.encoding, sys.stderr.errors, line_buffering=True)
 
 
 def _is_protected() -> bool:
-    return isinstance(getattr(sys.stderr.buffer, "raw", None), _Forgiving)
+    return isinstance(getattr(sys.stderr.buffer, "raw", None), _LossyStderr)

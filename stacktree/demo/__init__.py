@@ -23,6 +23,7 @@ _START_SECONDS = 180
 
 
 def backend() -> str:
+    """Return `torch` or `mpi4py`, whichever is installed."""
     if not sys.platform.startswith("linux"):
         raise StacktreeError("The demo attaches to a job, which needs Linux.", "`stacktree report` runs anywhere.")
     if find_spec("torch"):
@@ -34,21 +35,22 @@ def backend() -> str:
 
 @contextmanager
 def hung_job(backend: str) -> Iterator[tuple[int, ...]]:
-    """The pids to attach to. The job ends with this block, or with this process."""
+    """Start the job, and yield its pids once it hangs. It ends with this block, or with this process."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="demo-")))
         shutil.copy(Path(__file__).with_name("train.py"), folder)  # inside a package it would count as a library
-        processes = [stack.enter_context(_started(*launch, folder)) for launch in _launches(backend)]
+        processes = [stack.enter_context(_started(command, env, folder)) for command, env in _launches(backend)]
         _wait_until_ready(processes, folder)
         yield tuple(process.pid for process in processes)
 
 
 def _mpiexec() -> str | None:
-    """The MPICH wheel's, if there is one: it matches mpi4py."""
+    """Return the mpiexec of the MPICH wheel, which matches mpi4py, or else the one on PATH."""
     return shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
 
 
 def _launches(backend: str) -> list[tuple[list[str], dict[str, str]]]:
+    """Return the command and the added variables of each process to start."""
     script = [sys.executable, "train.py", backend]
     if backend == "torch":
         shared = {"WORLD_SIZE": str(RANKS), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -82,7 +84,9 @@ def _started(command: list[str], env: dict[str, str], folder: Path) -> Iterator[
 def _wait_until_ready(processes: list[subprocess.Popen[bytes]], folder: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while len(list(folder.glob("ready-*"))) < RANKS:
-        if time.monotonic() > deadline or any(process.poll() is not None for process in processes):
-            said = " ".join((folder / "log").read_text(errors="replace").split())[-300:] or "nothing"
+        one_has_ended = any(process.poll() is not None for process in processes)
+        if one_has_ended or time.monotonic() > deadline:
+            log = (folder / "log").read_text(errors="replace")
+            said = " ".join(log.split())[-300:] or "nothing"
             raise StacktreeError(f"The demo job did not start. It said: {said}", "Try `make demo` in a fresh clone.")
         time.sleep(0.05)

@@ -26,17 +26,25 @@ def stages(
 ) -> Iterator[Snapshot]:
     """Yield the snapshot after each stage, so that it can be saved before the next. A failure becomes a note in it."""
     request = dataclasses.replace(request, patience=0)
+
+    def look(snapshot: Snapshot, tools: Depth, chosen: deep.Chosen) -> Snapshot:
+        tell(_announcement(tools, chosen))
+        return deep.look_deeper(transport, request, tools, snapshot, chosen, tell)
+
     try:
-        if depth.ras:
-            # A long pause would make RAS report the paused ranks as lost.
-            yield (snapshot := _with_ras(snapshot, transport, request))
-        if depth.gdb and (chosen := deep.not_python(snapshot)):
-            # All of them: they have no stacks yet, and so no classes to choose from.
-            tell(_announcement(Depth(gdb=True), chosen))
-            yield (snapshot := deep.look_deeper(transport, request, Depth(gdb=True), snapshot, chosen, tell))
-        if depth.pauses and (chosen := choose(snapshot, analyze(snapshot, rules), depth)):
-            tell(_announcement(depth, chosen))
-            yield deep.look_deeper(transport, request, depth, snapshot, chosen, tell)
+        if depth.ras:  # first, because after a long pause RAS would report the paused ranks as lost
+            snapshot = _with_ras(snapshot, transport, request)
+            yield snapshot
+        if depth.gdb:
+            # Take every rank that is not Python: they have no stacks yet, and so no classes to choose from.
+            chosen = deep.not_python(snapshot)
+            if chosen:
+                snapshot = look(snapshot, Depth(gdb=True), chosen)
+                yield snapshot
+        if depth.pauses:
+            chosen = choose(snapshot, analyze(snapshot, rules), depth)
+            if chosen:
+                yield look(snapshot, depth, chosen)
     except StacktreeError as error:
         yield _noted(snapshot, f"No deeper look. {error}")
 
@@ -48,8 +56,10 @@ def choose(snapshot: Snapshot, report: Report, depth: Depth) -> deep.Chosen:
     wanted = {(place.host, place.pid) for place in (*suspects, *representatives) if place}
 
     def is_wanted(node: Node, process: Process) -> bool:
-        has_more = depth.cuda_gdb if _has_native_stack(process) else deep.is_python(process)
-        return has_more and (depth.all_ranks or (node.host, process.pid) in wanted)
+        has_more_to_show = depth.cuda_gdb if _has_native_stack(process) else deep.is_python(process)
+        if not has_more_to_show:
+            return False
+        return depth.all_ranks or (node.host, process.pid) in wanted
 
     return deep.living_where(snapshot, is_wanted)
 

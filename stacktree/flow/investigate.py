@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -35,13 +35,16 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Investigation:
-    """A file that cannot be written is a warning: the hang may be gone before a second try."""
+    """The settings for one report, and the steps that make it.
+
+    A file that cannot be written is only a warning, because the hang may be gone before a second try.
+    """
 
     warn: Callable[[str], None]
     folder: Path | None = None  # by default a new one, named after the job
     rules: Rules = field(default_factory=load_rules)
     options: TreeOptions = field(default_factory=TreeOptions)
-    source: bool = True  # let source lines count
+    source: bool = True  # whether the snapshot's source lines are used and saved
 
     def attach(
         self,
@@ -50,16 +53,22 @@ class Investigation:
         progress: Callable[[int, int], None] | None = None,
         depth: Depth | None = None,
     ) -> Outcome:
-        if (self.options.sample or 0) > request.samples:
-            raise UsageError(f"There will be no sample {self.options.sample}.", "Raise --samples.")
-        here = self
+        """Sample a running job, and return the report with the folder that it was saved in."""
+        self.check_sample(request.samples)
+        folder = self.folder
         for snapshot in snapshots(target, request, depth or Depth(), self.rules, self.warn, progress):
-            folder = here._save(snapshot)  # the next stage could end the job
-            here = replace(here, folder=folder)
+            folder = self._save(snapshot, folder)  # now, because the next stage could end the job
         return self._report(snapshot, folder)
 
+    def check_sample(self, samples: int) -> None:
+        """Raise UsageError if --sample asks for a later sample than will be taken."""
+        if (self.options.sample or 0) > samples:
+            raise UsageError(f"There will be no sample {self.options.sample}.", "Raise --samples.")
+
     def conclude(self, snapshot: Snapshot) -> Outcome:
-        return self._report(snapshot, self._save(snapshot))
+        """Save the snapshot, and return its report with the folder that both were saved in."""
+        folder = self._save(snapshot, self.folder)
+        return self._report(snapshot, folder)
 
     def _report(self, snapshot: Snapshot, folder: Path | None) -> Outcome:
         report = self.analyze(snapshot)
@@ -68,8 +77,9 @@ class Investigation:
         return Outcome(report, folder)
 
     def analyze(self, snapshot: Snapshot) -> Report:
-        evidence = snapshot if self.source else msgspec.structs.replace(snapshot, sources={}, branches={}, loops={})
-        return analyze(evidence, self.rules, self.options)
+        if not self.source:
+            snapshot = msgspec.structs.replace(snapshot, sources={}, branches={}, loops={})
+        return analyze(snapshot, self.rules, self.options)
 
     def write(self, report: Report, folder: Path) -> None:
         for name, format in FILES.items():
@@ -80,11 +90,13 @@ class Investigation:
             except StacktreeError as error:
                 self.warn(f"{name} is left out. {error}")
 
-    def _save(self, snapshot: Snapshot) -> Path | None:
+    def _save(self, snapshot: Snapshot, wanted: Path | None) -> Path | None:
+        """Return the folder that now holds the snapshot: the wanted or a new one, or else a temporary one."""
         if not self.source:
             snapshot = msgspec.structs.replace(snapshot, sources={})
-        places = (self.folder, Path(), 0o777), (None, Path(tempfile.gettempdir()), _PRIVATE)
-        for folder, parent, mode in places:
+        first_choice = (wanted, Path(), 0o777)
+        last_resort = (None, Path(tempfile.gettempdir()), _PRIVATE)
+        for folder, parent, mode in (first_choice, last_resort):
             try:
                 folder = folder or _new_folder(parent, snapshot.job.label, mode)
                 snapshot_file.save(snapshot, folder / snapshot_file.FILE_NAME)
@@ -96,9 +108,9 @@ class Investigation:
 
 
 def _new_folder(parent: Path, label: str, mode: int) -> Path:
-    """`stacktree-4242-20261225-0412`"""
-    words = re.findall(r"[\w.+]+", label, re.ASCII)[:2]
-    stem = "-".join(("stacktree", *(word[:40] for word in words), time.strftime("%Y%m%d-%H%M")))
+    """Create a folder such as `stacktree-4242-20261225-0412`, and return it."""
+    words = [word[:40] for word in re.findall(r"[\w.+]+", label, re.ASCII)]
+    stem = "-".join(["stacktree", *words[:2], time.strftime("%Y%m%d-%H%M")])
     for number in count(1):
         folder = parent / (stem if number == 1 else f"{stem}-{number}")
         try:

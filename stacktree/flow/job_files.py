@@ -22,27 +22,32 @@ _ENDING_SECONDS = 300  # a job still writes while it is being ended
 _LAST_HOUR = 3600
 _LOG = re.compile(r"(?!(?:report|check)\.txt$).*\.(?:out|err|log|txt)(?:\.gz)?|std(?:out|err)")
 _DUMP = re.compile(r"(?:trace_rank_|/comm_traces/rank_)\d+(?:\.json|\.pkl)?$")
-_SKIPPED_FOLDERS = ("site-packages", "node_modules", "__pycache__", "flight-recorder")  # the last is in its snapshot
-_OF_A_JOB = re.compile(r"stacktree-(\d+(?:_\d+)?)[.+-].*\d{8}-\d{4}")
+# The dumps in `flight-recorder` are already in the snapshot beside it.
+_SKIPPED_FOLDERS = ("site-packages", "node_modules", "__pycache__", "flight-recorder")
+_REPORT_FOLDER = re.compile(r"stacktree-(\d+(?:_\d+)?)[.+-].*\d{8}-\d{4}")
 _DUMP_VARIABLES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 
 
 class JobFiles:
     def __init__(self, job: JobRecord) -> None:
         self._job = job
-        self._names_job = _pattern_for(job)
+        self._job_id_pattern = _pattern_for(job)
         self.logs: list[Path] = []
-        self.snapshots: list[Path] = []  # that may be of this job: only their content tells
+        self.snapshots: list[Path] = []  # candidates: only their content tells whether they are of this job
         self.dumps: list[Path] = []
         self.doubtful: list[Path] = []  # another job may have written them
         self.unfinished: list[Path] = []  # folders that took too long to search
         self._seen: set[Path] = set()
         for path in job.output_files():
-            self._add_log(path, has_id=bool(self._names_job.search(str(path))))
+            self._add_log(path, has_id=bool(self._job_id_pattern.search(str(path))))
         for folder in dict.fromkeys(filter(None, (job.folder, Path.cwd()))):
             self._search(folder)
         for path in _shared_dumps(job.user):
             self._add_dump(path, has_id=False)
+        self._search_temporary_folder()
+
+    def _search_temporary_folder(self) -> None:
+        """Add our own snapshots that went there because the job's folder could not be written."""
         for path in Path(tempfile.gettempdir()).glob(f"stacktree-*/{FILE_NAME}"):
             with suppress(OSError):
                 if path.stat().st_uid == os.getuid():
@@ -51,7 +56,7 @@ class JobFiles:
     def _search(self, root: Path) -> None:
         deadline = time.monotonic() + _SEARCH_SECONDS
         for entry in _files_below(root):
-            has_id = bool(self._names_job.search(entry.path, len(str(root))))
+            has_id = bool(self._job_id_pattern.search(entry.path, len(str(root))))
             if entry.name == FILE_NAME:
                 self._add_snapshot(Path(entry))
             elif _DUMP.search(entry.path):
@@ -63,12 +68,15 @@ class JobFiles:
                 return
 
     def _add_snapshot(self, path: Path) -> None:
-        named = _OF_A_JOB.match(path.parent.name)
-        if (not named or named[1] in (self._job.id, self._job.raw_id)) and self._first_sight(path):
+        """Add it, unless its folder is named after another job. That saves loading it."""
+        named = _REPORT_FOLDER.match(path.parent.name)
+        if named and named[1] not in (self._job.id, self._job.raw_id):
+            return
+        if self._written_if_new(path):
             self.snapshots.append(path)
 
     def _add_log(self, path: Path, has_id: bool) -> None:
-        written = self._first_sight(path)
+        written = self._written_if_new(path)
         if not written or self._before_the_job(written):
             return
         if has_id or not self._after_the_job(written):
@@ -77,17 +85,23 @@ class JobFiles:
             self.doubtful.append(path)
 
     def _add_dump(self, path: Path, has_id: bool) -> None:
-        """Jobs that share a home overwrite each other's dumps. torch writes them at a timeout, which ends the job."""
-        written = self._first_sight(path)
+        """Add a dump that has the job's id in its path, or that was written near the job's end.
+
+        Jobs that share a home overwrite each other's dumps. torch writes them at a timeout, which ends the job.
+        """
+        written = self._written_if_new(path)
         if not written or self._before_the_job(written):
             return
         if has_id:
             self.dumps.append(path)
-        elif self._job.start and written >= self._job.start and not self._after_the_job(written):
-            near_the_end = written > (self._job.end or time.time()) - _LAST_HOUR
-            (self.dumps if near_the_end else self.doubtful).append(path)
+        elif self._during_the_job(written):
+            end = self._job.end or time.time()
+            if written > end - _LAST_HOUR:
+                self.dumps.append(path)
+            else:
+                self.doubtful.append(path)
 
-    def _first_sight(self, path: Path) -> float | None:
+    def _written_if_new(self, path: Path) -> float | None:
         """Return when a file was last written, or None if it was seen before or is no file."""
         try:
             real = path.resolve()
@@ -101,6 +115,11 @@ class JobFiles:
     def _before_the_job(self, written: float) -> bool:
         return self._job.start is not None and written < self._job.start - _CLOCK_SLACK
 
+    def _during_the_job(self, written: float) -> bool:
+        if not self._job.start or written < self._job.start:
+            return False
+        return not self._after_the_job(written)
+
     def _after_the_job(self, written: float) -> bool:
         return self._job.end is not None and written > self._job.end + _ENDING_SECONDS
 
@@ -110,7 +129,8 @@ def _pattern_for(job: JobRecord) -> re.Pattern[str]:
     raw_id = job.raw_id
     if job.id.startswith(f"{raw_id}_"):
         raw_id += "(?!_[0-9])"
-    return re.compile(rf"(?<![0-9A-Za-z])(?<!rank[_.-])(?<![0-9]_)(?:{re.escape(job.id)}|{raw_id})(?![0-9A-Za-z])")
+    not_a_rank_or_task = r"(?<!rank[_.-])(?<![0-9]_)"
+    return re.compile(rf"(?<![0-9A-Za-z]){not_a_rank_or_task}(?:{re.escape(job.id)}|{raw_id})(?![0-9A-Za-z])")
 
 
 def _files_below(root: Path) -> Iterator[os.DirEntry[str]]:
@@ -135,4 +155,7 @@ def _shared_dumps(user: str) -> list[Path]:
     for variable in _DUMP_VARIABLES:
         if prefix := os.environ.get(variable):
             patterns.append(f"{glob.escape(prefix)}[0-9]*")
-    return [Path(name) for pattern in patterns for name in sorted(glob.glob(pattern))]
+    dumps: list[Path] = []
+    for pattern in patterns:
+        dumps += map(Path, sorted(glob.glob(pattern)))
+    return dumps

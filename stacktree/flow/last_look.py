@@ -23,28 +23,30 @@ from stacktree.util.files import atomic_write
 PATIENT = Request(timeout=30.0)  # CI machines are crowded, and there is no second try
 
 
-class Dump(NamedTuple):
+class RecorderDump(NamedTuple):
     """One Flight Recorder of one rank."""
 
     file_name: str
-    packed: bytes
+    packed: bytes  # compressed, as the agent has sent it
     ledger: Ledger
 
 
-class Evidence(NamedTuple):
+class Capture(NamedTuple):
+    """A snapshot, and the Flight Recorder dumps that were taken with it."""
+
     snapshot: Snapshot  # with no nodes if no rank was found; its note then says why
-    dumps: tuple[Dump, ...] = ()
+    dumps: tuple[RecorderDump, ...] = ()
 
     @classmethod
-    def of_error(cls, error: StacktreeError) -> Evidence:
+    def of_error(cls, error: StacktreeError) -> Capture:
         return cls(Snapshot(notes=(error.cause,)))
 
-    def merged(self) -> Evidence:
+    def merged(self) -> Capture:
         """Return it with the dumps' calls in the snapshot's ledger."""
         ledger = merge_ledgers([self.snapshot.ledger, *(dump.ledger for dump in self.dumps)])
         return self._replace(snapshot=msgspec.structs.replace(self.snapshot, ledger=ledger))
 
-    def of_ended_job(self, name: str) -> Evidence:
+    def of_ended_job(self, name: str) -> Capture:
         """Return it for a job that is gone when the report is read, so that no advice points at its processes."""
         job = msgspec.structs.replace(self.snapshot.job, target=None)
         if not job.slurm_id:
@@ -52,7 +54,7 @@ class Evidence(NamedTuple):
         return self._replace(snapshot=msgspec.structs.replace(self.snapshot, job=job))
 
 
-def take(transport: Transport, request: Request) -> Evidence:
+def take(transport: Transport, request: Request) -> Capture:
     """Return the samples and the dumps, not yet merged."""
     packed: dict[tuple[str, int | None], list[bytes]] = {}
 
@@ -63,22 +65,22 @@ def take(transport: Transport, request: Request) -> Evidence:
     try:
         snapshot = collect(transport, replace(request, purpose="post-mortem"), listen=keep_recorders)
     except StacktreeError as error:
-        return Evidence.of_error(error)
+        return Capture.of_error(error)
     dumps = []
     for node, process in snapshot.processes():
         if process.rank is not None:
             dumps += _readable(packed.get((node.host, process.pid), []), process.rank)
-    return Evidence(snapshot, tuple(dumps))
+    return Capture(snapshot, tuple(dumps))
 
 
-def conclude(investigation: Investigation, evidence: Evidence) -> Outcome:
+def conclude(investigation: Investigation, capture: Capture) -> Outcome:
     """Save and analyse the snapshot, and put the dumps beside it."""
-    outcome = investigation.conclude(evidence.snapshot)
+    outcome = investigation.conclude(capture.snapshot)
     if outcome.folder:
         for earlier in outcome.folder.glob("flight-recorder/*_trace_rank_*"):
             with suppress(OSError):
                 earlier.unlink()  # of another run into this folder; `report` would mix it with ours
-    for dump in evidence.dumps:
+    for dump in capture.dumps:
         write_beside(outcome, f"flight-recorder/{dump.file_name}", _unpack(dump.packed), investigation.warn)
     return outcome
 
@@ -93,14 +95,14 @@ def write_beside(outcome: Outcome, name: str, content: bytes, warn: Callable[[st
         warn(f"{name} is left out. {error}")
 
 
-def _readable(recorders: list[bytes], rank: int) -> list[Dump]:
+def _readable(recorders: list[bytes], rank: int) -> list[RecorderDump]:
     """Return the dumps that hold calls. A recorder that is off is empty too, so an empty one proves nothing."""
     dumps = []
     for prefix, packed in zip(("fr", "nccl"), recorders, strict=False):
         with suppress(StacktreeError, zlib.error):
             ledger = flight_recorder.ledger(_unpack(packed), rank)
             if ledger.entries:
-                dumps.append(Dump(f"{prefix}_trace_rank_{rank}", packed, ledger))
+                dumps.append(RecorderDump(f"{prefix}_trace_rank_{rank}", packed, ledger))
     return dumps
 
 

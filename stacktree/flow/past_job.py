@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +30,7 @@ _DID_NOT_FAIL = ("PENDING", "RUNNING", "COMPLETED")
 Tell = Callable[[str], None]
 
 
-class _Saved(NamedTuple):
+class _SavedSnapshot(NamedTuple):
     taken: float
     path: Path
     snapshot: Snapshot
@@ -44,12 +44,7 @@ def evidence_of(
     files = JobFiles(job)
     saved = _saved_for(job, files.snapshots)
     _tell_found(files, saved, tell)
-    earlier_runs = [found for found in saved if found.taken < (job.start or 0)]
-    last_run = saved[len(earlier_runs) :]
-    used = [found for found in _latest_look(last_run) if _shows_the_end(found, job, rules)]
-    others = [*files.logs, *files.dumps]
-    if earlier_runs and not used and job.state in _DID_NOT_FAIL:  # it hung, was requeued, and is well since
-        used, others = _latest_look(earlier_runs), []
+    used, others = _choose(job, saved, files, rules)
     try:
         snapshot = _read(job, used, [*others, *more], rules, tell)
     except NoEvidence as error:
@@ -58,7 +53,21 @@ def evidence_of(
         used = _latest_look(saved)
         snapshot = _read(job, used, [], rules, tell)
     _tell_used(used, saved, tell)
-    return _as_of(job, snapshot)
+    return _named_after(job, snapshot)
+
+
+def _choose(
+    job: JobRecord, saved: list[_SavedSnapshot], files: JobFiles, rules: Rules
+) -> tuple[list[_SavedSnapshot], list[Path]]:
+    """Return the snapshots, and the logs and dumps, that show the job's last hang."""
+    start = job.start or 0
+    earlier_runs = [found for found in saved if found.taken < start]
+    last_run = saved[len(earlier_runs) :]
+    used = [found for found in _latest_look(last_run) if _shows_the_end(found, job, rules)]
+    last_run_is_healthy = not used and job.state in _DID_NOT_FAIL
+    if earlier_runs and last_run_is_healthy:  # it hung and was requeued
+        return _latest_look(earlier_runs), []
+    return used, [*files.logs, *files.dumps]
 
 
 def _look_up(job_id: str, cluster: str | None, tell: Tell) -> JobRecord:
@@ -81,36 +90,55 @@ def _history(job: JobRecord) -> str:
     if not job.start or not job.nodes:
         return f"{name} is {job.state}."
     if not job.end:
-        return f"{name} has been on {job.nodes} since {_clock(job.start)}. It is {job.state}."
-    return f"{name} ran on {job.nodes} from {_clock(job.start)} to {_clock(job.end)}. It ended as {job.state}."
+        return f"{name} has been on {job.nodes} since {_local_time(job.start)}. It is {job.state}."
+    return (
+        f"{name} ran on {job.nodes} from {_local_time(job.start)} to {_local_time(job.end)}. It ended as {job.state}."
+    )
 
 
-def _saved_for(job: JobRecord, paths: list[Path]) -> list[_Saved]:
+def _saved_for(job: JobRecord, paths: list[Path]) -> list[_SavedSnapshot]:
     """Return the snapshots that were taken of this job, oldest first."""
     saved = []
     for path in paths:
         try:
             snapshot = snapshot_file.load(path)
-            found = _Saved(_taken(snapshot.job.taken), path, snapshot)
+            found = _SavedSnapshot(_timestamp(snapshot.job.taken), path, snapshot)
         except (StacktreeError, ValueError):  # damaged, or made from files
             continue
-        if _is_of(job, found):
+        if _belongs_to(job, found):
             saved.append(found)
     return sorted(saved, key=lambda found: found.taken)
 
 
-def _is_of(job: JobRecord, found: _Saved) -> bool:
-    """A snapshot that was taken by pid or by host has no job id. It is known by its time and its hosts."""
+def _belongs_to(job: JobRecord, found: _SavedSnapshot) -> bool:
+    """Return whether the snapshot is of this job.
+
+    One that was taken by pid or by host has no job id. It is known by its time and its hosts.
+    """
     sampled = found.snapshot.job
     if sampled.slurm_id:
         return job.id == sampled.id.partition("+")[0] or job.raw_id == sampled.slurm_id
-    if not job.start or not job.start <= found.taken <= (job.end or time.time()):
+    if not _was_running_at(job, found.taken):
         return False
-    hosts = {node.host.partition(".")[0] for node in found.snapshot.nodes}
-    return bool(hosts) and hosts <= {host.partition(".")[0] for host in slurm_nodes.expand(job.nodes)}
+    hosts = _short_names(node.host for node in found.snapshot.nodes)
+    return bool(hosts) and hosts <= _short_names(slurm_nodes.expand(job.nodes))
 
 
-def _latest_look(saved: list[_Saved]) -> list[_Saved]:
+def _was_running_at(job: JobRecord, moment: float) -> bool:
+    if not job.start:
+        return False
+    return job.start <= moment <= _end_or_now(job)
+
+
+def _end_or_now(job: JobRecord) -> float:
+    return job.end or time.time()
+
+
+def _short_names(hosts: Iterable[str]) -> set[str]:
+    return {host.partition(".")[0] for host in hosts}
+
+
+def _latest_look(saved: list[_SavedSnapshot]) -> list[_SavedSnapshot]:
     """Return the latest snapshot. `run` saves one on each node, so those of the job's other nodes come with it."""
     if not saved or saved[-1].snapshot.job.whole:
         return saved[-1:]
@@ -119,17 +147,20 @@ def _latest_look(saved: list[_Saved]) -> list[_Saved]:
     return [found for found in same_name if found.taken > latest.taken - _LAST_HOUR]
 
 
-def _shows_the_end(found: _Saved, job: JobRecord, rules: Rules) -> bool:
-    """Stacks from a time when the job was well would outweigh the log of its hang."""
+def _shows_the_end(found: _SavedSnapshot, job: JobRecord, rules: Rules) -> bool:
+    """Return whether the snapshot is worth using. Stacks of the healthy job would outweigh the log of its hang."""
     status = analyze(found.snapshot, rules).verdict.status
-    is_recent = found.taken > (job.end or time.time()) - _LAST_HOUR
-    return status == "hung" or (is_recent and status != "progressing")
+    if status == "hung":
+        return True
+    is_recent = found.taken > _end_or_now(job) - _LAST_HOUR
+    return is_recent and status != "progressing"
 
 
-def _read(job: JobRecord, saved: list[_Saved], others: list[Path | str], rules: Rules, tell: Tell) -> Snapshot:
+def _read(job: JobRecord, saved: list[_SavedSnapshot], others: list[Path | str], rules: Rules, tell: Tell) -> Snapshot:
     if not saved and not others:
         raise NoEvidence(f"Found no log, snapshot or Flight Recorder dump of job {job.id}.")
-    return read([*(found.path for found in saved), *others], tell, rules.lines)
+    snapshots = [found.path for found in saved]
+    return read([*snapshots, *others], tell, rules.lines)
 
 
 def _remedy(job: JobRecord) -> str:
@@ -138,22 +169,28 @@ def _remedy(job: JobRecord) -> str:
     return f"If its files are elsewhere, add them: stacktree report --job {job.id} PATH"
 
 
-def _as_of(job: JobRecord, snapshot: Snapshot) -> Snapshot:
+def _named_after(job: JobRecord, snapshot: Snapshot) -> Snapshot:
     """Return the snapshot under the job's name. Its processes may be gone, so no advice may lead to them."""
     about = snapshot.job
     if not about.slurm_id:
         about = replace(about, name=f"job {job.id}", id=job.id, label=job.id)
-    is_still_there = job.state == "RUNNING" and about.taken and _taken(about.taken) >= (job.start or 0)
-    if not is_still_there:
+    if not _still_runs(job, about.taken):
         about = replace(about, target=None)
     return replace(snapshot, job=about)
 
 
-def _taken(text: str) -> float:
+def _still_runs(job: JobRecord, taken: str) -> bool:
+    """Return whether the run that was sampled at this time is the one that runs now."""
+    if job.state != "RUNNING" or not taken:
+        return False
+    return _timestamp(taken) >= (job.start or 0)
+
+
+def _timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
-def _tell_found(files: JobFiles, saved: list[_Saved], tell: Tell) -> None:
+def _tell_found(files: JobFiles, saved: list[_SavedSnapshot], tell: Tell) -> None:
     snapshots = [found.path.parent for found in saved]
     for noun, paths in (("log", files.logs), ("snapshot", snapshots), ("Flight Recorder dump", files.dumps)):
         if paths:
@@ -164,11 +201,11 @@ def _tell_found(files: JobFiles, saved: list[_Saved], tell: Tell) -> None:
         tell(f"{folder} is too large to search in full. If a file is missing, add its path.")
 
 
-def _tell_used(used: list[_Saved], saved: list[_Saved], tell: Tell) -> None:
+def _tell_used(used: list[_SavedSnapshot], saved: list[_SavedSnapshot], tell: Tell) -> None:
     if len(used) == len(saved):
         return
     if used:
-        tell(f"Using the snapshot of {_clock(used[-1].taken)}. For the others, use `stacktree compare`.")
+        tell(f"Using the snapshot of {_local_time(used[-1].taken)}. For the others, use `stacktree compare`.")
     else:
         tell("No snapshot shows the job's last hang, so none is used.")
 
@@ -178,5 +215,5 @@ def _listed(paths: list[Path]) -> str:
     return listing([str(path).removeprefix(here) for path in paths])
 
 
-def _clock(seconds: float) -> str:
+def _local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

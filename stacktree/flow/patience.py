@@ -1,4 +1,4 @@
-"""Looks at a job until it moves, is shown unable to, or has waited for the patience."""
+"""Samples a job until it moves, until it is clear that it cannot, or until the patience is over."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def first_look(
     tell: Callable[[str], None] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Snapshot:
-    """Return the plain samples. With `tell`, someone is watching: they get the answer so far, and may press Ctrl-C."""
+    """Return the plain samples. With `tell`, a user is waiting: they get the answer so far, and may press Ctrl-C."""
     if not request.patience:
         return collect(transport, request, progress)
     look = PatientLook(transport, request)

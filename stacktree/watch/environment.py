@@ -24,26 +24,39 @@ _TRACE = (
 
 
 def inherited() -> dict[str, str]:
-    """As we were given it: Python itself adds LC_CTYPE in the C locale."""
+    """Return the environment as we were given it. `os.environ` is not that: Python adds LC_CTYPE in the C locale."""
     with open("/proc/self/environ", "rb") as file:
-        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
-    return {name: value for name, _, value in entries if name}
+        entries = file.read().split(b"\0")
+    env = {}
+    for entry in entries:
+        name, _, value = os.fsdecode(entry).partition("=")
+        if name:
+            env[name] = value
+    return env
 
 
 def for_hook(env: Mapping[str, str], allow_attach: bool = False, detect_anomaly: bool = False) -> dict[str, str]:
-    folder = os.path.dirname(sitecustomize.__file__)
-    anyone = allow_attach or env.get(sitecustomize.TRACER) == "any"
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, (folder, env.get("PYTHONPATH")))),
-        sitecustomize.TRACER: "any" if anyone else f"{os.getpid()}@{os.uname().nodename}",
-        **({sitecustomize.ANOMALY: "1"} if detect_anomaly else {}),
-    }
+    """Return the variables that make every Python process load our start-up hook."""
+    python_path = [os.path.dirname(sitecustomize.__file__)]
+    if env.get("PYTHONPATH"):
+        python_path.append(env["PYTHONPATH"])
+    tracer = f"{os.getpid()}@{os.uname().nodename}"
+    if allow_attach or env.get(sitecustomize.TRACER) == "any":
+        tracer = "any"
+    added = {"PYTHONPATH": os.pathsep.join(python_path), sitecustomize.TRACER: tracer}
+    if detect_anomaly:
+        added[sitecustomize.ANOMALY] = "1"
+    return added
 
 
 @contextmanager
 def hook_folder() -> Iterator[dict[str, str]]:
-    """A private, passing folder for the hook's files. Our agents find it in our own environment."""
-    folder = os.path.abspath(f"{os.environ.get('TMPDIR') or '/tmp'}/stacktree-hook-{os.urandom(8).hex()}")
+    """Make a private, temporary folder for the hook's files, and yield the variable that names it.
+
+    The variable is also set in our own environment, where our agents look for it.
+    """
+    parent = os.environ.get("TMPDIR") or "/tmp"
+    folder = os.path.abspath(f"{parent}/stacktree-hook-{os.urandom(8).hex()}")
     with suppress(OSError):  # the hook can do without
         os.mkdir(folder, 0o700)
     os.environ[sitecustomize.FOLDER] = folder
@@ -65,6 +78,13 @@ def for_recorder(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_trace(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """What to set, and what the user has set already."""
-    added = {name: value for names, value in _TRACE if env.keys().isdisjoint(names) for name in names}
-    return added, {name: env[name] for names, _ in _TRACE for name in names if name in env}
+    """Return the debugging variables to set, and those that the user has set already."""
+    added: dict[str, str] = {}
+    kept: dict[str, str] = {}
+    for names, value in _TRACE:
+        users_own = {name: env[name] for name in names if name in env}
+        if users_own:
+            kept |= users_own
+        else:
+            added |= dict.fromkeys(names, value)
+    return added, kept

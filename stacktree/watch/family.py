@@ -13,17 +13,25 @@ from stacktree.agent import MARK, proc
 GRACE_SECONDS = 5.0
 
 
-def lives(process: proc.Stat) -> bool:
+def is_alive(process: proc.Stat) -> bool:
     now = proc.stat(process.pid)
-    return now is not None and now.born == process.born and (not now.dead or now.threads > 1)
+    if now is None or now.born != process.born:  # the pid may be another process's by now
+        return False
+    return not now.dead or now.threads > 1  # a process looks dead once its main thread has ended
 
 
 def descendants(spared: Container[int] = (), tag: str = "") -> list[proc.Stat]:
-    """Return those that live, without our agents. `tag`, an entry of their environment, finds the orphans too."""
+    """Return our living descendants, without our agents. `tag`, an entry of their environment, finds orphans too."""
+
+    def is_left_out(pid: int) -> bool:
+        return pid in spared or _is_agent(pid)
+
     table = proc.Table()
-    tagged = _tagged(table, tag) if tag else []
-    pids = table.family([*table.children[os.getpid()], *tagged], lambda pid: pid in spared or _is_agent(pid))
-    return [table.stats[pid] for pid in pids if pid != os.getpid() and lives(table.stats[pid])]
+    roots = list(table.children[os.getpid()])
+    if tag:
+        roots += _tagged(table, tag)
+    processes = [table.stats[pid] for pid in table.family(roots, is_left_out) if pid != os.getpid()]
+    return list(filter(is_alive, processes))
 
 
 def _tagged(table: proc.Table, tag: str) -> list[int]:
@@ -35,21 +43,26 @@ def _is_agent(pid: int) -> bool:
 
 
 def end(members: Callable[[], list[proc.Stat]]) -> list[int]:
-    """Return the pids that outlive SIGKILL. SIGTERM comes first, so that launchers can end their remote tasks."""
+    """End the processes, and return the pids that outlive SIGKILL.
+
+    SIGTERM comes first, so that launchers can end their remote tasks.
+    """
     left = members()
     _send(left, signal.SIGTERM, signal.SIGCONT)
-    deadline = time.monotonic() + GRACE_SECONDS
-    while left and time.monotonic() < deadline + GRACE_SECONDS:
-        if time.monotonic() > deadline:
+    kill_at = time.monotonic() + GRACE_SECONDS
+    give_up_at = kill_at + GRACE_SECONDS
+    while left and time.monotonic() < give_up_at:
+        if time.monotonic() > kill_at:
             _send(left, signal.SIGKILL)
         time.sleep(0.05)
-        living = [*filter(lives, left), *members()]
-        left = list({process.pid: process for process in living}.values())
+        living = [*filter(is_alive, left), *members()]
+        by_pid = {process.pid: process for process in living}
+        left = list(by_pid.values())
     return [process.pid for process in left]
 
 
 def _send(processes: list[proc.Stat], *signals: int) -> None:
-    for process in filter(lives, processes):
+    for process in filter(is_alive, processes):
         for number in signals:
             with suppress(OSError):
                 os.kill(process.pid, number)

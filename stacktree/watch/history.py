@@ -8,14 +8,14 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from stacktree.model import progress
-from stacktree.model.snapshot import Node, Process, Snapshot, merge_by_line
-from stacktree.model.stacks import USAGE_WIDTH, Sample, View
+from stacktree.model.snapshot import Node, OtherWork, Process, Snapshot, merge_by_line
+from stacktree.model.stacks import USAGE_WIDTH, Sample, Value, View
 
 ROUNDS_PER_STALL = 10
 _FEWEST_ROUNDS = ROUNDS_PER_STALL // 2
 
 
-class Window:
+class RecentRounds:
     """The rounds since the job last moved, and no more than cover the stall time."""
 
     def __init__(self, stall: float) -> None:
@@ -25,22 +25,22 @@ class Window:
 
     @property
     def is_sparse(self) -> bool:
-        """Too few rounds in a stall time mean that we were suspended, as the job may have been."""
+        """Return whether it has too few rounds for a stall time. Then we were suspended, and perhaps the job too."""
         return len(self.rounds) < _FEWEST_ROUNDS
 
     def continues_with(self, latest: Snapshot) -> bool:
-        """Return whether it shows the same thing as the last round: no rank has started, and none is lost to view."""
+        """Return whether this round follows on from the last: no rank has started, and we have not lost the job."""
         if not self.rounds:
             return True
         last = self.rounds[-1]
         if last.nodes and latest.nodes:
             return not _has_new_ranks(last, latest)
-        return not last.nodes and not latest.nodes and bool(last.others) and bool(latest.others)
+        return _shows_only_other_work(last) and _shows_only_other_work(latest)
 
     def add(self, latest: Snapshot, now: float) -> None:
         self._times.append(now)
         self.rounds.append(latest)
-        # One round is to spare, since the nodes' clocks decide whether the stall time is covered.
+        # Keep one round more than our clock asks for: the nodes' clocks decide whether the stall time is covered.
         while len(self.rounds) > _FEWEST_ROUNDS and self._times[2] <= now - self._stall:
             self._drop_first()
 
@@ -66,7 +66,9 @@ def join(snapshots: Sequence[Snapshot]) -> Snapshot:
     """Return the last snapshot's processes, each with its samples from all of them."""
     first, last = snapshots[0], snapshots[-1]
     by_host = defaultdict(list)
+    others: list[OtherWork] = []
     for snapshot in snapshots:
+        others += snapshot.others
         for node in snapshot.nodes:
             by_host[node.host].append(node)
     return replace(
@@ -75,9 +77,14 @@ def join(snapshots: Sequence[Snapshot]) -> Snapshot:
         sources=merge_by_line(snapshot.sources for snapshot in snapshots),
         branches=merge_by_line(snapshot.branches for snapshot in snapshots),
         loops=merge_by_line(snapshot.loops for snapshot in snapshots),
-        others=tuple(spent for snapshot in snapshots for spent in snapshot.others),
+        others=tuple(others),
         ledger=last.ledger if first is last else progress.since(first.ledger, last.ledger),
     )
+
+
+def _shows_only_other_work(snapshot: Snapshot) -> bool:
+    """Return whether this is a round of a command that runs no Python now."""
+    return not snapshot.nodes and bool(snapshot.others)
 
 
 def _has_new_ranks(earlier: Snapshot, later: Snapshot) -> bool:
@@ -90,7 +97,7 @@ def has_living_ranks(snapshot: Snapshot) -> bool:
 
 
 def without_first_sample(snapshot: Snapshot) -> Snapshot:
-    """Return it without the sample that has no usage, which in a window would read as a rank that did not run."""
+    """Return the snapshot without its first sample. That has no CPU usage, so it would look like an idle rank."""
 
     def shortened(process: Process) -> Process:
         children = tuple(map(shortened, process.children))
@@ -98,13 +105,14 @@ def without_first_sample(snapshot: Snapshot) -> Snapshot:
 
     nodes = []
     for node in snapshot.nodes:
-        processes, companions = tuple(map(shortened, node.processes)), tuple(map(shortened, node.companions))
+        processes = tuple(map(shortened, node.processes))
+        companions = tuple(map(shortened, node.companions))
         nodes.append(replace(node, times=node.times[1:] or node.times, processes=processes, companions=companions))
     return replace(snapshot, nodes=tuple(nodes))
 
 
 def without_thread(snapshot: Snapshot, name: str) -> Snapshot:
-    """Return it without a thread of our own, which would pass for one that the job waits on."""
+    """Return the snapshot without a thread of our own, which would look like one that the job waits for."""
 
     def pruned(process: Process) -> Process:
         return replace(process, samples=tuple(_without_thread(sample, name) for sample in process.samples))
@@ -118,29 +126,34 @@ def _without_thread(sample: Sample, name: str) -> Sample:
     kept = [index for index, thread in enumerate(view.threads) if thread.name != name]
     if len(kept) == len(view.threads):
         return sample
-    return Sample(
-        View(tuple(view.threads[index] for index in kept), view.condition, view.problem),
-        tuple(value for index in kept for value in sample.locals_of(index).values()),
-        tuple(number for index in kept for number in sample.usage[index * USAGE_WIDTH : (index + 1) * USAGE_WIDTH]),
-        sample.native_ms,
-        tuple(sample.slept[index] for index in kept if index < len(sample.slept)),
-        sample.background,
-    )
+    values: list[Value] = []
+    usage: list[int] = []
+    for index in kept:
+        values += sample.locals_of(index).values()
+        usage += sample.usage[index * USAGE_WIDTH : (index + 1) * USAGE_WIDTH]
+    threads = tuple(view.threads[index] for index in kept)
+    slept = tuple(sample.slept[index] for index in kept if index < len(sample.slept))
+    view = View(threads, view.condition, view.problem)
+    return Sample(view, tuple(values), tuple(usage), sample.native_ms, slept, sample.background)
 
 
-def _join_node(nodes: list[Node]) -> Node:
-    times = tuple(time for node in nodes for time in node.times) if nodes[-1].times else ()
-    processes = _join_processes([node.processes for node in nodes])
-    companions = _join_processes([node.companions for node in nodes])
-    return replace(nodes[-1], times=times, processes=processes, companions=companions)
+def _join_node(versions: list[Node]) -> Node:
+    last = versions[-1]
+    times: list[float] = []
+    if last.times:
+        for node in versions:
+            times += node.times
+    processes = _join_processes([node.processes for node in versions])
+    companions = _join_processes([node.companions for node in versions])
+    return replace(last, times=tuple(times), processes=processes, companions=companions)
 
 
-def _join_processes(generations: Sequence[Iterable[Process]]) -> tuple[Process, ...]:
+def _join_processes(by_round: Sequence[Iterable[Process]]) -> tuple[Process, ...]:
     by_pid = defaultdict(list)
-    for processes in generations:
+    for processes in by_round:
         for process in processes:
             by_pid[process.pid].append(process)
-    return tuple(_join_process(by_pid[process.pid]) for process in generations[-1])
+    return tuple(_join_process(by_pid[process.pid]) for process in by_round[-1])
 
 
 def _join_process(versions: list[Process]) -> Process:

@@ -48,7 +48,8 @@ class MetricsFile:
             self._wait_began = None
         elif self._wait_began is None:  # remembered, since the snapshot goes back only one stall time
             self._wait_began = time.monotonic() - waited
-        self._try_to_write(self._text("progressing" if moving else report.verdict.status, reported))
+        status = "progressing" if moving else report.verdict.status
+        self._try_to_write(self._text(status, reported))
 
     def note_end(self) -> None:
         self._wait_began = None

@@ -17,8 +17,8 @@ _LIST_SECONDS_PER_POD = 0.1
 _REPLACEMENT_SECONDS = 370.0  # a Job waits up to six minutes before it replaces a failed pod
 
 
-class Pods(Subject):
-    """It waits for pending pods, and follows those that restart or are replaced."""
+class WatchedPods(Subject):
+    """The pods of a job. Watching waits for pending pods, and follows those that restart or are replaced."""
 
     def __init__(self, target: Target, timeout: float) -> None:
         self._target = target
@@ -48,8 +48,9 @@ class Pods(Subject):
             return False  # an API server that does not answer has not ended the job
         if not all(entry.is_over for entry in pods):
             return False
-        replaceable = (entry.has_owner and entry.pod.state is not PodState.SUCCEEDED for entry in self._last_known)
-        return not any(replaceable) or time.monotonic() > self._alive_at + _REPLACEMENT_SECONDS
+        if any(map(_may_be_replaced, self._last_known)):
+            return time.monotonic() > self._alive_at + _REPLACEMENT_SECONDS
+        return True
 
     def _current(self) -> list[ListedPod]:
         """Return the pods, listed anew if enough time has passed."""
@@ -64,3 +65,7 @@ class Pods(Subject):
         if not all(entry.is_over for entry in self._pods):
             self._alive_at = self._listed_at
         return self._pods
+
+
+def _may_be_replaced(entry: ListedPod) -> bool:
+    return entry.has_owner and entry.pod.state is not PodState.SUCCEEDED

@@ -11,12 +11,12 @@ from stacktree.analysis.stall import State
 from stacktree.fanout import Request
 from stacktree.flow import last_look
 from stacktree.flow.investigate import Investigation, Outcome
-from stacktree.flow.last_look import Evidence
+from stacktree.flow.last_look import Capture
 from stacktree.render.text import show
 from stacktree.util.words import duration
 from stacktree.watch import ci_files, family
-from stacktree.watch.child import Child
-from stacktree.watch.command import Command
+from stacktree.watch.child import ChildProcess
+from stacktree.watch.command import WatchedCommand
 from stacktree.watch.watcher import Watcher
 
 _SIGTERM_SECONDS = 3.0  # SIGKILL follows soon, and the job needs the time for its checkpoint
@@ -28,18 +28,18 @@ _NOT_ENDED = {
 
 
 class PostMortem:
-    def __init__(self, child: Child, name: str, investigation: Investigation, request: Request) -> None:
+    def __init__(self, child: ChildProcess, name: str, investigation: Investigation, request: Request) -> None:
         self._child = child
         self._name = name
         self._investigation = investigation
         self._request = request
         self._warn = investigation.warn
         self._watcher: Watcher | None = None
-        self._stall: Evidence | None = None
+        self._stall: Capture | None = None
 
     def watch(self, stall: float) -> None:
         """Watch in the background. The child's `wait` ends on a stall."""
-        subject = Command(self._members, self._request.timeout)
+        subject = WatchedCommand(self._members, self._request.timeout)
         self._watcher = Watcher(subject, stall, self._request, self._investigation.rules)
         try:
             threading.Thread(target=self._await_stall, args=(self._watcher,), daemon=True).start()
@@ -47,30 +47,32 @@ class PostMortem:
             self._warn("--stall is off, because no thread can be started. Raise `ulimit -u`.")
 
     def _await_stall(self, watcher: Watcher) -> None:
-        untold = dict(_NOT_ENDED)
+        not_yet_said = dict(_NOT_ENDED)
         try:
             for decision, _, stall in watcher.observations():
                 if stall:
                     self._stall = stall
                     self._child.wake()
                     return
-                if message := untold.pop(decision.state, ""):
+                if message := not_yet_said.pop(decision.state, ""):
                     self._warn(f"{message.format(name=self._name)} {decision.reason}")
         except Exception as error:  # the command must not suffer for it
             self._warn(f"--stall is off, because watching has failed: {error!r}.")
 
     def end_if_stalled(self, stall: float) -> bool:
         """Return whether the command has stalled and was ended."""
-        return self._stall is not None and self._end(self._stall, f"has not moved for {duration(stall)}")
+        if self._stall is None:
+            return False
+        return self._end(self._stall, f"has not moved for {duration(stall)}")
 
     def end_after_timeout(self, timeout: float) -> bool:
-        """Return False if the command has just ended by itself."""
+        """Look at the command and end it. Return False if it has just ended by itself."""
         if self._watcher:
             self._watcher.stop()
         return self._end(self._look(self._request), f"did not finish in {duration(timeout)}")
 
     def look_and_forward(self, number: int, wanted: bool) -> None:
-        """Take one sample before passing the signal on. Unless a report is `wanted`, a failed look is not told."""
+        """Take one sample, and then pass the signal on. If the sample fails, say so only if a report is `wanted`."""
         found = self._look(replace(self._request, samples=1, timeout=_SIGTERM_SECONDS, gpus=False))
         self._child.forward(number)
         if found.snapshot.nodes:
@@ -79,8 +81,11 @@ class PostMortem:
         elif wanted:
             self._warn(f"No snapshot on SIGTERM. {' '.join(found.snapshot.notes)}")
 
-    def _end(self, found: Evidence, why: str) -> bool:
-        """End the command first: writing to a file or to stderr can block."""
+    def _end(self, found: Capture, why: str) -> bool:
+        """End the command and report on it. Return False if it has just ended by itself.
+
+        The report comes second, because writing to a file or to stderr can block.
+        """
         self._child.reap()
         if self._child.status is not None:
             return False
@@ -96,10 +101,10 @@ class PostMortem:
         self._warn(f"Ended {self._name}, which {why}. {answer}{saved}")
         return True
 
-    def _look(self, request: Request) -> Evidence:
-        return Command(self._members, request.timeout).look(request)
+    def _look(self, request: Request) -> Capture:
+        return WatchedCommand(self._members, request.timeout).look(request)
 
-    def _save(self, found: Evidence, reason: str, ended_by_us: bool) -> Outcome:
+    def _save(self, found: Capture, reason: str, ended_by_us: bool) -> Outcome:
         outcome = last_look.conclude(self._investigation, found.of_ended_job(self._name))
         ci_files.write(outcome, reason, ended_by_us, self._warn)
         return outcome

@@ -19,9 +19,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    config = session.config
-    marked = any(item.get_closest_marker("stacktree_timeout") for item in session.items)
-    if (marked or config.getoption("stacktree_timeout") is not None) and not config.pluginmanager.has_plugin(_TIMER):
+    plugins = session.config.pluginmanager
+    if _has_a_timeout(session) and not plugins.has_plugin(_TIMER):
         from stacktree.watch.pytest_timer import Timer
 
-        config.pluginmanager.register(Timer(session), _TIMER)
+        plugins.register(Timer(session), _TIMER)
+
+
+def _has_a_timeout(session: pytest.Session) -> bool:
+    if session.config.getoption("stacktree_timeout") is not None:
+        return True
+    return any(item.get_closest_marker("stacktree_timeout") for item in session.items)

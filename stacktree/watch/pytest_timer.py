@@ -21,7 +21,7 @@ from stacktree.render import render
 from stacktree.util.durations import seconds_in
 from stacktree.util.words import duration
 from stacktree.watch import ci_files, environment, family
-from stacktree.watch.command import Command
+from stacktree.watch.command import WatchedCommand
 from stacktree.watch.history import without_thread
 from stacktree.watch.hook import sitecustomize
 
@@ -49,7 +49,9 @@ class Timer:
         marker = item.get_closest_marker("stacktree_timeout")
         if marker is None:
             return self._default
-        return _limit([*marker.args, *marker.kwargs.values(), ""][0], f"stacktree_timeout on {item.nodeid}")
+        arguments = [*marker.args, *marker.kwargs.values()]
+        value = arguments[0] if arguments else ""
+        return _limit(value, f"stacktree_timeout on {item.nodeid}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Phase:
@@ -58,14 +60,15 @@ class Timer:
         sitecustomize.install(os.getpid())
         self._spared = set(_children())
         with environment.hook_folder(), pytest.MonkeyPatch.context() as patch:
-            for name, value in (environment.for_hook(os.environ) | {_TAG: uuid.uuid4().hex}).items():
+            added = environment.for_hook(os.environ) | {_TAG: uuid.uuid4().hex}
+            for name, value in added.items():
                 patch.setenv(name, value)
             self._tag = f"{_TAG}={os.environ[_TAG]}"
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Phase:
-        """What a wider fixture starts serves other tests too."""
+        """Spare the processes that a fixture of a wider scope starts: they serve other tests too."""
         if fixturedef.scope == "function":
             return (yield)
         before = set(_children())
@@ -86,7 +89,9 @@ class Timer:
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     def _members(self) -> list[proc.Stat]:
-        return family.descendants(self._spared | set(filter(_is_tracker, _children())), self._tag)
+        """Return the processes that the running test has started."""
+        trackers = set(filter(_is_tracker, _children()))
+        return family.descendants(self._spared | trackers, self._tag)
 
     def _examine(self, item: pytest.Item, limit: float) -> str:
         """Return the text that the test fails with."""
@@ -94,7 +99,7 @@ class Timer:
         investigation = Investigation(warnings.append, self._folder(item))
         request = replace(last_look.PATIENT, counters=investigation.rules.counter_rules)
         reason = f"{item.nodeid} did not finish in {duration(limit)}."
-        found = Command(self._members, request.timeout).look(request).of_ended_job(item.nodeid)
+        found = WatchedCommand(self._members, request.timeout).look(request).of_ended_job(item.nodeid)
         found = found._replace(snapshot=without_thread(found.snapshot, _THREAD))
         outcome = last_look.conclude(investigation, found)
         ci_files.write(outcome, reason, True, warnings.append)
@@ -104,7 +109,9 @@ class Timer:
         return "\n".join(lines)
 
     def _folder(self, item: pytest.Item) -> Path:
-        stem = re.sub(r"[^\w.]+", "-", item.nodeid.rpartition("/")[2], flags=re.ASCII).strip("-.")[:100]
+        """Return a folder that is named after the test and does not exist yet."""
+        test_name = item.nodeid.rpartition("/")[2]
+        stem = re.sub(r"[^\w.]+", "-", test_name, flags=re.ASCII).strip("-.")[:100]
         folder, number = self._output / stem, 1
         while os.path.lexists(folder):
             number += 1
@@ -120,48 +127,51 @@ class Timer:
 
 
 class _Alarm:
-    """Around one phase of a test. Once it has rung, the phase fails with the verdict, however it would have ended."""
+    """The time limit on one phase of a test. Past it, the phase fails with the verdict, however it would have ended."""
 
     def __init__(
         self, limit: float, examine: Callable[[], str], end: Callable[[], object], give_up: Callable[[str], None]
     ) -> None:
-        self._limit, self._examine, self._end, self._give_up = limit, examine, end, give_up
-        self._left = threading.Event()
-        self._thread = threading.Thread(target=self._ring, name=_THREAD, daemon=True)
+        self._limit = limit
+        self._examine = examine
+        self._end_processes = end
+        self._give_up = give_up
+        self._phase_ended = threading.Event()
+        self._thread = threading.Thread(target=self._enforce_limit, name=_THREAD, daemon=True)
         self._verdict = ""
-        self._inside = False
+        self._in_phase = False
 
     def __enter__(self) -> None:
         if threading.current_thread() is threading.main_thread():
             signal.signal(_INTERRUPT, self._interrupt)
-        self._inside = True
+        self._in_phase = True
         self._thread.start()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._inside = False
-        self._left.set()
+        self._in_phase = False
+        self._phase_ended.set()
         self._thread.join()
         if self._verdict and kind is not KeyboardInterrupt:
             raise pytest.fail.Exception(self._verdict, pytrace=False) from None
 
-    def _ring(self) -> None:
-        if self._left.wait(self._limit):
+    def _enforce_limit(self) -> None:
+        if self._phase_ended.wait(self._limit):
             return
         try:
             self._verdict = self._examine()
         except Exception as error:  # the test must end all the same
             self._verdict = f"The test did not finish in {duration(self._limit)}, and stacktree failed: {error!r}"
-        self._end()
+        self._end_processes()
         for _ in range(_RETURN_SECONDS):  # again and again, since its clean-up may hang too
             if callable(signal.getsignal(_INTERRUPT)):
                 signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
-            if self._left.wait(1):
-                self._end()  # whatever it has started meanwhile
+            if self._phase_ended.wait(1):
+                self._end_processes()  # whatever it has started meanwhile
                 return
         self._give_up(self._verdict)
 
     def _interrupt(self, *_: object) -> None:
-        if self._inside and self._verdict:
+        if self._in_phase and self._verdict:
             pytest.fail("stacktree has interrupted the test")
 
 
@@ -169,12 +179,17 @@ def _children() -> list[int]:
     """Return our children. It is needed for every test, and cheaper than a table of all processes."""
     if not os.path.exists("/proc/thread-self/children"):
         return proc.Table().children[os.getpid()]
-    lists = (proc.read(f"/proc/self/task/{tid}/children") for tid in proc.numbered("/proc/self/task"))
-    return [int(pid) for text in lists for pid in text.split()]
+    children: list[int] = []
+    for tid in proc.numbered("/proc/self/task"):
+        children += map(int, proc.read(f"/proc/self/task/{tid}/children").split())
+    return children
 
 
 def _is_tracker(pid: int) -> bool:
-    """multiprocessing starts one for the whole run. It frees shared memory at the end, and its death is a warning."""
+    """Return whether this is the resource tracker of multiprocessing, which serves the whole run.
+
+    It frees shared memory at the end, and multiprocessing warns if it dies.
+    """
     return any("multiprocessing.resource_tracker" in word for word in proc.command_line(pid))
 
 

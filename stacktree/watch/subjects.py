@@ -17,7 +17,7 @@ from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
 from stacktree.watch import family
 from stacktree.watch.history import has_living_ranks
-from stacktree.watch.pods import Pods
+from stacktree.watch.pods import WatchedPods
 from stacktree.watch.watcher import Subject, without_ranks
 
 
@@ -25,18 +25,21 @@ def named(target: Target, timeout: float) -> Subject:
     """Return the job, which may still be in the queue. Raises StacktreeError if there is none."""
     check(target)
     if is_slurm(target):
-        job = SlurmJob(target, timeout)
+        job = WatchedSlurmJob(target, timeout)
         job.locate()
         return job
     if target.pods:
-        return Pods(target, timeout)
+        return WatchedPods(target, timeout)
     transport = resolve(target, timeout)
     if target.pids:
-        return Processes(transport, target.pids)
-    return Hosts(transport, collect(transport, Request(samples=1, timeout=timeout, gpus=False)))
+        return WatchedProcesses(transport, target.pids)
+    first = collect(transport, Request(samples=1, timeout=timeout, gpus=False))
+    return WatchedHosts(transport, first)
 
 
-class Processes(Subject):
+class WatchedProcesses(Subject):
+    """Processes on this host, with their descendants."""
+
     def __init__(self, transport: Transport, pids: Iterable[int]) -> None:
         self._transport = transport
         self._roots = list(filter(None, map(proc.stat, pids)))
@@ -45,48 +48,51 @@ class Processes(Subject):
         return self._transport
 
     def has_ended(self) -> bool:
-        return not any(map(family.lives, self._roots))
+        return not any(map(family.is_alive, self._roots))
 
     def stays_put(self) -> bool:
         return not self.has_ended()
 
 
-class Hosts(Subject):
-    """Nothing but its ranks tells of a job on plain hosts, so it has ended when they have."""
+class WatchedHosts(Subject):
+    """A job on plain hosts. No scheduler knows it, so it has ended when its ranks have."""
 
     def __init__(self, transport: Transport, first: Snapshot) -> None:
         self._transport = transport
-        self._programs = _ranks_programs(first)
-        self._rounds_without = 0
+        self._programs = _programs_of_ranks(first)
+        self._rounds_without_ranks = 0
 
     def locate(self) -> Transport:
         return self._transport
 
     def has_ended(self) -> bool:
-        return self._rounds_without >= 2  # one may fall into a restart of its ranks
+        return self._rounds_without_ranks >= 2  # a single one may have come while the ranks restarted
 
     def stays_put(self) -> bool:
         return True
 
     def own_part(self, latest: Snapshot) -> Snapshot:
-        """Once the job has ended, the agents find whatever other Python program the user has there."""
-        programs = _ranks_programs(latest)
+        """Return the round if it shows the job's program. After the job, the agents find any other Python program."""
+        programs = _programs_of_ranks(latest)
         self._programs = self._programs or programs
         same_program = not self._programs or bool(self._programs & programs)
         if has_living_ranks(latest) and same_program:
-            self._rounds_without = 0
+            self._rounds_without_ranks = 0
             return latest
         was_reached = bool(latest.nodes) or not latest.notes
-        self._rounds_without = self._rounds_without + 1 if was_reached else 0
+        if was_reached:
+            self._rounds_without_ranks += 1
+        else:
+            self._rounds_without_ranks = 0
         return without_ranks(latest)
 
 
-def _ranks_programs(snapshot: Snapshot) -> set[str]:
+def _programs_of_ranks(snapshot: Snapshot) -> set[str]:
     return {ray.program_of(process.label) for _, process in snapshot.processes() if process.rank is not None}
 
 
-class SlurmJob(Subject):
-    """It lasts through the queue, suspensions and requeues."""
+class WatchedSlurmJob(Subject):
+    """A Slurm job or step. Watching goes on while it is queued, suspended or requeued."""
 
     def __init__(self, target: Target, timeout: float) -> None:
         self._client = SlurmClient(timeout, target.clusters)
@@ -100,7 +106,9 @@ class SlurmJob(Subject):
         return Phase.RUNNING not in phases and bool(phases - {Phase.ENDED})
 
     def locate(self) -> Transport | None:
-        return None if self.is_waiting() else resolve(self._target, self._client.timeout)
+        if self.is_waiting():
+            return None
+        return resolve(self._target, self._client.timeout)
 
     def has_ended(self) -> bool:
         try:

@@ -16,10 +16,10 @@ from stacktree.fanout import Request
 from stacktree.fanout.rounds import rounds
 from stacktree.fanout.transports.base import Transport
 from stacktree.flow import last_look
-from stacktree.flow.last_look import Evidence
+from stacktree.flow.last_look import Capture
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
-from stacktree.watch.history import ROUNDS_PER_STALL, Window, has_living_ranks, without_first_sample
+from stacktree.watch.history import ROUNDS_PER_STALL, RecentRounds, has_living_ranks, without_first_sample
 
 _LONGEST_INTERVAL = 300.0
 _SHORTEST_INTERVAL = 0.1
@@ -43,14 +43,14 @@ class Subject(ABC):
         """Return whether the last transport is still the right one. It is asked several times a second."""
 
     def own_part(self, latest: Snapshot) -> Snapshot:
-        """Return what a round shows of this job. Between its Python programs, that is nothing."""
+        """Return what a round shows of this job. While the job is between two Python programs, that is nothing."""
         return latest if has_living_ranks(latest) else without_ranks(latest)
 
 
 class Observation(NamedTuple):
     decision: Decision
     snapshot: Snapshot  # the rounds since the job last moved
-    stall: Evidence | None = None  # once for each time that the job stops moving
+    stall: Capture | None = None  # what to report; set once for each time that the job stops moving
 
 
 class Watcher:
@@ -59,7 +59,7 @@ class Watcher:
         self._rules = rules
         self._request = replace(request, counters=rules.counter_rules, patience=0.0)
         self._interval = min(max(stall / ROUNDS_PER_STALL, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
-        self._window = Window(stall)
+        self._recent = RecentRounds(stall)
         self._reported = False
         self._saw_ranks = False
         self._stopped = threading.Event()
@@ -69,34 +69,45 @@ class Watcher:
         self._stopped.set()
 
     def observations(self) -> Iterator[Observation]:
-        """Yield one for each round, until the job ends."""
+        """Yield an observation for each round, until the job ends."""
         pause = self._interval
         while not self._stopped.is_set() and not self._subject.has_ended():
             began = time.monotonic()
             self._saw_ranks = False
             try:
                 transport = self._subject.locate()
-                if transport and (yield from self._shift(transport)):
-                    yield self._confirm(transport)
-                    continue
-                # Each shift uses up one of the job's Slurm steps, so those that fail come ever more seldom.
-                failed = transport and not self._saw_ranks
-                pause = min(2 * pause, _LONGEST_PAUSE) if failed else self._interval
-                if not transport:
+                if transport is None:
+                    pause = self._interval
                     yield self._observe(Snapshot())
+                else:
+                    has_stalled = yield from self._follow_agents(transport)
+                    if has_stalled:
+                        yield self._confirm(transport)
+                        continue
+                    pause = self._next_pause(pause)
             except StacktreeError as error:
                 yield self._observe(Snapshot(notes=(str(error),)))
             self._rest_until(began + pause)
 
+    def _next_pause(self, last_pause: float) -> float:
+        """Return the time until agents are started again. Each start uses up a Slurm step, so failures back off."""
+        if self._saw_ranks:
+            return self._interval
+        return min(2 * last_pause, _LONGEST_PAUSE)
+
     def _rest_until(self, due: float) -> None:
-        while (left := due - time.monotonic()) > 0 and not self._subject.has_ended():
+        while True:
+            left = due - time.monotonic()
+            if left <= 0 or self._subject.has_ended():
+                return
             if self._stopped.wait(min(left, self._interval)):
                 return
 
-    def _shift(self, transport: Transport) -> Generator[Observation, None, bool]:
-        """Yield what one set of agents sees. Return True if it has ended on a stall."""
-        with closing(rounds(transport, replace(self._request, interval=self._interval), self._carry_on)) as shift:
-            for latest in shift:
+    def _follow_agents(self, transport: Transport) -> Generator[Observation, None, bool]:
+        """Start agents, and yield what they see until they end. Return True if we ended them because of a stall."""
+        request = replace(self._request, interval=self._interval)
+        with closing(rounds(transport, request, self._should_go_on)) as incoming:
+            for latest in incoming:
                 if not has_living_ranks(latest) and self._subject.has_ended():
                     break
                 observation = self._observe(self._subject.own_part(latest))
@@ -108,48 +119,52 @@ class Watcher:
                     break  # an agent remembers the ranks that have gone, and they could hide those of the next step
         return False
 
-    def _carry_on(self) -> bool:
+    def _should_go_on(self) -> bool:
         return not self._stopped.is_set() and self._subject.stays_put()
 
     def _observe(self, latest: Snapshot) -> Observation:
-        if not self._window.continues_with(latest):
-            self._window.clear()
-            self._reported = self._reported and not latest.nodes  # new ranks have a stall of their own
-        self._window.add(latest, time.monotonic())
-        snapshot = self._window.joined()
+        if not self._recent.continues_with(latest):
+            self._recent.clear()
+            if latest.nodes:
+                self._reported = False  # a stall of the new ranks gets its own report
+        self._recent.add(latest, time.monotonic())
+        snapshot = self._recent.joined()
         decision = decide(snapshot, self._rules)
         if decision.state is State.MOVING:
-            self._window.keep_last()
+            self._recent.keep_last()
             self._reported = False
-        elif decision.state in self._subject.stalls and self._window.is_sparse:
+        elif decision.state in self._subject.stalls and self._recent.is_sparse:
             decision = Decision(State.QUIET)
         return Observation(decision, snapshot)
 
     def _confirm(self, transport: Transport) -> Observation:
-        """Return the decision on the window and a fresh look that reaches every node. That is what gets saved."""
+        """Return the decision on the recent rounds and a fresh look at every node. Both together are saved."""
         fresh = last_look.take(transport, replace(self._request, samples=self._request.samples + 1))
         if fresh.snapshot.nodes:
-            snapshot = self._window.joined(without_first_sample(fresh.snapshot))
+            snapshot = self._recent.joined(without_first_sample(fresh.snapshot))
         else:
-            snapshot = self._window.joined(notes=fresh.snapshot.notes)
-        evidence = fresh._replace(snapshot=snapshot).merged()
-        decision = decide(evidence.snapshot, self._rules)
+            snapshot = self._recent.joined(notes=fresh.snapshot.notes)
+        capture = fresh._replace(snapshot=snapshot).merged()
+        decision = decide(capture.snapshot, self._rules)
         if fresh.snapshot.nodes and not self._is_as_quiet(fresh.snapshot):
-            self._window.clear()
+            self._recent.clear()
             return Observation(Decision(State.QUIET), snapshot)
         if decision.state not in self._subject.stalls or self._subject.has_ended():
-            self._window.keep_last()
+            self._recent.keep_last()
             return Observation(decision, snapshot)
         self._reported = True
-        return Observation(decision, snapshot, evidence)
+        return Observation(decision, snapshot, capture)
 
     def _is_as_quiet(self, fresh: Snapshot) -> bool:
-        """Return whether it has the same ranks, and they do not move. Beside long rounds its work would look small."""
-        return self._window.continues_with(fresh) and decide(fresh, self._rules).state is not State.MOVING
+        """Return whether the fresh look has the same ranks, and they do not move in it.
+
+        It is judged alone, because beside the long rounds its work would look small.
+        """
+        return self._recent.continues_with(fresh) and decide(fresh, self._rules).state is not State.MOVING
 
 
 def without_ranks(latest: Snapshot) -> Snapshot:
-    """Return only why a round has failed, if it has."""
+    """Return an empty snapshot. If the round has failed, it keeps the notes that say why."""
     return Snapshot() if latest.nodes else Snapshot(notes=latest.notes)
 
 

@@ -31,7 +31,7 @@ def test_the_tree_as_a_graph():
     assert networkx.is_arborescence(graph)
     assert graph.nodes[0]["ranks"] == "0-3"
     leaves = [graph.nodes[node] for node in graph if not graph.out_degree(node)]
-    assert [(each["function"], each["ranks"], each["count"], each["suspect"]) for each in leaves] == [
+    assert [(node["function"], node["ranks"], node["count"], node["suspect"]) for node in leaves] == [
         ("load_batch", "2", 1, True),
         ("all_reduce", "0-1,3", 3, False),
     ]

@@ -22,7 +22,7 @@ def flags(group):
         yield from (
             flags(command)
             if isinstance(command, click.Group)
-            else (flag for each in command.params for flag in each.opts)
+            else (flag for option in command.params for flag in option.opts)
         )
 
 

@@ -33,7 +33,7 @@ def test_text_from_the_job_stays_text_in_markdown(report):
 @pytest.mark.parametrize(("failed", "tag"), [(True, "failure"), (False, "system-out")])
 def test_text_from_the_job_stays_text_in_xml(report, failed, tag):
     suites = ElementTree.fromstring(junit.render(report, HOSTILE, failed))
-    assert [each.tag for each in suites.iter()] == ["testsuites", "testsuite", "testcase", tag]
+    assert [element.tag for element in suites.iter()] == ["testsuites", "testsuite", "testcase", tag]
     assert suites.get("failures") == str(int(failed))
     assert "<script>" in suites.find(f".//{tag}").text
 

@@ -33,7 +33,7 @@ def test_a_broken_sitecustomize_is_reported_as_without_us(tmp_path):
 
 def test_it_is_one_file_that_old_pythons_can_read():
     path = Path(sitecustomize.__file__)
-    assert sorted(each.name for each in path.parent.glob("*.py")) == ["__init__.py", "sitecustomize.py"]
+    assert sorted(file.name for file in path.parent.glob("*.py")) == ["__init__.py", "sitecustomize.py"]
     tree = ast.parse(path.read_text(), feature_version=(3, 6))
     assert not {getattr(node, "module", "") for node in ast.walk(tree)} & {"__future__", "stacktree"}
 

@@ -44,10 +44,10 @@ def test_the_run_goes_on(server):
 TORCH_SUITE = """
 import subprocess, threading
 import pytest
-from stacktree.watch.command import Command
+from stacktree.watch.command import WatchedCommand
 
-started, look = threading.Event(), Command.look
-Command.look = lambda *arguments: started.wait() and look(*arguments)
+started, look = threading.Event(), WatchedCommand.look
+WatchedCommand.look = lambda *arguments: started.wait() and look(*arguments)
 
 @pytest.mark.stacktree_timeout(1)
 def test_training():

@@ -132,13 +132,13 @@ def stalled_after(monkeypatch):
     """Feeds a watcher with a stall time of 300 s a round, at a time of our choosing."""
     clock = Clock()
     monkeypatch.setattr(watcher, "time", clock)
-    subject = watcher.Watcher(subjects.Processes(None, ()), 300, Request(), load_rules())
+    subject = watcher.Watcher(subjects.WatchedProcesses(None, ()), 300, Request(), load_rules())
 
     def feed(time, line=1):
         clock.now = time
         return subject._observe(round_at(time, line)).decision.state is State.STALLED
 
-    feed.kept = subject._window.rounds
+    feed.kept = subject._recent.rounds
     return feed
 
 

@@ -28,11 +28,15 @@ def command(paths: tuple[str, ...], jobs: tuple[str, ...], format: str, rules: t
     """
     if len(paths) + len(jobs) < 2:
         raise UsageError("There must be two or more hangs to compare.", "Give a PATH or a --job for each.")
-    known = load_rules(rules)
-    hangs = [hang_in(path, read([path], console.warn, known.lines), known) for path in paths]
+    loaded_rules = load_rules(rules)
+    hangs = []
+    for path in paths:
+        snapshot = read([path], console.warn, loaded_rules.lines)
+        hangs.append(hang_in(path, snapshot, loaded_rules))
     for job in jobs:
         from stacktree.flow.past_job import evidence_of
 
-        hangs.append(hang_in(f"job {job}", evidence_of(job, known, console.warn), known))
+        snapshot = evidence_of(job, loaded_rules, console.warn)
+        hangs.append(hang_in(f"job {job}", snapshot, loaded_rules))
     comparison = compare(hangs)
     console.write(as_json(comparison) if format == "json" else text(comparison))

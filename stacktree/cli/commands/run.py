@@ -14,8 +14,8 @@ from stacktree.cli import console, stderr
 from stacktree.cli.options.values import Duration
 from stacktree.model.errors import StacktreeError
 from stacktree.watch import environment
-from stacktree.watch.child import Child, exit_code
-from stacktree.watch.run import Limits, supervise
+from stacktree.watch.child import ChildProcess, exit_code
+from stacktree.watch.run import Limits, Supervisor
 
 if TYPE_CHECKING:
     from stacktree.analysis import Rules
@@ -56,31 +56,34 @@ def command(
     if not sys.platform.startswith("linux"):
         raise StacktreeError("`stacktree run` needs Linux.", "Run the command without it here.")
     stderr.protect(_STDERR_SECONDS)
-    known = _load(rules) if rules else None  # now: by the time of the hang, their file may be gone
+    loaded_rules = _load_rules(rules) if rules else None  # now: by the time of the hang, their file may be gone
     env = environment.inherited()
-    env |= environment.for_hook(env, allow_attach, detect_anomaly) | (_trace(env) if trace else {})
+    env |= environment.for_hook(env, allow_attach, detect_anomaly)
+    if trace:
+        env |= _trace_variables(env)
     env |= environment.for_recorder(env)
     with environment.hook_folder() as folder:
         try:
-            child = Child(words, env | folder)
+            child = ChildProcess(words, env | folder)
         except (OSError, ValueError) as error:
             remedy = "Raise `ulimit -u`." if isinstance(error, BlockingIOError) else "Check its name and PATH."
             console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. {remedy}")
             return 127 if isinstance(error, FileNotFoundError) else 126
         post_mortem = partial(
-            _post_mortem, child, _name(words), output, known, source=not no_source, memory=not no_memory
+            _post_mortem, child, _display_name(words), output, loaded_rules, source=not no_source, memory=not no_memory
         )
-        status = supervise(child, Limits(timeout, stall), post_mortem)
+        status = Supervisor(child, Limits(timeout, stall), post_mortem).run()
     return exit_code(status)
 
 
-def _load(rules: tuple[Path, ...] = ()) -> Rules:
+def _load_rules(rules: tuple[Path, ...] = ()) -> Rules:
     from stacktree.analysis import load_rules
 
     return load_rules(rules)
 
 
-def _trace(env: dict[str, str]) -> dict[str, str]:
+def _trace_variables(env: dict[str, str]) -> dict[str, str]:
+    """Return the variables that --trace adds, and tell the user about them."""
     added, kept = environment.for_trace(env)
     for verb, settings in (("sets", added), ("keeps your", kept)):
         if settings:
@@ -88,14 +91,20 @@ def _trace(env: dict[str, str]) -> dict[str, str]:
     return added
 
 
-def _name(words: tuple[str, ...]) -> str:
-    """Return `torchrun train.py`. Other arguments can hold secrets."""
-    scripts = [word for word in words[1:] if word.endswith((".py", ".sh")) and not {" ", "="} & set(word)]
-    return " ".join(map(os.path.basename, (words[0], *scripts[:1])))
+def _display_name(words: tuple[str, ...]) -> str:
+    """Return the program and its script, such as `torchrun train.py`. Other arguments can hold secrets."""
+    program, *arguments = words
+    scripts = list(filter(_is_script, arguments))
+    return " ".join(map(os.path.basename, [program, *scripts[:1]]))
+
+
+def _is_script(argument: str) -> bool:
+    is_code_or_setting = " " in argument or "=" in argument
+    return argument.endswith((".py", ".sh")) and not is_code_or_setting
 
 
 def _post_mortem(
-    child: Child, name: str, output: Path | None, rules: Rules | None, source: bool, memory: bool
+    child: ChildProcess, name: str, output: Path | None, rules: Rules | None, source: bool, memory: bool
 ) -> PostMortem:
     from dataclasses import replace
 
@@ -103,6 +112,6 @@ def _post_mortem(
     from stacktree.flow.last_look import PATIENT
     from stacktree.watch.post_mortem import PostMortem
 
-    investigation = Investigation(console.warn, output, rules or _load())
+    investigation = Investigation(console.warn, output, rules or _load_rules())
     request = replace(PATIENT, source=source, memory=memory, counters=investigation.rules.counter_rules)
     return PostMortem(child, name, investigation, request)

@@ -18,7 +18,7 @@ from stacktree.flow import last_look
 from stacktree.flow.investigate import Investigation
 from stacktree.model.errors import UsageError
 from stacktree.util.words import duration
-from stacktree.watch import hooks, subjects
+from stacktree.watch import callbacks, subjects
 from stacktree.watch.metrics import MetricsFile
 from stacktree.watch.watcher import Observation, Watcher
 
@@ -54,8 +54,7 @@ def command(
     """
     if click.get_current_context().params["patience"] is not None:
         raise UsageError("`watch` has no --patience.", "Use --stall.")
-    if (investigation.options.sample or 0) > request.samples + 1:
-        raise UsageError(f"There will be no sample {investigation.options.sample}.", "Raise --samples.")
+    investigation.check_sample(request.samples + 1)
     watcher = Watcher(subjects.named(target, request.timeout), stall, request, investigation.rules)
     metrics_file = MetricsFile(metrics, investigation.rules, console.warn) if metrics else None
     reporter = _Reporter(stall, on_hang, on_recover, answer, investigation)
@@ -72,15 +71,17 @@ def command(
 
 @dataclass
 class _Reporter:
+    """Turns the watcher's observations into reports, messages and runs of the user's commands."""
+
     stall: float
     on_hang: str | None
     on_recover: str | None
     answer: Answer
     investigation: Investigation
     reports: int = 0
-    open_report: dict[str, str] | None = None  # its variables, until the job moves again
+    open_report: dict[str, str] | None = None  # the variables of the last report, until the job moves again
     moves: int = 0  # seen since that report
-    told: State | None = None  # why there is no report, as said since the job last moved
+    explained: State | None = None  # the reason for no report that the user was last given
 
     def follow(self, observation: Observation) -> None:
         if observation.stall:
@@ -90,32 +91,32 @@ class _Reporter:
         elif self.open_report is None:
             self._explain(observation.decision)
 
-    def _report(self, evidence: last_look.Evidence) -> None:
+    def _report(self, capture: last_look.Capture) -> None:
         self.reports += 1
         self.moves = 0
         investigation = self.investigation
         if investigation.folder and self.reports > 1:
             investigation = replace(investigation, folder=investigation.folder / f"stall-{self.reports}")
-        outcome = last_look.conclude(investigation, evidence)
-        self.open_report = hooks.variables(outcome, evidence.snapshot.job)
+        outcome = last_look.conclude(investigation, capture)
+        self.open_report = callbacks.variables(outcome, capture.snapshot.job)
         console.warn(f"The job has not moved for {duration(self.stall)}.")
         try:
             self.answer.give(outcome)
         finally:
             if self.on_hang:
-                hooks.run("--on-hang", self.on_hang, self.open_report, console.warn)
+                callbacks.run("--on-hang", self.on_hang, self.open_report, console.warn)
 
     def _note_movement(self) -> None:
-        self.told = None
+        self.explained = None
         self.moves += 1
         if self.open_report is None or self.moves < _MOVES_TO_RECOVER:
             return
         report, self.open_report = self.open_report, None
         console.warn("The job moves again.")
         if self.on_recover:
-            hooks.run("--on-recover", self.on_recover, report, console.warn)
+            callbacks.run("--on-recover", self.on_recover, report, console.warn)
 
     def _explain(self, decision: Decision) -> None:
-        if decision.state in _NO_REPORT and decision.state is not self.told:
+        if decision.state in _NO_REPORT and decision.state is not self.explained:
             console.warn(f"{_NO_REPORT[decision.state]} {decision.reason}")
-            self.told = decision.state
+            self.explained = decision.state

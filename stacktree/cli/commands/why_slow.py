@@ -28,11 +28,12 @@ _SHORTEST_INTERVAL = 0.05
 @rules_option
 def command(target: Target, duration: float, format: str, rules: tuple[Path, ...]) -> int:
     """Show where each rank of a running job spends its time, and name the one that the others wait for."""
-    known = load_rules(rules)
-    intervals = max(min(_SAMPLES, round(duration / _SHORTEST_INTERVAL)), 1)
+    loaded_rules = load_rules(rules)
+    most_that_fit = round(duration / _SHORTEST_INTERVAL)
+    intervals = max(min(_SAMPLES, most_that_fit), 1)
     if sys.stderr.isatty():
         console.warn(f"Sampling for {in_words(duration)}.")
-    request = Request(intervals + 1, duration / intervals, purpose="profile", counters=known.counter_rules)
-    found = profile(collect(target, request), known)
+    request = Request(intervals + 1, duration / intervals, purpose="profile", counters=loaded_rules.counter_rules)
+    found = profile(collect(target, request), loaded_rules)
     console.write(as_json(found) if format == "json" else text(found))
     return 0

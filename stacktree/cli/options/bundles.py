@@ -1,4 +1,4 @@
-"""Options that several commands share, handed to each as one object."""
+"""Hands a set of options to a command as one object."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ def bundle(name: str, *options: Decorator) -> Callable[[Callback], Decorator]:
         def decorate(command: Callback) -> Callback:
             @wraps(command)
             def with_bundle(**values: Any) -> Any:
-                values[name] = build(**{key: values.pop(key) for key in signature(build).parameters})
+                bundled = {key: values.pop(key) for key in signature(build).parameters}
+                values[name] = build(**bundled)
                 return command(**values)
 
             decorated: Callback = with_bundle

@@ -24,13 +24,13 @@ timeout_option = click.option(
 
 
 def status(doing: str) -> None:
-    """One line that a terminal redraws; empty to erase it."""
+    """Show what a check is doing, on one line that a terminal redraws. An empty text erases it."""
     if sys.stderr.isatty():
         print(f"\r{clip(doing, 70)}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def give(result: Result, format: str) -> int:
-    """Returns the exit code."""
+    """Print the result, and return the exit code."""
     from stacktree.checks.output import show
 
     status("")

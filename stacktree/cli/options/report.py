@@ -12,7 +12,7 @@ import click
 from stacktree.analysis import load_rules
 from stacktree.cli import console
 from stacktree.cli.options.bundles import bundle
-from stacktree.cli.options.values import Pattern, Ranks
+from stacktree.cli.options.values import Ranks, Regex
 from stacktree.flow.investigate import Investigation, Outcome
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
@@ -40,8 +40,8 @@ rules_option = click.option(
         "--sample", type=click.IntRange(1), metavar="N", help="Show only this sample, not all of them merged."
     ),
     click.option("--ranks", type=Ranks(), help="Show only these ranks, such as 0,8-15."),
-    click.option("--focus", type=Pattern(), help="Show only stacks with a frame that matches."),
-    click.option("--hide", type=Pattern(), help="Leave out the frames that match."),
+    click.option("--focus", type=Regex(), help="Show only stacks with a frame that matches."),
+    click.option("--hide", type=Regex(), help="Leave out the frames that match."),
 )
 def investigation_options(
     output: Path | None,
@@ -66,9 +66,11 @@ class Answer:
     check: bool
 
     def give(self, outcome: Outcome) -> int:
-        """Returns the exit code."""
+        """Print the report, and return the exit code."""
         console.show(outcome.report, self.format, outcome.folder)
-        return EXIT_FOUND if self.check and outcome.report.verdict.status == "hung" else 0
+        if self.check and outcome.report.verdict.status == "hung":
+            return EXIT_FOUND
+        return 0
 
 
 @bundle(

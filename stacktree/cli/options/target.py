@@ -14,7 +14,7 @@ from stacktree.fanout import Target
 from stacktree.model.errors import UsageError
 
 
-def _leave_printing_to_the_root(context: click.Context, option: click.Parameter, mpi: bool) -> bool:
+def _silence_all_but_rank_0(context: click.Context, option: click.Parameter, mpi: bool) -> bool:
     if mpi:
         from stacktree.fanout.transports.mpi_world import launched_as
 
@@ -37,7 +37,7 @@ def _leave_printing_to_the_root(context: click.Context, option: click.Parameter,
         "--mpi",
         is_flag=True,
         is_eager=True,
-        callback=_leave_printing_to_the_root,
+        callback=_silence_all_but_rank_0,
         help="The hosts that `mpiexec -ppn 1` has started this command on.",
     ),
     click.option("--match", metavar="REGEX", help="Pick processes by their command line; alone, on this host."),
@@ -66,9 +66,10 @@ def target_options(
         raise UsageError(
             f"{more_pids[0]!r} could be a job, a process or a host.", "Put --job, --pid or --hosts before it."
         )
+    pid_lists = [*pid, *map(Pids(), more_pids)]  # click gives the 2 and 3 of `--pid 1 2 3` as arguments
     return Target(
         job=job,
-        pids=tuple(chain(*pid, *map(Pids(), more_pids))),
+        pids=tuple(chain.from_iterable(pid_lists)),
         hosts=" ".join(hosts) if hosts else None,
         hostfile=hostfile,
         mpi=mpi,

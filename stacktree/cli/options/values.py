@@ -33,10 +33,11 @@ class Pids(_Type):
     """One pid, or several as `pgrep` prints them."""
 
     name = "pid"
+    _PID = re.compile(r"[1-9][0-9]{0,8}")
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, ...]:
         words = str(value).replace(",", " ").split()
-        if not words or not all(re.fullmatch(r"[1-9][0-9]{0,8}", word) for word in words):
+        if not words or not all(map(self._PID.fullmatch, words)):
             self.fail(f"{value!r} is not a process id", param, ctx)
         return tuple(map(int, words))
 
@@ -48,12 +49,15 @@ class Ranks(_Type):
         from stacktree.model.ranks import RankSet  # late: `run` starts its command without msgspec
 
         try:
-            return RankSet.parse(str(value)) or self.fail("give ranks such as 0,8-15", param, ctx)
+            ranks = RankSet.parse(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
+        if not ranks:
+            self.fail("give ranks such as 0,8-15", param, ctx)
+        return ranks
 
 
-class Pattern(_Type):
+class Regex(_Type):
     name = "regex"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:

@@ -1,6 +1,7 @@
 """The start-up hook. Every Python process under `stacktree run` imports it, whatever its version from 3.6.
 
-It answers through open files that are named after its pid and so announce it; agent/sample/hooked.py is the other side.
+It opens files that are named after its pid. They tell the agent that the hook is there, and they take the hook's
+answers. agent/sample/hooked.py is the other side.
 """
 
 import atexit
@@ -23,7 +24,10 @@ _PR_SET_PTRACER = 0x59616D61
 
 
 def install(tracer: int) -> None:
-    """`tracer` is the pid to admit with its descendants, `ANYONE`, or 0. A second call only changes the tracer."""
+    """Install the hook. A second call only changes the tracer.
+
+    `tracer` says who may read this process: a pid with its descendants, `ANYONE`, or 0 for nobody new.
+    """
     if not sys.platform.startswith("linux"):
         return
     # This file can be loaded under two names, and from two installations.
@@ -36,14 +40,15 @@ def install(tracer: int) -> None:
 
 
 def admit(tracer: int) -> None:
-    """Under Yama's scope 1, only a process's ancestors may read it, and whom it names here."""
-    if tracer and os.path.exists("/proc/sys/kernel/yama"):
-        try:
-            import ctypes
+    """Let the tracer read this process. Under Yama's scope 1, only its ancestors may do that otherwise."""
+    if not tracer or not os.path.exists("/proc/sys/kernel/yama"):
+        return
+    try:
+        import ctypes
 
-            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (tracer, 0, 0, 0)))
-        except (ImportError, OSError):
-            pass
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (tracer, 0, 0, 0)))
+    except (ImportError, OSError):
+        return
 
 
 class _Hook:
@@ -60,13 +65,15 @@ class _Hook:
             sys.meta_path.insert(0, self)
 
     def _announce(self, folder: str = "") -> None:
-        """A fork inherits neither Yama's grant nor our thread, and must not write into its parent's files."""
+        """Open the file for stacks, write the rank's variables into it, and have SIGURG append the stacks.
+
+        It runs again after a fork: the child does not inherit Yama's grant, and must not write into its parent's files.
+        """
         admit(self.tracer)
         try:
             self._close_inherited()
             stacks = self._file_in(folder) or self._memory_file("stacks")
-            entries = (f"{name}={os.environ[name]}" for name in os.environ if any(map(name.count, _RANK_WORDS)))
-            os.write(stacks, os.fsencode("\0".join(entries).replace("\n", " ") + "\n"))
+            os.write(stacks, _rank_variables())
             faulthandler.register(_SIGURG, stacks, all_threads=True)
         except (OSError, AttributeError, ImportError, RuntimeError):
             pass  # the job matters more than our view of it
@@ -75,11 +82,15 @@ class _Hook:
         files, self._files = self._files, []
         for number, identity in files:
             path = f"/proc/self/fd/{number}"
-            if os.path.exists(path) and os.path.samestat(os.stat(path), identity):  # or the job has reused the number
+            # The job may have closed our file and reused its number.
+            if os.path.exists(path) and os.path.samestat(os.stat(path), identity):
                 os.close(number)
 
     def _file_in(self, folder: str) -> int:
-        """The front end's folder, if this is its host. It can be read even if all of /proc/PID is closed."""
+        """Return a new file in the folder that `run` has made, or 0 if that is not on this host.
+
+        Such a file can be read even if all of /proc/PID is closed.
+        """
         if not os.path.isdir(folder) or os.lstat(folder).st_uid != os.getuid():
             return 0
         path = f"{folder}/{_name('stacks')}"
@@ -95,11 +106,12 @@ class _Hook:
             os.close(first)
 
     def _own(self, number: int) -> int:
+        """Remember that this file is ours, so that a fork closes it, and return it."""
         self._files.append((number, os.fstat(number)))
         return number
 
     def find_spec(self, name: str, *_: object) -> "ModuleSpec | None":
-        """As an import finder: leaves torch to the others, and only arranges to hear when it has been loaded."""
+        """Return torch's spec as the other import finders give it, changed to tell us when torch has been loaded."""
         if name != "torch" or self._finding:
             return None
         from importlib.util import find_spec
@@ -109,7 +121,10 @@ class _Hook:
             spec = find_spec(name)
         finally:
             self._finding = False
-        if spec and spec.loader and getattr(spec.loader, "name", "") == name:  # a loader that serves only torch
+        if not spec or not spec.loader:
+            return spec
+        loads_only_torch = getattr(spec.loader, "name", "") == name
+        if loads_only_torch:
             load = spec.loader.exec_module
 
             def exec_module(module: "ModuleType") -> None:
@@ -128,15 +143,30 @@ class _Hook:
             pass
 
     def _serve_recorder(self) -> None:
-        """A thread, because the main one will be stuck in C. It waits with no Python frame, so no stack shows it."""
+        """Start a thread that saves the Flight Recorders whenever the agent writes to a pipe.
+
+        The main thread cannot do it, because it will be stuck in C.
+        """
         from _thread import start_new_thread
         from collections import deque
         from functools import partial
 
-        bell, _ = map(self._own, os.pipe())
-        answer = self._memory_file(f"recorder-{bell}")
-        rings = iter(partial(os.read, bell, 4096), b"")
-        start_new_thread(deque, (map(partial(_save_recorder, answer), rings), 0))
+        request_pipe, _ = map(self._own, os.pipe())
+        answer_file = self._memory_file(f"recorder-{request_pipe}")
+        # This is a `for` loop made of built-ins, so that the thread waits with no Python frame and no stack shows it.
+        requests = iter(partial(os.read, request_pipe, 4096), b"")
+        answers = map(partial(_save_recorder, answer_file), requests)
+        start_new_thread(deque, (answers, 0))
+
+
+def _rank_variables() -> bytes:
+    """Return the variables that can tell this process's rank, as one line with NUL between them."""
+    entries = []
+    for name in os.environ:
+        if any(word in name for word in _RANK_WORDS):
+            entries.append(f"{name}={os.environ[name]}")
+    line = "\0".join(entries).replace("\n", " ")
+    return os.fsencode(line + "\n")
 
 
 def _name(role: str) -> str:
@@ -160,7 +190,7 @@ def _remove(path: str, owner: int) -> None:
 
 
 def _save_recorder(file: int, _: bytes) -> None:
-    """Each dump follows its length in 8 bytes. A length of 0 ends the answer."""
+    """Append the Flight Recorders to the file. Each follows its length in 8 bytes. A length of 0 ends the answer."""
     library = sys.modules.get("torch._C._distributed_c10d")
     with_stacks = "torch._inductor" in sys.modules  # or torch imports it now: 800 modules, inside a hung job
     with open(file, "ab", closefd=False) as answer:
@@ -174,13 +204,19 @@ def _save_recorder(file: int, _: bytes) -> None:
 
 
 def _tracer(setting: str) -> int:
+    """Return the tracer that the variable names. A pid of another host means nothing here."""
+    if setting == "any":
+        return ANYONE
     pid, _, host = setting.partition("@")
-    return ANYONE if setting == "any" else int(pid) if pid.isdigit() and host == os.uname().nodename else 0
+    if pid.isdigit() and host == os.uname().nodename:
+        return int(pid)
+    return 0
 
 
 def _hand_over() -> None:
     """Import the sitecustomize that we hide, and leave sys.path as it would be without us."""
-    folder, us = os.path.dirname(__file__), sys.modules.pop("sitecustomize")
+    folder = os.path.dirname(__file__)
+    this_module = sys.modules.pop("sitecustomize")
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     try:
         __import__("sitecustomize")
@@ -188,7 +224,7 @@ def _hand_over() -> None:
         if error.name != "sitecustomize":
             raise
     finally:
-        sys.modules.setdefault("sitecustomize", us)
+        sys.modules.setdefault("sitecustomize", this_module)
 
 
 if __name__ == "sitecustomize":

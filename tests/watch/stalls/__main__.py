@@ -14,7 +14,7 @@ from stacktree.fanout import Request, Target
 from stacktree.fanout.rounds import rounds
 from stacktree.fanout.targets import resolve
 from stacktree.model import snapshot_file
-from stacktree.watch.history import ROUNDS_PER_STALL, Window
+from stacktree.watch.history import ROUNDS_PER_STALL, RecentRounds
 from tests.support import running
 from tests.watch.stalls import COMMANDS, outcome, prepared, recording
 
@@ -25,7 +25,7 @@ START_UP_ROUNDS = 24
 def record(name, folder, env):
     """Save the rounds of one stall time, from when the job is under way."""
     request = Request(interval=STALL / ROUNDS_PER_STALL, counters=load_rules().counter_rules)
-    window = Window(STALL)
+    window = RecentRounds(STALL)
     with running(*COMMANDS[name], cwd=folder, env=env | {"JOB_SECONDS": 600}) as job:
         transport = resolve(Target(pids=(job.pid,)), request.timeout)
         with closing(rounds(transport, request, lambda: True)) as shift:

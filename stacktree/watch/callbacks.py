@@ -16,9 +16,9 @@ _MAX_VALUE = 100_000  # characters. Linux starts no program with a variable of o
 
 
 def variables(outcome: Outcome, job: Job) -> dict[str, str]:
-    """Return what a command is told about a report."""
+    """Return the environment variables that tell such a command about a report."""
     verdict, counter = outcome.report.verdict, outcome.report.progress
-    told = {
+    values = {
         "JOB": job.id if job.slurm_id else "",
         "SUMMARY": verdict.summary,
         "STATUS": verdict.status,
@@ -29,16 +29,16 @@ def variables(outcome: Outcome, job: Job) -> dict[str, str]:
         "HOSTS": verdict.hosts,
         "EXCLUDE": verdict.exclude,
     }
-    found = {f"STACKTREE_{name}": _within_limit(plain(value)) for name, value in told.items()}
-    found["STACKTREE_REPORT"] = str(outcome.folder.absolute()) if outcome.folder else ""
-    return found
+    env = {f"STACKTREE_{name}": _within_limit(plain(value)) for name, value in values.items()}
+    env["STACKTREE_REPORT"] = str(outcome.folder.absolute()) if outcome.folder else ""
+    return env
 
 
-def run(flag: str, line: str, told: dict[str, str], warn: Callable[[str], None]) -> None:
+def run(flag: str, line: str, env: dict[str, str], warn: Callable[[str], None]) -> None:
     """Run a shell command. Its output goes to stderr, since stdout is for reports."""
     try:
         code = subprocess.call(
-            line, shell=True, env=os.environ | told, stdin=subprocess.DEVNULL, stdout=2, timeout=_LIMIT_SECONDS
+            line, shell=True, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=2, timeout=_LIMIT_SECONDS
         )
     except subprocess.TimeoutExpired:
         warn(f"The {flag} command was killed after {duration(_LIMIT_SECONDS)}.")
@@ -51,4 +51,6 @@ def run(flag: str, line: str, told: dict[str, str], warn: Callable[[str], None])
 
 def _within_limit(value: str) -> str:
     """Return the value, or the first items of a list that is too long."""
-    return value if len(value) <= _MAX_VALUE else value[:_MAX_VALUE].rpartition(",")[0]
+    if len(value) <= _MAX_VALUE:
+        return value
+    return value[:_MAX_VALUE].rpartition(",")[0]
