@@ -14,6 +14,7 @@ from stacktree.model.comparison import Comparison, Hang
 from stacktree.model.ranks import Members
 from stacktree.model.report import Confidence, Report
 from stacktree.model.snapshot import Snapshot
+from stacktree.model.states import State
 from stacktree.util.words import fold_hosts, sentence, subject
 
 _SUREST_FIRST = get_args(Confidence)
@@ -50,7 +51,7 @@ def hang_in(name: str, snapshot: Snapshot, rules: Rules) -> Hang:
 def _collective(report: Report) -> tuple[str, int | None]:
     if report.collectives:
         return report.collectives[0].operation, report.collectives[0].number
-    waiting = [rank_class for rank_class in report.classes if rank_class.state == "collective"]
+    waiting = [rank_class for rank_class in report.classes if rank_class.state is State.COLLECTIVE]
     largest = max(waiting, key=lambda rank_class: len(rank_class.members), default=None)
     return largest.label if largest else "", None
 

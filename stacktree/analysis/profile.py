@@ -20,6 +20,7 @@ from stacktree.model.profile import Balance, Profile, RankTime, Shares, SlowLine
 from stacktree.model.report import Verdict
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Sample, View
+from stacktree.model.states import State
 from stacktree.model.tree import Location
 from stacktree.util.words import duration, fold_hosts
 
@@ -147,7 +148,7 @@ def _time_use(case: Case, cohort: Cohort) -> _TimeUse | None:
         return None
     if cohort.activity.waits:
         return _TimeUse(cohort.activity.role, ())
-    if cohort.state == "data-loading":
+    if cohort.state is State.DATA_LOADING:
         category = "data"
     elif cohort.activity.block:
         category = "other"

@@ -12,6 +12,7 @@ from stacktree.analysis.observe.cohorts import Cohort, who, who_in
 from stacktree.analysis.observe.motion import changed_locals, thresholds
 from stacktree.analysis.observe.work import CHECKS_ON_OTHERS, loop_around, sign_of_work, wakes_from_sleep
 from stacktree.analysis.rules import Rules
+from stacktree.model import states
 from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.snapshot import OtherWork, Process, Snapshot
 from stacktree.util.words import are, brief_hosts, says, sentence, subject
@@ -41,7 +42,7 @@ class _Doubt(NamedTuple):
 def decide(snapshot: Snapshot, rules: Rules) -> Decision:
     """Return what the snapshot shows. The stall time is its `job.patience`."""
     case = Case(snapshot, rules)
-    if all(cohort.state == "dead" for cohort in case.cohorts):
+    if all(cohort.state is states.State.DEAD for cohort in case.cohorts):
         return _without_ranks(snapshot)
     if job_moves(case) or _others_work(case):
         return Decision(State.MOVING)
@@ -135,15 +136,15 @@ def _about_waiter(case: Case, cohort: Cohort, all_wait: bool) -> _Doubt | None:
 
 def _about_rank(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
     """Return the doubt about the rank's own thread."""
-    if cohort.state in ("dead", "stopped") or cohort.gil_holder:
+    if cohort.state in (states.State.DEAD, states.State.STOPPED) or cohort.gil_holder:
         return None
-    if cohort.state == "traced":
+    if cohort.state is states.State.TRACED:
         return _Doubt(f"{are(cohort.who)} held by a debugger")
     if wakes_from_sleep(cohort) and not _exerts_itself(case, cohort):
         return _about_poller(case, cohort, peers_wait)
     if cohort.advanced or cohort.motion in ("moving", "busy"):
         return _Doubt(f"{are(cohort.who)} at work{case.at(cohort)}", works=True)
-    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state == "idle"
+    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state is states.State.IDLE
     only_checks = awaits_others and not changed_locals(cohort.glimpses, case.reader)
     if cohort.motion == "still" or only_checks:
         return None
@@ -159,7 +160,9 @@ def _exerts_itself(case: Case, cohort: Cohort) -> bool:
 def _about_poller(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
     """Return None for a loop that gets nowhere. One that makes attempts counts as that only while peers wait."""
     threads = [glimpse.thread for glimpse in cohort.glimpses]
-    loops = {loop_around(case, thread) for thread in threads if case.reader.activity(thread).block == "sleep"}
+    loops = {
+        loop_around(case, thread) for thread in threads if case.reader.activity(thread).block is states.State.SLEEP
+    }
     if changed_locals(cohort.glimpses, case.reader) or not loops <= {"idles", "retries"}:
         return _Doubt(f"{says(cohort.who, 'goes', 'go')} round a loop{case.at(cohort)}", cohort.motion == "moving")
     if "retries" in loops and not peers_wait:
@@ -168,7 +171,7 @@ def _about_poller(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None
 
 
 def _about_helpers(case: Case, cohort: Cohort) -> _Doubt | None:
-    if cohort.state in ("dead", "stopped", "traced"):
+    if cohort.state in (states.State.DEAD, states.State.STOPPED, states.State.TRACED):
         return None
     for member in cohort.members:
         if sign := sign_of_work(case, cohort, member):
@@ -178,7 +181,7 @@ def _about_helpers(case: Case, cohort: Cohort) -> _Doubt | None:
 
 
 def _awaits_requests(case: Case) -> bool:
-    living = [cohort for cohort in case.cohorts if cohort.state != "dead"]
+    living = [cohort for cohort in case.cohorts if cohort.state is not states.State.DEAD]
     return all(case.reader.rules.awaits_requests(cohort.thread.frames) for cohort in living)
 
 
@@ -200,7 +203,7 @@ def _explain(doubts: list[_Doubt], waiters: list[Cohort]) -> str:
 def _failed_look(case: Case) -> str:
     """Return why some ranks could not be read, or "". A node that is silent is a finding, not a failure."""
     for cohort in case.cohorts:
-        if cohort.state == "unreadable" and cohort.view.problem != NOT_PYTHON:
+        if cohort.state is states.State.UNREADABLE and cohort.view.problem != NOT_PYTHON:
             return sentence(f"{subject(cohort.who)} cannot be read: {cohort.view.problem}")
     for node in case.roll.lost_nodes:
         if node.reach != "silent":

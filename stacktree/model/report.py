@@ -9,6 +9,7 @@ import msgspec
 from stacktree.model.gpus import Gpu
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.stacks import Value
+from stacktree.model.states import State
 from stacktree.model.tree import Location, Trace, Tree, TreeOptions
 
 Status = Literal["hung", "stalled", "progressing", "unknown"]
@@ -85,7 +86,7 @@ class RankClass(msgspec.Struct, frozen=True, kw_only=True):
     """Ranks that do the same thing at the same place."""
 
     members: Members
-    state: str  # for programs: `collective`, `data-loading`; docs/rules.md lists them
+    state: State  # for programs: `collective`, `data-loading`; docs/rules.md lists them
     label: str  # for people: "all_reduce", "data loading"
     suspect: bool = False
     representative: ProcessRef | None = None  # None for ranks that left no process to point at

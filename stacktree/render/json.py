@@ -99,7 +99,7 @@ def _class(rank_class: RankClass) -> dict[str, object]:
     return {
         "ranks": str(rank_class.members.ranks),
         "unranked": rank_class.members.unranked,
-        "state": rank_class.state,
+        "state": rank_class.state.value,
         "label": rank_class.label,
         "suspect": rank_class.suspect,
         "representative": _process(rank_class.representative) if rank_class.representative else None,

@@ -7,6 +7,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from stacktree.model.report import RankClass
+from stacktree.model.states import State
 from stacktree.render.priority import leading_classes
 
 WHITE, INK = "#ffffff", "#1a1d21"
@@ -47,7 +48,7 @@ def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
 def _take(free: list[tuple[str, str]], rank_class: RankClass) -> tuple[str, str]:
     if rank_class.suspect:
         return free.pop(0)
-    return _UNREACHED if rank_class.state == "unreached" else free.pop()
+    return _UNREACHED if rank_class.state is State.UNREACHED else free.pop()
 
 
 def unlettered(rank_class: RankClass) -> Swatch:

@@ -38,7 +38,7 @@ def looked_at(snapshot, native=None, kernels=None):
 
 
 def classes(snapshot):
-    return [(str(each.members), each.state, each.suspect) for each in stacktree.analyze(snapshot).classes]
+    return [(str(each.members), each.state.value, each.suspect) for each in stacktree.analyze(snapshot).classes]
 
 
 def chosen(snapshot, depth):

@@ -18,6 +18,7 @@ from stacktree.model.report import (
     Verdict,
     Wait,
 )
+from stacktree.model.states import State
 from stacktree.model.steps import ShellCommand
 from stacktree.model.tree import Location, Trace, Tree, TreeNode
 
@@ -63,7 +64,7 @@ def rank_class(ranks, label, frames, **more):
     rank = next(iter(who.ranks), None)
     site = next((each for each in reversed(frames) if not each.library), None)
     process = ProcessRef(rank, f"gpu{(rank or 0) // 8 + 1:03}", 15102, "python train.py")
-    defaults = {"state": "collective", "site": site, "representative": process}
+    defaults = {"state": State.COLLECTIVE, "site": site, "representative": process}
     return RankClass(members=who, label=label, frames=frames, **defaults | more)
 
 
@@ -128,7 +129,7 @@ def straggler():
         "137",
         "data loading",
         LOADING,
-        state="data-loading",
+        state=State.DATA_LOADING,
         suspect=True,
         details=(Detail("worker pid 15146 is blocked reading a pipe", decode, "index=13"),),
         threads=(HelperStack("thread QueueFeederThread", "idle", (library("wait", "threading.py", 320),), True),),
@@ -204,9 +205,9 @@ def chain(size=12):
 def absent():
     """Rank 21 is dead, and the host of ranks 8-15 did not answer."""
     classes = [
-        rank_class("21", "dead", (), suspect=True, state="dead"),
+        rank_class("21", "dead", (), suspect=True, state=State.DEAD),
         rank_class("0-7,16-20,22-31", "all_reduce", ALL_REDUCE),
-        rank_class("8-15", "unreached", (), state="unreached"),
+        rank_class("8-15", "unreached", (), state=State.UNREACHED),
     ]
     problems = (Problem("killed by SIGKILL", RankSet([21]), "gpu003"), Problem("no answer in 15 s", hosts="gpu002"))
     report = report_of(classes, verdict={"kind": "dead-rank"}, problems=problems)
@@ -265,7 +266,6 @@ def hostile(text=HOSTILE):
         text,
         (Location(text, kind="note"), hidden, hidden, frame),
         suspect=True,
-        state=text,
         representative=ProcessRef(0, text, 1, text),
         locals=text,
         details=(Detail(text, frame, text),),

@@ -21,6 +21,7 @@ from stacktree.analysis.rules.states import STATES
 from stacktree.analysis.solve.stragglers import only
 from stacktree.model import ray
 from stacktree.model.ranks import Members
+from stacktree.model.states import State
 from stacktree.util.words import are, says, sentence, subject, them
 
 _OTHER_FAULTS = 2
@@ -115,7 +116,7 @@ def _stragglers(found: Conclusion) -> Account:
 
 def _have_no_task(found: Conclusion) -> bool:
     """Return whether the suspects are Ray actors that are idle, and whose titles agree."""
-    idle = all(end.cohort and end.cohort.state == "idle" for end in found.solution.ends)
+    idle = all(end.cohort and end.cohort.state is State.IDLE for end in found.solution.ends)
     labels = {member.process.label for member in found.suspects}
     return idle and all(ray.is_title(label) and not ray.names_a_task(label) for label in labels)
 
@@ -127,7 +128,7 @@ def _what(found: Conclusion, ends: list[Elsewhere]) -> str:
     what = doing(case, ends[0])
     helpers = awaited(case, cohort, members[0]) if cohort and len(members) == 1 else []
     if cohort and helpers and cohort.gil_holder:
-        what = f"{STATES['gil'].phrase}, which {helpers[0].name} holds"
+        what = f"{STATES[State.GIL].phrase}, which {helpers[0].name} holds"
     elif cohort and helpers and helpers[0].pid:
         what = f"{STATES[cohort.state].phrase}{case.at(cohort)}, and its {helpers[0].name} is {helpers[0].doing}"
     return f"{located(members)} {'is' if len(members) == 1 else 'are'} {what}"

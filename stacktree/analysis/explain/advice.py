@@ -14,6 +14,7 @@ from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.solve.status import LONG_WAIT
 from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.report import Kind
+from stacktree.model.states import State
 from stacktree.model.steps import Unbroken
 
 _BY_KIND: dict[Kind, str] = {
@@ -66,7 +67,7 @@ def _remedies(conclusion: Conclusion) -> list[str]:
     if (
         kind == "straggler"
         and solution.ends
-        and all(end.cohort and end.cohort.state == "idle" for end in solution.ends)
+        and all(end.cohort and end.cohort.state is State.IDLE for end in solution.ends)
     ):
         return [_SAME_TASKS] if conclusion.facts.waits else []
     if kind == "rendezvous":
@@ -90,7 +91,7 @@ def _remedies(conclusion: Conclusion) -> list[str]:
 
 def _in_mpi(case: Case) -> bool:
     """torch.distributed's calls have frames in its library. A call that the user's own line ends in is mpi4py's."""
-    threads = (cohort.thread for cohort in case.cohorts if cohort.state == "collective" and cohort.thread.frames)
+    threads = (cohort.thread for cohort in case.cohorts if cohort.state is State.COLLECTIVE and cohort.thread.frames)
     return any(not case.reader.locate(thread.frames[-1]).library for thread in threads)
 
 
@@ -110,11 +111,11 @@ def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
     member = min(conclusion.suspects, key=Member.order)
     cohort = next(cohort for cohort in case.cohorts if any(each is member for each in cohort.members))
     pid = member.process.pid
-    if cohort.state == "stopped":
+    if cohort.state is State.STOPPED:
         return [on_host(job, member.host, ["kill", "-CONT", str(pid)])]
-    if cohort.state == "traced":
+    if cohort.state is State.TRACED:
         return [on_host(job, member.host, ["grep", "TracerPid", f"/proc/{pid}/status"])]
-    if cohort.activity.block == "disk-wait":  # a pausing dump would hang on it
+    if cohort.activity.block is State.DISK_WAIT:  # a pausing dump would hang on it
         return [on_host(job, member.host, ["ls", "-l", f"/proc/{pid}/fd"])]
     if cohort.stance == "out":
         return []
@@ -122,7 +123,7 @@ def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
         return [] if case.depths else [attach_again(job, "--gdb")]
     helper = next((helper for helper in awaited(case, cohort, member) if helper.glimpse.thread.frames), None)
     if helper and helper.host and helper.pid:
-        return [] if helper.activity.block == "ray-task" else [native_stack(job, helper.host, helper.pid)]
+        return [] if helper.activity.block is State.RAY_TASK else [native_stack(job, helper.host, helper.pid)]
     child = helper.pid if helper else None
     if not child and any(each.kind == "native" for each in case.depths.stack(cohort, member)):
         return []

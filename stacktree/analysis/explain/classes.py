@@ -21,6 +21,7 @@ from stacktree.analysis.observe.variables import locals_beside
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Detail, HelperStack, RankClass
+from stacktree.model.states import State
 
 _HELPERS_SHOWN = 2
 _DETAILED_CLASSES = 200  # only these get threads, children and remarks
@@ -84,7 +85,7 @@ def _class_key(cohort: Cohort) -> Hashable:
 
     The line that a running rank was last seen at is chance, so only its outermost function counts.
     """
-    if cohort.state == "running" and cohort.motion == "moving":
+    if cohort.state is State.RUNNING and cohort.motion == "moving":
         outermost_function = cohort.place[0][:2] if cohort.place else ()
         return cohort.state, outermost_function
     return cohort.state, cohort.activity.label, cohort.place
@@ -160,7 +161,7 @@ def _suspect_details(case: Case, cohort: Cohort, member: Member) -> Iterator[Det
         yield Detail(f"and {len(helpers) - _HELPERS_SHOWN} more threads or child processes that are not idle")
 
     activity, thread = cohort.activity, cohort.thread
-    if activity.block == "disk-wait" and thread.wchan:
+    if activity.block is State.DISK_WAIT and thread.wchan:
         yield Detail(f"in the kernel's {thread.wchan}, where no signal can reach it")
     elif not helpers and activity.role == "task" and activity.block:
         phrase = STATES[activity.block].phrase
@@ -192,9 +193,11 @@ def _helper_stack(case: Case, helper: Helper) -> HelperStack:
 def _classes_without_a_process(case: Case, conclusion: Conclusion) -> Iterator[RankClass]:
     roll, suspects = case.roll, conclusion.absent
     if dead := RankSet.union([*roll.vanished.values(), roll.missing]):
-        yield RankClass(members=Members(dead), state="dead", label="missing", suspect=dead <= suspects)
+        yield RankClass(members=Members(dead), state=State.DEAD, label="missing", suspect=dead <= suspects)
     if unreached := roll.unreached:
-        yield RankClass(members=Members(unreached), state="unreached", label="unreached", suspect=unreached <= suspects)
+        yield RankClass(
+            members=Members(unreached), state=State.UNREACHED, label="unreached", suspect=unreached <= suspects
+        )
     named_by_records = suspects & roll.not_asked
     if case.cohorts and named_by_records:
-        yield RankClass(members=Members(named_by_records), state="unreadable", label="no stack", suspect=True)
+        yield RankClass(members=Members(named_by_records), state=State.UNREADABLE, label="no stack", suspect=True)

@@ -13,6 +13,7 @@ from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.variables import GROUPS_MADE, shared_counters, split_by, spread
 from stacktree.analysis.solve.solution import Cycle
 from stacktree.model.ranks import Members
+from stacktree.model.states import State
 from stacktree.util.words import are, count, listing, says, sentence, subject
 
 _SHOWN_SIDES = 3
@@ -55,7 +56,7 @@ def _deadlock(found: Conclusion) -> str:
     cycles = found.solution.cycles
     waits = cycles[0].waits
     if not any(wait.awaited for wait in waits):
-        sends = waits[0].cohorts[0].state == "send"
+        sends = waits[0].cohorts[0].state is State.SEND
         return "every rank is sending, and none receives" if sends else "every rank is receiving, and none sends"
     inside = Members.union(everyone(cycle.waits) for cycle in cycles).ranks
     inside &= Members.union(Members(wait.awaited) for cycle in cycles for wait in cycle.waits).ranks
@@ -143,6 +144,6 @@ def _steps(case: Case, waits: list[Wait]) -> Iterator[str]:
     for function, name in differing[:1]:
         what = "The number of process groups made" if name == GROUPS_MADE else f"`{name}` in {function}"
         yield f"{what} is {spread(split_by((function, name), cohorts, case.reader))}."
-    if {"backward", "collective"} <= {cohort.state for cohort in cohorts}:
+    if {State.BACKWARD, State.COLLECTIVE} <= {cohort.state for cohort in cohorts}:
         in_step = "Some ranks are still in a training step and some are past it"
         yield f"{in_step}, as when batch counts differ." if differing else f"{in_step}."

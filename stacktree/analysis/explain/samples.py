@@ -18,6 +18,7 @@ from stacktree.analysis.observe.motion import Glimpse
 from stacktree.analysis.observe.variables import locals_beside
 from stacktree.model.ranks import Members
 from stacktree.model.report import EarlierSample, RankClass
+from stacktree.model.states import State
 
 
 class _PartInSample(NamedTuple):
@@ -80,12 +81,12 @@ def _activity(case: Case, cohort: Cohort, glimpse: Glimpse) -> Activity:
     if same_condition and case.reader.place(glimpse.thread) == cohort.place:
         return cohort.activity
     activity = case.reader.activity(glimpse.thread)
-    return Activity("running", activity.depth) if activity.role == "unknown" else activity
+    return Activity(State.RUNNING, activity.depth) if activity.role == "unknown" else activity
 
 
 def _class_key(case: Case, seen: _PartInSample) -> Hashable:
     """Return what the ranks of one class share. As in the last sample, the line of a running rank does not count."""
-    place = () if seen.activity.state == "running" else case.reader.place(seen.glimpse.thread)
+    place = () if seen.activity.state is State.RUNNING else case.reader.place(seen.glimpse.thread)
     return seen.suspect, seen.activity.label, place
 
 

@@ -12,9 +12,10 @@ from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort
 from stacktree.analysis.observe.helpers import waits_through_thread
 from stacktree.analysis.observe.variables import shared_counters, slots, value_at
+from stacktree.model.states import State
 
-_SHARED_LOCKS = ("file-lock", "process-lock")
-_AFTER_THE_STEP = ("checkpoint", "logging")
+_SHARED_LOCKS = (State.FILE_LOCK, State.PROCESS_LOCK)
+_AFTER_THE_STEP = (State.CHECKPOINT, State.LOGGING)
 
 
 def elsewhere(case: Case, cohorts: list[Cohort], waiters: list[Cohort]) -> list[Elsewhere]:
@@ -33,13 +34,13 @@ def elsewhere(case: Case, cohorts: list[Cohort], waiters: list[Cohort]) -> list[
 def _may_wait_too(case: Case, cohort: Cohort, waiters_spin: bool) -> Iterator[Caveat]:
     if cohort.polls or cohort.only_sleeps or cohort.state in _SHARED_LOCKS:
         yield certainty.POLLS
-    leaves = cohort.state == "exiting" and not cohort.activity.block
+    leaves = cohort.state is State.EXITING and not cohort.activity.block
     if leaves:
         yield certainty.SHUTS_DOWN
     if cohort.stance == "unsure" and (cohort.record.idle or not cohort.may_use_gpu):
         yield certainty.NATIVE_WAIT
     if cohort.record.idle:  # then no call of its own holds up its device or its threads
-        if cohort.state == "device":
+        if cohort.state is State.DEVICE:
             yield certainty.OWN_DEVICE
         return
     if cohort.stance == "unsure" and cohort.may_use_gpu:
@@ -62,7 +63,7 @@ def _may_be_healthy(case: Case, cohort: Cohort) -> Iterator[Caveat]:
     if cohort.streams:
         yield certainty.STREAMS
     if case.sample_count < 2:
-        blocked = cohort.activity.block or cohort.state == "exiting"
+        blocked = cohort.activity.block or cohort.state is State.EXITING
         yield certainty.ONE_SAMPLE if blocked else certainty.ONE_SAMPLE_RUNNING
 
 

@@ -7,13 +7,14 @@ from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import Member, members_of, who
 from stacktree.model.snapshot import Raised
+from stacktree.model.states import State
 
 _FROM_OUTSIDE = ("KeyboardInterrupt", "SystemExit", "SignalException", "GeneratorExit")
 
 
 def facts(case: Case) -> Facts:
     """Only a rank that is shutting down has failed: retry loops handle exceptions too."""
-    leaving = members_of(cohort for cohort in case.cohorts if cohort.state == "exiting")
+    leaving = members_of(cohort for cohort in case.cohorts if cohort.state is State.EXITING)
     failed = [member for member in leaving if _is_own(member.process.exception)]
     if not failed:
         return Facts()

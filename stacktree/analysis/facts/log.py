@@ -12,6 +12,7 @@ from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort
 from stacktree.model.ranks import RankSet
 from stacktree.model.recorders import Event, EventKind
+from stacktree.model.states import State
 from stacktree.util.words import brief_hosts, subject
 
 _QUOTED = 200  # characters
@@ -52,7 +53,7 @@ def _is_own_traceback(error: Event, cohort: Cohort, raised: set[tuple[int | None
         return False
     leaf = cohort.thread.frames[-1]
     # What a collective raises comes from a peer.
-    from_a_peer = error.kind == "exception" and cohort.state not in ("backward", "device")
+    from_a_peer = error.kind == "exception" and cohort.state not in (State.BACKWARD, State.DEVICE)
     return not from_a_peer and (error.rank, f"{leaf.function}:{leaf.line}") in raised
 
 

@@ -6,16 +6,17 @@ from stacktree.analysis.facts.types import Progress
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, Place, size
 from stacktree.analysis.observe.work import loop_around, sign_of_work, wakes_from_sleep
+from stacktree.model.states import State
 
 _FOLLOWED = 64  # members whose children and threads are looked at for signs of work
 _FEW = 16  # one rank in so many that seems to leave a wait may have been caught in a signal handler or a finalizer
-_DATA_ARRIVES = ("socket-io", "poll")
+_DATA_ARRIVES = (State.SOCKET_IO, State.POLL)
 
 
 def progress_of(case: Case, cohort: Cohort) -> Progress:
     if case.sample_count < 2:
         return Progress.UNKNOWN
-    if cohort.gil_holder or cohort.state in ("dead", "stopped", "traced"):
+    if cohort.gil_holder or cohort.state in (State.DEAD, State.STOPPED, State.TRACED):
         return Progress.PARKED
     if cohort.advanced:
         return Progress.ADVANCING
@@ -48,7 +49,7 @@ def _of_waiter(case: Case, cohort: Cohort) -> Progress:
 
 def _is_fed(cohort: Cohort) -> bool:
     """Return whether it wakes again and again where data arrives, as in a download."""
-    return cohort.activity.block in _DATA_ARRIVES and cohort.state != "data-loading" and cohort.wakes_steadily
+    return cohort.activity.block in _DATA_ARRIVES and cohort.state is not State.DATA_LOADING and cohort.wakes_steadily
 
 
 def _helpers_work(case: Case, cohort: Cohort) -> bool:
@@ -76,7 +77,7 @@ def job_moves(case: Case) -> bool:
 
 
 def standing_still(case: Case) -> list[Cohort]:
-    halted = ("stopped", "traced", "dead")
+    halted = (State.STOPPED, State.TRACED, State.DEAD)
     rest = [cohort for cohort in case.cohorts if not cohort.advanced]
     return [cohort for cohort in rest if cohort.motion == "still" or cohort.state in halted]
 
@@ -88,5 +89,5 @@ def _is_held_up(waiter: Cohort, left: set[Place]) -> bool:
 
 def _only_sleeps(case: Case, cohort: Cohort) -> bool:
     """Return whether its counter may be that of a loop that polls for the ranks that did not move."""
-    asleep = all(case.reader.activity(glimpse.thread).state == "sleep" for glimpse in cohort.glimpses)
+    asleep = all(case.reader.activity(glimpse.thread).state is State.SLEEP for glimpse in cohort.glimpses)
     return asleep and not cohort.record.moved

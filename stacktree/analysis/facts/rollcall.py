@@ -8,13 +8,14 @@ from stacktree.analysis.facts.types import Elsewhere, Facts, Fault
 from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import members_of, who_in
 from stacktree.model.ranks import Members, RankSet
+from stacktree.model.states import State
 from stacktree.util.words import are, brief_hosts, says, sentence, subject
 
 
 def facts(case: Case) -> Facts:
     faults = [_dead(case), _stopped(case), _unreachable(case), _never_started(case)]
     found = Facts(faults=[fault for fault in faults if fault])
-    unreadable = [cohort for cohort in case.cohorts if cohort.state == "unreadable"]
+    unreadable = [cohort for cohort in case.cohorts if cohort.state is State.UNREADABLE]
     unseen = Members.union((who_in(unreadable), Members(case.roll.unreached)))
     if unseen:
         found.elsewhere.append(Elsewhere(unseen, caveats=(certainty.UNREADABLE,), doing="unreadable"))
@@ -23,7 +24,7 @@ def facts(case: Case) -> Facts:
 
 def _dead(case: Case) -> Fault | None:
     roll = case.roll
-    exited = [cohort for cohort in case.cohorts if cohort.state == "dead"]
+    exited = [cohort for cohort in case.cohorts if cohort.state is State.DEAD]
     absent = RankSet.union([*roll.vanished.values(), roll.missing])
     if not exited and not absent:
         return None
@@ -37,7 +38,7 @@ def _dead(case: Case) -> Fault | None:
         evidence.append(f"Every node of the job answered, and none runs {subject(roll.missing)}.")
     waiters = case.having("waiting")
     was_there = bool(exited or roll.vanished)
-    never_came = not was_there and {cohort.state for cohort in waiters} == {"rendezvous"}
+    never_came = not was_there and {cohort.state for cohort in waiters} == {State.RENDEZVOUS}
     reason = f"{says(lost, 'has', 'have')} not started" if never_came else f"{are(lost)} gone"
     if where := brief_hosts([*hosts, *(member.host for member in members_of(exited))]):
         reason += f" on {where}" if never_came else f" from {where}"
@@ -53,11 +54,11 @@ def _dead(case: Case) -> Fault | None:
 
 
 def _stopped(case: Case) -> Fault | None:
-    halted = [cohort for cohort in case.cohorts if cohort.state in ("stopped", "traced")]
+    halted = [cohort for cohort in case.cohorts if cohort.state in (State.STOPPED, State.TRACED)]
     if not halted:
         return None
     members = members_of(halted)
-    how = "held by a debugger" if all(cohort.state == "traced" for cohort in halted) else "stopped"
+    how = "held by a debugger" if all(cohort.state is State.TRACED for cohort in halted) else "stopped"
     return Fault(
         kind="stopped-rank",
         certainty=SHOWN if case.sample_count > 1 else PRESUMED,
@@ -95,7 +96,7 @@ def _unreachable(case: Case) -> Fault | None:
 def _never_started(case: Case) -> Fault | None:
     """Return the hosts that the launchers of the others wait for, before any rank has a number."""
     hosts = case.roll.empty_hosts
-    if not hosts or not case.snapshot.job.whole or {cohort.state for cohort in case.cohorts} != {"rendezvous"}:
+    if not hosts or not case.snapshot.job.whole or {cohort.state for cohort in case.cohorts} != {State.RENDEZVOUS}:
         return None
     return Fault(
         kind="rendezvous",

@@ -17,6 +17,7 @@ from stacktree.analysis.observe.peers import argument, is_presumed, peer_of
 from stacktree.analysis.observe.variables import shared_counters, split_by
 from stacktree.analysis.rules.states import POINT_TO_POINT
 from stacktree.model.ranks import Members, RankSet
+from stacktree.model.states import State
 
 
 class _Message(NamedTuple):
@@ -44,7 +45,7 @@ def _waits(cohort: Cohort) -> bool:
     """Behind a GPU a rank waits at any line that launches a kernel, unless it is known to have no call queued."""
     if cohort.record.moved:
         return False
-    for_device = cohort.state == "device" or (cohort.stance == "unsure" and cohort.has_gpu)
+    for_device = cohort.state is State.DEVICE or (cohort.stance == "unsure" and cohort.has_gpu)
     if for_device and cohort.record.idle:
         return False
     return cohort.stance == "waiting" or (cohort.stance == "unsure" and cohort.has_gpu)
@@ -67,9 +68,9 @@ def _open_waits(case: Case, waiting: list[Cohort]) -> list[Wait]:
 
 
 def _side(cohort: Cohort) -> Hashable:
-    if cohort.state == "device" or cohort.stance == "unsure":
+    if cohort.state is State.DEVICE or cohort.stance == "unsure":
         return None  # it stands for some earlier call, which may well be the one that the others are in
-    if cohort.state == "rendezvous":
+    if cohort.state is State.RENDEZVOUS:
         return cohort.state  # ranks in its different stages still wait together
     return cohort.place
 

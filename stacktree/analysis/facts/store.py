@@ -8,6 +8,7 @@ from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
+from stacktree.model.states import State
 from stacktree.util.words import subject
 
 
@@ -21,7 +22,7 @@ def facts(case: Case) -> Facts:
     # Healthy jobs log that they wait, and not always that they have got through.
     later_lines = events_of(case, "watchdog", "exception", "out-of-memory", "mismatch", "gpu-error")
     went_on = case.cohorts or later_lines or len(stuck) < len(last)
-    still_there = any(cohort.state == "rendezvous" for cohort in case.cohorts)
+    still_there = any(cohort.state is State.RENDEZVOUS for cohort in case.cohorts)
     if went_on and not gave_up and not still_there:
         return Facts()
     counted = max(stuck, key=lambda event: number(event, "joined") or 0)

@@ -12,6 +12,7 @@ from stacktree.analysis.rules import Match, Rules, bare_name
 from stacktree.analysis.rules.states import DEFERRED, POINT_TO_POINT, STATES, Role
 from stacktree.model.snapshot import Sources
 from stacktree.model.stacks import Frame, Thread
+from stacktree.model.states import State
 from stacktree.model.tree import Location
 
 FrameKey = tuple[str, str, int]
@@ -21,15 +22,15 @@ _POSTING = re.compile(r"\b[Ii](s?send|recv)\(")
 _CONSOLE_SCRIPT = re.compile(r"sys\.exit\([\w.]+\(\)\)")
 _POSTING_REACH = 40  # lines
 # A thread that sleeps in one of these is in no collective, whatever its frames say.
-_NEVER_COMMUNICATION = frozenset({"pipe", "file-io", "file-lock", "subprocess", "disk-wait"})
+_NEVER_COMMUNICATION = frozenset({State.PIPE, State.FILE_IO, State.FILE_LOCK, State.SUBPROCESS, State.DISK_WAIT})
 # mpi4py's calls for objects. Not the reductions: the first of those keeps the GIL while it copies the communicator.
 _WAIT_WITHOUT_GIL = frozenset({"bcast", "gather", "scatter", "allgather", "alltoall", "send", "recv"})
 
 
 class Activity(msgspec.Struct, frozen=True):
-    state: str
+    state: State
     depth: int  # frames down to the communication call; those below it are the library's business
-    block: str = ""  # the state of role `block` that the thread sleeps in, if any
+    block: State | None = None  # the state of role `block` that the thread sleeps in, if any
     operation: str = ""
     peer: tuple[str, ...] = ()  # the locals or arguments that may name the other rank
 
@@ -121,10 +122,11 @@ class Reader:
             under_user_code |= not self.locate(frame).library
 
     def _activity(self, thread: Thread) -> Activity:
-        kernel = "disk-wait" if thread.state == "D" else self._kernel_state(thread.wchan)
-        block, matches = "", self._matches(thread)
+        kernel = State.DISK_WAIT if thread.state == "D" else self._kernel_state(thread.wchan)
+        block: State | None = None
+        matches = self._matches(thread)
         for depth, match, under_user_code in matches:
-            state = match.rule.state
+            state = match.state
             role = STATES[state].role
             if role == "task" and match.rule.file and _is_being_imported(thread.frames[:depth]):
                 continue
@@ -134,18 +136,18 @@ class Reader:
                 continue  # a hook or a dataset has been called back: the library is not what holds us
             if role == "block":
                 # Queue.get says more than the Condition.wait below it, but a process Barrier runs a thread's code.
-                block = block if (block, state) == ("process-lock", "lock") else state
+                block = block if (block, state) == (State.PROCESS_LOCK, State.LOCK) else state
             elif role == "idle":
-                if block or depth == len(thread.frames) or kernel == "sleep":
+                if block or depth == len(thread.frames) or kernel is State.SLEEP:
                     return Activity(state, len(thread.frames))
             elif role == "unknown":
                 return Activity(state, len(thread.frames))
             elif match.operation in _WAIT_WITHOUT_GIL and self._computes_in_own_line(thread):
                 break
-            elif kernel not in _NEVER_COMMUNICATION or state == "rendezvous":
+            elif kernel not in _NEVER_COMMUNICATION or state is State.RENDEZVOUS:
                 return _outermost_call(depth, match, matches)
         block = _block(block, kernel)
-        state = block or ("running" if thread.state == "R" else kernel or "unknown")
+        state = block or (State.RUNNING if thread.state == "R" else kernel or State.UNKNOWN)
         return Activity(state, len(thread.frames), block)
 
 
@@ -174,9 +176,9 @@ def _package(location: Location) -> str:
     return location.path.partition("/")[0] if "-packages/" in location.file and location.kind == "python" else ""
 
 
-def _block(from_frames: str, from_kernel: str) -> str:
-    vague = from_frames in ("", "file-io", "socket-io")  # a file can be a pipe, and a `connect` a database's
-    if from_kernel == "disk-wait" or (from_kernel and vague and STATES[from_kernel].role == "block"):
+def _block(from_frames: State | None, from_kernel: State | None) -> State | None:
+    vague = from_frames in (None, State.FILE_IO, State.SOCKET_IO)  # a file can be a pipe, and a `connect` a database's
+    if from_kernel is State.DISK_WAIT or (from_kernel and vague and STATES[from_kernel].role == "block"):
         return from_kernel
     return from_frames
 
@@ -184,13 +186,13 @@ def _block(from_frames: str, from_kernel: str) -> str:
 def _outermost_call(depth: int, match: Match, outer: Iterator[tuple[int, Match, bool]]) -> Activity:
     """The call that the user made: `broadcast_object_list`, not the `broadcast` or the `wait` inside it."""
     for outer_depth, outer_match, under_user_code in outer:
-        state = outer_match.rule.state
+        state = outer_match.state
         if under_user_code:
             break
-        if state == "exiting":
+        if state is State.EXITING:
             return Activity(state, outer_depth, operation=outer_match.operation)
-        built_of_messages = state == "collective" and match.rule.state in POINT_TO_POINT
-        deferred = match.rule.state in DEFERRED and STATES[state].role == "peers"
-        if state == match.rule.state or deferred or built_of_messages:
+        built_of_messages = state is State.COLLECTIVE and match.state in POINT_TO_POINT
+        deferred = match.state in DEFERRED and STATES[state].role == "peers"
+        if state == match.state or deferred or built_of_messages:
             depth, match = outer_depth, outer_match
-    return Activity(match.rule.state, depth, operation=match.operation, peer=match.rule.peer)
+    return Activity(match.state, depth, operation=match.operation, peer=match.rule.peer)

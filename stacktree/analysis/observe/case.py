@@ -18,6 +18,7 @@ from stacktree.analysis.rules import Rules
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.snapshot import Snapshot
+from stacktree.model.states import State
 from stacktree.model.tree import Location
 from stacktree.util.words import are, brief_hosts, listing, subject
 
@@ -49,7 +50,7 @@ class Case:
         unseen = self.roll.not_asked - self.snapshot.ledger.recorded
         if unseen or self.roll.unreached or self.roll.lost_nodes:
             return True
-        return any(cohort.state == "unreadable" for cohort in self.cohorts)
+        return any(cohort.state is State.UNREADABLE for cohort in self.cohorts)
 
     @cached_property
     def ordinary_threads(self) -> set[Place]:
@@ -107,11 +108,11 @@ class Case:
         """`in all_reduce at train.py:43`"""
         activity = cohort.activity
         phrase = STATES[activity.state].phrase
-        if activity.role == "peers" and activity.operation and activity.state not in ("async-wait", "store"):
+        if activity.role == "peers" and activity.operation and activity.state not in (State.ASYNC_WAIT, State.STORE):
             phrase = f"in {activity.operation}"
         elif activity.role == "task" and activity.block:
             phrase = f"{STATES[activity.block].phrase} while {phrase}"
-        elif activity.state == "unknown" and self.at(cohort):
+        elif activity.state is State.UNKNOWN and self.at(cohort):
             return self.at(cohort).strip()
         return phrase + self.at(cohort)
 

@@ -21,6 +21,7 @@ from stacktree.model import ray
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.snapshot import Node, Process
 from stacktree.model.stacks import Thread, View
+from stacktree.model.states import State
 
 # waiting: parked in a wait for peers or the device. unsure: parked where nothing tells whether it waits for them.
 # elsewhere: provably at something else. out: stopped, dead or unreadable.
@@ -81,9 +82,9 @@ class Cohort:
         if self.gil_holder:
             self.motion = "still"
         self.activity = self._judge(reader.activity(self.thread))
-        at_rest = self.activity.role in ("block", "task") or self.state == "unreadable"
-        if at_rest and self.state != "disk-wait" and chooser.has_left_script(self.view, self.thread):
-            self.activity = Activity("exiting", self.activity.depth, self.activity.block)
+        at_rest = self.activity.role in ("block", "task") or self.state is State.UNREADABLE
+        if at_rest and self.state is not State.DISK_WAIT and chooser.has_left_script(self.view, self.thread):
+            self.activity = Activity(State.EXITING, self.activity.depth, self.activity.block)
 
     def __len__(self) -> int:
         return len(self.members)
@@ -96,7 +97,7 @@ class Cohort:
         return part
 
     @property
-    def state(self) -> str:
+    def state(self) -> State:
         return self.activity.state
 
     @property
@@ -109,11 +110,11 @@ class Cohort:
 
     @cached_property
     def stance(self) -> Stance:
-        if self.state in ("stopped", "traced", "dead", "unreadable"):
+        if self.state in (State.STOPPED, State.TRACED, State.DEAD, State.UNREADABLE):
             return "out"
         if self.activity.waits and (self.motion != "moving" or self.arrived):
             return "waiting"
-        if self.motion == "moving" or self.activity.block or self.state in ("exiting", "idle"):
+        if self.motion == "moving" or self.activity.block or self.state in (State.EXITING, State.IDLE):
             return "elsewhere"
         computes = self.motion == "busy" or self.thread.state == "R"
         return "elsewhere" if computes and (not self.may_use_gpu or self.keeps_gil) else "unsure"
@@ -153,7 +154,7 @@ class Cohort:
     @property
     def polls(self) -> bool:
         """It keeps waking from a sleep, as a rank does that waits for a peer's file or flag."""
-        asleep = sum(self._reader.activity(glimpse.thread).state == "sleep" for glimpse in self.glimpses)
+        asleep = sum(self._reader.activity(glimpse.thread).state is State.SLEEP for glimpse in self.glimpses)
         return self.motion in ("polling", "moving") and 2 * asleep > len(self.glimpses) and not self.advanced
 
     @property
@@ -161,7 +162,7 @@ class Cohort:
         """It wakes, yet every sample finds it asleep. A counter of its own may then count its polls."""
         if self.motion not in ("polling", "moving") or self.record.moved:
             return False
-        return all(self._reader.activity(glimpse.thread).block == "sleep" for glimpse in self.glimpses)
+        return all(self._reader.activity(glimpse.thread).block is State.SLEEP for glimpse in self.glimpses)
 
     @property
     def wakes_steadily(self) -> bool:
@@ -182,12 +183,12 @@ class Cohort:
     @property
     def runs_backward_on_gpu(self) -> bool:
         """Then it may wait for any earlier operation, or for none: the main thread sleeps through all of it."""
-        return self.state == "backward" and bool(self.first.process.gpu_runtime)
+        return self.state is State.BACKWARD and bool(self.first.process.gpu_runtime)
 
     @property
     def keeps_communicating(self) -> bool:
         states = (self._reader.activity(glimpse.thread) for glimpse in self.glimpses)
-        in_calls = any(state.role == "peers" and state.state != "backward" for state in states)
+        in_calls = any(state.role == "peers" and state.state is not State.BACKWARD for state in states)
         return self.record.moved or (self.advanced and in_calls)
 
     @property
@@ -196,34 +197,36 @@ class Cohort:
 
     def _really_waits(self, activity: Activity, computes: bool) -> bool:
         # With no GPU, `.item()` and backward use the CPU only while they compute.
-        return activity.waits and not (activity.state in ("device", "backward") and computes and not self.may_use_gpu)
+        return activity.waits and not (
+            activity.state in (State.DEVICE, State.BACKWARD) and computes and not self.may_use_gpu
+        )
 
     def _judge(self, activity: Activity) -> Activity:
         """The last sample's activity, corrected by what the whole window shows."""
         conditions = {sample.view.condition for sample in self.first.process.samples[-2:]}
         computes = self.motion == "busy" or self.thread.state == "R"
         if self.view.condition in ("zombie", "gone"):
-            return Activity("dead", activity.depth)
+            return Activity(State.DEAD, activity.depth)
         if conditions and conditions <= {"stopped", "traced"}:
-            return Activity(self.view.condition, activity.depth)
+            return Activity(State(self.view.condition), activity.depth)
         if self.gil_holder:
-            return Activity("gil", activity.depth, "gil")
-        if not self.thread.frames and activity.state != "disk-wait":
+            return Activity(State.GIL, activity.depth, State.GIL)
+        if not self.thread.frames and activity.state is not State.DISK_WAIT:
             # A process that can be read and has no frames has run its last line.
-            return Activity("exiting" if self.view.threads and not self.view.problem else "unreadable", 0)
+            return Activity(State.EXITING if self.view.threads and not self.view.problem else State.UNREADABLE, 0)
         if activity.waits and not self._really_waits(activity, computes):
-            return Activity("running", activity.depth)
+            return Activity(State.RUNNING, activity.depth)
         if activity.role == "unknown" and self.motion in ("moving", "busy"):
-            return Activity("running", activity.depth)
+            return Activity(State.RUNNING, activity.depth)
         return self._unless_disproved(activity)
 
     def _unless_disproved(self, activity: Activity) -> Activity:
         """A statement can hold several calls: in `queue.get().to(device)`, a thread that spins is past the first."""
-        if activity.block in ("", "sleep", "disk-wait") or len(self.glimpses) < 2 or self.motion != "busy":
+        if activity.block in (None, State.SLEEP, State.DISK_WAIT) or len(self.glimpses) < 2 or self.motion != "busy":
             return activity
         if any(glimpse.thread.state != "R" for glimpse in self.glimpses):
             return activity
-        return Activity(activity.state if activity.role == "task" else "running", activity.depth)
+        return Activity(activity.state if activity.role == "task" else State.RUNNING, activity.depth)
 
     def _find_gil_holder(self) -> Thread | None:
         """A thread that wants the GIL wakes every 5 ms to ask, while the holder stays on one line."""

@@ -12,6 +12,7 @@ from stacktree.analysis.observe.motion import Glimpse, motion_of
 from stacktree.analysis.observe.threads import ThreadChooser
 from stacktree.model import ray
 from stacktree.model.snapshot import Snapshot
+from stacktree.model.states import State
 
 
 class Companion(NamedTuple):
@@ -32,7 +33,7 @@ def companions_of(snapshot: Snapshot, reader: Reader, interval: float) -> list[C
             continue
         motion, thread = motion_of(glimpses, reader, interval), glimpses[-1].thread
         # Short tasks are over by the time we look, and show only as CPU time.
-        if reader.activity(thread).state != "idle" or motion in ("moving", "busy") or _is_in_task(member):
+        if reader.activity(thread).state is not State.IDLE or motion in ("moving", "busy") or _is_in_task(member):
             alike[member.process.label, reader.place(thread), motion].append((member, glimpses))
     return [Companion(_name(same[0][0], len(same) - 1), *same[0]) for same in alike.values()]
 

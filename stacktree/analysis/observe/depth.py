@@ -20,6 +20,7 @@ from stacktree.model.depth import DeepLook
 from stacktree.model.report import Detail, HelperStack, Problem
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.stacks import Frame, Thread
+from stacktree.model.states import State
 from stacktree.model.tree import Location
 from stacktree.util.words import fold_hosts, listing, subject
 
@@ -145,7 +146,7 @@ class Depths:
         for thread in (thread for sight in self.sights(cohort, [member]) for thread in sight.hidden_threads):
             state = self._reader.activity(thread).state
             yield HelperStack(
-                f"thread {thread.name}", STATES[state].phrase, self._locate(thread.frames), state == "idle"
+                f"thread {thread.name}", STATES[state].phrase, self._locate(thread.frames), state is State.IDLE
             )
 
     def details(self, cohort: Cohort, member: Member, suspect: bool) -> Iterator[Detail]:
@@ -179,9 +180,9 @@ def _has_python(thread: Thread) -> bool:
 
 def _is_open(cohort: Cohort) -> bool:
     """It is parked, and not known to wait for a peer or the device."""
-    settled = cohort.state in OBSERVED - {"unknown"} or "disk-wait" in (cohort.state, cohort.activity.block)
+    settled = cohort.state in OBSERVED - {State.UNKNOWN} or State.DISK_WAIT in (cohort.state, cohort.activity.block)
     parked = cohort.motion != "moving" and _has_python(cohort.thread)
-    return parked and not (settled or cohort.activity.waits or cohort.state == "exiting")
+    return parked and not (settled or cohort.activity.waits or cohort.state is State.EXITING)
 
 
 def _is_off_device(cohort: Cohort, sight: Sight) -> bool:

@@ -13,13 +13,23 @@ from stacktree.analysis.observe.threads import main_index
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.snapshot import Process
 from stacktree.model.stacks import Thread
+from stacktree.model.states import State
 
 _WAITS_FOR_CHILD = frozenset(
-    {"data-loading", "compile", "checkpoint", "subprocess", "pipe", "queue", "poll", "process-lock"}
+    {
+        State.DATA_LOADING,
+        State.COMPILE,
+        State.CHECKPOINT,
+        State.SUBPROCESS,
+        State.PIPE,
+        State.QUEUE,
+        State.POLL,
+        State.PROCESS_LOCK,
+    }
 )
-_WAITS_FOR_THREAD = frozenset({"lock", "process-lock", "queue", "join", "native-wait"})
-_WAITS_FOR_RAY = frozenset({"idle", "ray-task", "data-loading"})
-_WAKES_TO_WORK = frozenset({"sleep", "socket-io"})
+_WAITS_FOR_THREAD = frozenset({State.LOCK, State.PROCESS_LOCK, State.QUEUE, State.JOIN, State.NATIVE_WAIT})
+_WAITS_FOR_RAY = frozenset({State.IDLE, State.RAY_TASK, State.DATA_LOADING})
+_WAKES_TO_WORK = frozenset({State.SLEEP, State.SOCKET_IO})
 
 
 class Helper(NamedTuple):
@@ -37,11 +47,11 @@ class Helper(NamedTuple):
     def idle(self) -> bool:
         if self.host:
             return False  # the idle ones are no companions
-        return self.activity.state == "idle" or (self.pid is None and not self.glimpse.thread.frames)
+        return self.activity.state is State.IDLE or (self.pid is None and not self.glimpse.thread.frames)
 
     @property
     def waits_for_peers(self) -> bool:
-        return self.activity.waits and self.activity.state != "backward" and self.motion != "moving"
+        return self.activity.waits and self.activity.state is not State.BACKWARD and self.motion != "moving"
 
     @property
     def works(self) -> bool:
@@ -55,9 +65,11 @@ class Helper(NamedTuple):
     @property
     def doing(self) -> str:
         state = self.activity.block or self.activity.state
-        if self.host and state == "idle" and not self.works:
-            state = "poll"  # its task awaits something
-        return STATES["running" if self.works and state in ("unknown", "native-wait", "idle") else state].phrase
+        if self.host and state is State.IDLE and not self.works:
+            state = State.POLL  # its task awaits something
+        return STATES[
+            State.RUNNING if self.works and state in (State.UNKNOWN, State.NATIVE_WAIT, State.IDLE) else state
+        ].phrase
 
 
 def children_of(case: Case, member: Member) -> list[Helper]:
@@ -90,7 +102,7 @@ def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
     if cohort.gil_holder:
         return [helper for helper in threads if helper.glimpse.thread.holds_gil]
     found = children_of(case, member) if states & _WAITS_FOR_CHILD else []
-    if not found and states & {"join", "lock"}:  # as for the future of a process pool
+    if not found and states & {State.JOIN, State.LOCK}:  # as for the future of a process pool
         found = [each for each in children_of(case, member) if _runs(each.glimpse.thread, "_process_worker")]
     if states & _WAITS_FOR_THREAD:
         found += [each for each in threads if case.reader.place(each.glimpse.thread) not in case.ordinary_threads]
@@ -98,7 +110,7 @@ def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
         found += _companions(case, cohort)
     telling = (helper for helper in found if not helper.idle)
     # A shell that waits for its command says less than the command.
-    return sorted(telling, key=lambda helper: (helper.activity.block == "subprocess", helper.works))
+    return sorted(telling, key=lambda helper: (helper.activity.block is State.SUBPROCESS, helper.works))
 
 
 def _companions(case: Case, cohort: Cohort) -> list[Helper]:
@@ -106,7 +118,7 @@ def _companions(case: Case, cohort: Cohort) -> list[Helper]:
     helpers = []
     for name, member, glimpses in case.companions:
         helpers.append(_helper(case, name, member.process.pid, glimpses)._replace(host=member.host))
-    return sorted(helpers, key=lambda helper: helper.name.startswith("driver") != (cohort.state == "idle"))
+    return sorted(helpers, key=lambda helper: helper.name.startswith("driver") != (cohort.state is State.IDLE))
 
 
 def waits_through_thread(case: Case, cohort: Cohort) -> bool:
@@ -131,7 +143,7 @@ def _helper(case: Case, name: str, pid: int | None, glimpses: list[Glimpse]) -> 
     last = glimpses[-1]
     activity = case.reader.activity(last.thread)
     if last.sample.view.condition in ("stopped", "traced"):
-        activity = Activity(last.sample.view.condition, activity.depth)
+        activity = Activity(State(last.sample.view.condition), activity.depth)
     bulk_io = any(glimpse.effort(case.interval).bulk_io for glimpse in glimpses)
     return Helper(name, pid, last, activity, motion_of(glimpses, case.reader, case.interval), bulk_io)
 

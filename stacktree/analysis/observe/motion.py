@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from stacktree.analysis.observe.activity import Reader
 from stacktree.model.stacks import Frame, Sample, Thread, Value
+from stacktree.model.states import State
 
 # moving: its stack or locals change, or it reads or writes. busy: uses CPU at one line.
 # polling: wakes up and sleeps again at one line. still: does not run at all. unknown: one sample.
@@ -73,7 +74,7 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
 
 
 def _computed_there(thread: Thread, reader: Reader) -> bool:
-    return thread.holds_gil and reader.activity(thread).state == "running"
+    return thread.holds_gil and reader.activity(thread).state is State.RUNNING
 
 
 def without_slips(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:

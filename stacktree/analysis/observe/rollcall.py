@@ -10,6 +10,7 @@ from stacktree.analysis.observe.cohorts import Cohort, who_in
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Problem
 from stacktree.model.snapshot import Node, Snapshot
+from stacktree.model.states import State
 from stacktree.util.words import fold_hosts, subject
 
 
@@ -31,7 +32,7 @@ def call_roll(snapshot: Snapshot, cohorts: list[Cohort]) -> RollCall:
     vanished = {node.host: gone for node in answered if (gone := _vanished(node, everyone.ranks))}
     absent -= RankSet.union(vanished.values())
     # A live process of unknown rank may be any of the absent ones.
-    anonymous = any(cohort.who.unranked and cohort.state != "dead" for cohort in cohorts)
+    anonymous = any(cohort.who.unranked and cohort.state is not State.DEAD for cohort in cohorts)
     all_answered = snapshot.job.whole and len(answered) == len(snapshot.nodes)
     missing = absent if all_answered and not anonymous else RankSet()
     unreached = absent if snapshot.job.whole and lost else RankSet()

@@ -11,6 +11,7 @@ from stacktree.analysis.observe.motion import Glimpse
 from stacktree.analysis.rules import bare_name
 from stacktree.model.snapshot import Process
 from stacktree.model.stacks import Frame, Sample, Thread, View
+from stacktree.model.states import State
 
 Entry = tuple[str, str]  # the function that a thread was started to run, and its file
 _NO_INTERPRETER = "Failed to find a python interpreter"  # py-spy's words
@@ -32,7 +33,7 @@ class ThreadChooser:
         self._main_communicates = any(is_main for is_main, _ in waiting)
         self._working = {self._entry(thread) for is_main, thread in waiting if not is_main} - {None}
         mains = (thread for view in views for thread in view.threads if thread.main)
-        self._task_loops = {thread.frames for thread in mains if reader.activity(thread).state == "idle"}
+        self._task_loops = {thread.frames for thread in mains if reader.activity(thread).state is State.IDLE}
         self.choose = cache(self._choose)
 
     def follow(self, samples: Sequence[Sample]) -> list[Glimpse]:
@@ -52,7 +53,7 @@ class ThreadChooser:
         if main is None:
             return None
         chosen = self._training_thread(view, main)
-        if self._reader.activity(view.threads[chosen]).state != "backward":
+        if self._reader.activity(view.threads[chosen]).state is not State.BACKWARD:
             return chosen
         # With a GPU, backward runs on a thread that C++ started.
         others = [index for index in self._others_at_work(view, main) if index != chosen]
@@ -60,11 +61,11 @@ class ThreadChooser:
 
     def _training_thread(self, view: View, main: int) -> int:
         activity, frames = self._reader.activity(view.threads[main]), view.threads[main].frames
-        if not frames or activity.state == "backward":
+        if not frames or activity.state is State.BACKWARD:
             return main
         others = self._others_at_work(view, main)
-        idle = activity.state == "idle"
-        joins = activity.block == "join" and activity.state != "exiting"
+        idle = activity.state is State.IDLE
+        joins = activity.block is State.JOIN and activity.state is not State.EXITING
         stands_by = bool(activity.block) or self._serves_a_call(frames)
         if idle or joins or (stands_by and not self._main_communicates):
             working = [index for index in others if self._entry(view.threads[index]) in self._working]
@@ -84,7 +85,7 @@ class ThreadChooser:
         return [
             index
             for index, thread in enumerate(view.threads)
-            if index != main and thread.frames and self._reader.activity(thread).state != "idle"
+            if index != main and thread.frames and self._reader.activity(thread).state is not State.IDLE
         ]
 
     def _entry(self, thread: Thread) -> Entry | None:

@@ -15,13 +15,31 @@ from stacktree.analysis.observe.motion import Glimpse, changed_locals, motion_of
 from stacktree.analysis.observe.threads import describe_thread, follow_threads
 from stacktree.model.snapshot import Loop, Process
 from stacktree.model.stacks import Thread
+from stacktree.model.states import State
 
 # A thread that wakes in one of these has only checked on another thread or process.
-CHECKS_ON_OTHERS = frozenset({"queue", "lock", "process-lock", "join", "subprocess", "file-lock", "pipe", "ray-task"})
-WAITS_FOR_RAY = frozenset({"idle", "ray-task", "data-loading"})
-_THREADS_CAN_END = frozenset({"lock", "process-lock", "queue", "join", "poll"})
-_CHILDREN_CAN_END = CHECKS_ON_OTHERS | {"poll", "socket-io", "data-loading", "compile", "checkpoint"}
-_MOVES_DATA = frozenset({"socket-io", "file-io", "disk-wait"})
+CHECKS_ON_OTHERS = frozenset(
+    {
+        State.QUEUE,
+        State.LOCK,
+        State.PROCESS_LOCK,
+        State.JOIN,
+        State.SUBPROCESS,
+        State.FILE_LOCK,
+        State.PIPE,
+        State.RAY_TASK,
+    }
+)
+WAITS_FOR_RAY = frozenset({State.IDLE, State.RAY_TASK, State.DATA_LOADING})
+_THREADS_CAN_END = frozenset({State.LOCK, State.PROCESS_LOCK, State.QUEUE, State.JOIN, State.POLL})
+_CHILDREN_CAN_END = CHECKS_ON_OTHERS | {
+    State.POLL,
+    State.SOCKET_IO,
+    State.DATA_LOADING,
+    State.COMPILE,
+    State.CHECKPOINT,
+}
+_MOVES_DATA = frozenset({State.SOCKET_IO, State.FILE_IO, State.DISK_WAIT})
 _TIMER_WAKEUPS = 2  # in a second; idle workers and monitors have fewer
 _SHORT_LIFE = 3  # samples. A child with fewer may be a monitor's command
 
@@ -52,7 +70,7 @@ def loop_around(case: Case, thread: Thread) -> Loop | None:
 
 def wakes_from_sleep(cohort: Cohort) -> bool:
     """Return whether it sleeps in a loop. Between sleeps anything may happen."""
-    return cohort.polls or (cohort.motion == "polling" and cohort.activity.block == "sleep")
+    return cohort.polls or (cohort.motion == "polling" and cohort.activity.block is State.SLEEP)
 
 
 def _signs(case: Case, cohort: Cohort, rank: Process) -> Iterator[Sign]:
@@ -75,11 +93,11 @@ def _signs(case: Case, cohort: Cohort, rank: Process) -> Iterator[Sign]:
 
 
 def _threads_can_end_wait(case: Case, cohort: Cohort, rank: Process) -> bool:
-    if cohort.state == "data-loading" and rank.children:
+    if cohort.state is State.DATA_LOADING and rank.children:
         return False  # the workers hold it up
     if cohort.thread.frames and cohort.thread.frames[-1].file.endswith("/threading.py"):
         return True  # whatever it was called from, as a thread pool has the frames of a process pool
-    line_is_unread = cohort.state == "native-wait" and loop_around(case, cohort.thread) is None
+    line_is_unread = cohort.state is State.NATIVE_WAIT and loop_around(case, cohort.thread) is None
     return wakes_from_sleep(cohort) or line_is_unread or cohort.activity.block in _THREADS_CAN_END
 
 
@@ -108,7 +126,7 @@ def _signs_in_children(case: Case, cohort: Cohort, rank: Process) -> Iterator[Si
             yield Sign(name, sure=True)
         elif children_can_end and _process_is_active(case, child):
             yield Sign(name, sure=False)
-    starts_commands = cohort.motion != "still" and cohort.activity.block == "subprocess"
+    starts_commands = cohort.motion != "still" and cohort.activity.block is State.SUBPROCESS
     if starts_commands and _has_reaped(rank):
         yield Sign("commands", sure=True)
 
@@ -153,12 +171,12 @@ def _labours(case: Case, glimpses: list[Glimpse]) -> bool:
 
 def _rests(case: Case, thread: Thread) -> bool:
     activity = case.reader.activity(thread)
-    return activity.state == "idle" or bool(activity.block and activity.block not in _MOVES_DATA)
+    return activity.state is State.IDLE or bool(activity.block and activity.block not in _MOVES_DATA)
 
 
 def _waits_for_peers(case: Case, glimpses: list[Glimpse]) -> bool:
     activity = case.reader.activity(glimpses[-1].thread)
-    in_wait = activity.waits and activity.state != "backward"
+    in_wait = activity.waits and activity.state is not State.BACKWARD
     return in_wait and motion_of(glimpses, case.reader, case.interval) != "moving"
 
 
@@ -171,7 +189,7 @@ def _wakes_often(case: Case, glimpses: list[Glimpse]) -> bool:
 def _counts_for(case: Case, cohort: Cohort, glimpses: list[Glimpse]) -> bool:
     """Return whether a thread's counter advances. A rank may sleep only to keep its working threads alive."""
     changed = changed_locals(glimpses, case.reader)
-    if cohort.activity.block == "sleep":
+    if cohort.activity.block is State.SLEEP:
         return bool(changed)
     return any(map(case.reader.rules.is_counter, changed))
 
@@ -191,6 +209,6 @@ def _is_active(case: Case, glimpses: list[Glimpse]) -> bool:
     activity = case.reader.activity(thread)
     if motion != "polling" or not thread.frames or changed_locals(glimpses, case.reader):
         return True
-    if activity.state == "idle":
+    if activity.state is State.IDLE:
         return _wakes_often(case, glimpses)  # a pool's thread looks idle inside a library's function too
     return activity.block not in CHECKS_ON_OTHERS and loop_around(case, thread) != "idles"

@@ -18,6 +18,7 @@ from stacktree.model.counters import CounterRules
 from stacktree.model.errors import StacktreeError
 from stacktree.model.line_rules import LineRule
 from stacktree.model.stacks import Frame
+from stacktree.model.states import State
 from stacktree.util.text import decode
 
 if sys.version_info >= (3, 11):
@@ -57,6 +58,7 @@ class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
 
 class Match(NamedTuple):
     rule: Rule
+    state: State
     operation: str
 
 
@@ -81,7 +83,7 @@ class Rules:
         self.lines = tuple(rule for file in files for rule in file.line)  # the reader of logs has the built-in ones
         self._priorities = cache(self._find_priority)
         self._libraries = tuple(piece for file in files for piece in file.libraries)
-        self._kernel = [(state, re.compile(text)) for file in files for state, text in file.kernel.items()]
+        self._kernel = [(State(state), re.compile(text)) for file in files for state, text in file.kernel.items()]
         self._rules = [
             _Compiled(rule, *(re.compile(text) if text else None for text in (rule.function, rule.source)))
             for file in files
@@ -94,7 +96,7 @@ class Rules:
         found = self._all_matches(frame, statement, is_leaf)
         if (first := next(found, None)) is None:
             return []
-        if STATES[first.rule.state].role != "task":
+        if STATES[first.state].role != "task":
             return [first]
         return [*islice((each for each in found if each.rule.source), 1), first]
 
@@ -107,9 +109,9 @@ class Rules:
             if function and not (function.fullmatch(name) or (qualified and function.fullmatch(frame.function))):
                 continue
             if not source:
-                yield Match(rule, rule.operation or name)
+                yield Match(rule, State(rule.state), rule.operation or name)
             elif found := source.search(code):
-                yield Match(rule, rule.operation or next(filter(None, found.groups()), ""))
+                yield Match(rule, State(rule.state), rule.operation or next(filter(None, found.groups()), ""))
 
     def counter_priority(self, name: str) -> int | None:
         """Return 0 for a framework's step counter, 1 for a name like a counter's, 2 for a progress bar, else None."""
@@ -146,8 +148,8 @@ class Rules:
     def is_library(self, file: str) -> bool:
         return any(_has_piece(file, piece) for piece in self._libraries)
 
-    def kernel_state(self, wchan: str) -> str:
-        return next((state for state, pattern in self._kernel if pattern.search(wchan)), "")
+    def kernel_state(self, wchan: str) -> State | None:
+        return next((state for state, pattern in self._kernel if pattern.search(wchan)), None)
 
     def _find_candidates(self, file: str, is_leaf: bool) -> list[_Compiled]:
         rules = (each for each in self._rules if is_leaf or not (each.rule.leaf or each.source))
@@ -220,8 +222,9 @@ def _parse(text: str, name: str) -> _RuleFile:
 
 
 def _fault(rule: Rule) -> str:
-    if rule.state not in STATES or rule.state in OBSERVED:
-        return f"the state {rule.state!r} is not one of {', '.join(sorted(STATES.keys() - OBSERVED))}"
+    allowed = sorted(state.value for state in State if state not in OBSERVED)
+    if rule.state not in allowed:
+        return f"the state {rule.state!r} is not one of {', '.join(allowed)}"
     if not (rule.function or rule.source):
         return "a rule needs a `function` or a `source`"
     return _pattern_fault(rule.function) or _pattern_fault(rule.source)

@@ -13,6 +13,7 @@ from stacktree.analysis.solve.solution import Cycle, Solution
 from stacktree.analysis.solve.stragglers import only
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.report import Kind
+from stacktree.model.states import State
 
 
 def solve(case: Case, facts: Facts, graph: WaitGraph) -> Solution:
@@ -137,7 +138,7 @@ class _Solver:
 
     def _all_send_or_all_receive(self, waits: list[Wait]) -> bool:
         states = {cohort.state for wait in waits for cohort in wait.cohorts}
-        return states in ({"recv"}, {"send"}) and len(everyone(waits)) > 1 and not self._case.partial
+        return states in ({State.RECV}, {State.SEND}) and len(everyone(waits)) > 1 and not self._case.partial
 
     def _cycle(self, cycle: Cycle, *presumptions: Caveat) -> Solution:
         conflicts = any(wait.conflicts for wait in cycle.waits)
@@ -162,7 +163,7 @@ class _Solver:
             blind = not any(wait.awaited for wait in cycle.waits)
             caveats.append(certainty.ONE_SAMPLE_RUNNING if blind and not is_deadlock else certainty.ONE_READ)
         kind: Kind = "deadlock" if is_deadlock else "mismatch"
-        if all(wait.cohorts and wait.cohorts[0].state == "rendezvous" for wait in cycle.waits):
+        if all(wait.cohorts and wait.cohorts[0].state is State.RENDEZVOUS for wait in cycle.waits):
             kind = "rendezvous"
         return Solution(kind, cycle.suspects, caveats, strength=stuck, stuck=stuck, cycles=[cycle])
 

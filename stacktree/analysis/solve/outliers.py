@@ -10,12 +10,13 @@ from stacktree.analysis.observe.cohorts import Cohort, sides, size, who_in
 from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.solve.solution import Solution
 from stacktree.model.report import Kind
+from stacktree.model.states import State
 
 
 def all_waiting(waits: list[Wait]) -> Solution:
     """Everyone waits, perhaps in one call. A few ranks that stand apart are a hint."""
     cohorts = list({cohort: None for wait in waits for cohort in wait.cohorts})
-    in_rendezvous = bool(cohorts) and all(cohort.state == "rendezvous" for cohort in cohorts)
+    in_rendezvous = bool(cohorts) and all(cohort.state is State.RENDEZVOUS for cohort in cohorts)
     odd = []
     # The stages of a pipeline differ in any case, and so do those of a rendezvous.
     if not in_rendezvous and not any(wait.is_message for wait in waits):
@@ -51,10 +52,10 @@ def _is_blocked(cohort: Cohort) -> bool:
 
 def _all_blocked(case: Case, ends: list[Elsewhere], cohorts: list[Cohort]) -> Solution:
     # A healthy job may sleep, and polling may be a wait for something outside it.
-    sleeps = any(cohort.activity.block == "sleep" for cohort in cohorts)
+    sleeps = any(cohort.activity.block is State.SLEEP for cohort in cohorts)
     weak = sleeps or case.sample_count < 2 or case.partial
     return Solution(
-        kind="exiting" if cohorts[0].state == "exiting" else "all-blocked",
+        kind="exiting" if cohorts[0].state is State.EXITING else "all-blocked",
         suspects=who_in(cohorts),
         caveats=[certainty.OUTLIER if weak else certainty.NO_WAITER],
         strength=HINT if weak else PRESUMED,
@@ -67,7 +68,7 @@ def _has_timer(case: Case, cohort: Cohort) -> bool:
     """Return whether its wait may end by itself, as a sleep does, or one for a server's answer."""
     helpers = awaited(case, cohort, cohort.first)
     blocks = {helper.activity.block for helper in helpers} or {cohort.activity.block}
-    return not blocks <= {"pipe", "file-io", "file-lock", "disk-wait", "process-lock"}
+    return not blocks <= {State.PIPE, State.FILE_IO, State.FILE_LOCK, State.DISK_WAIT, State.PROCESS_LOCK}
 
 
 def _minority(cohorts: list[Cohort]) -> list[Cohort]:

@@ -11,8 +11,9 @@ from stacktree.analysis.observe.case import Case
 from stacktree.analysis.solve.solution import Solution
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.report import Kind
+from stacktree.model.states import State
 
-_MAY_LEAD_TO_A_RANK = ("socket-io", "poll", "sleep")
+_MAY_LEAD_TO_A_RANK = (State.SOCKET_IO, State.POLL, State.SLEEP)
 
 
 def only(facts: list[Elsewhere], ranks: RankSet, unranked: bool = False) -> list[Elsewhere]:
@@ -85,9 +86,9 @@ def _situation(end: Elsewhere) -> Hashable:
 
 
 def _kind(ends: list[Elsewhere], waits: list[Wait]) -> Kind:
-    if all(end.cohort and end.cohort.state == "exiting" for end in ends):
+    if all(end.cohort and end.cohort.state is State.EXITING for end in ends):
         return "exiting"
-    if waits and all(wait.cohorts and wait.cohorts[0].state == "rendezvous" for wait in waits):
+    if waits and all(wait.cohorts and wait.cohorts[0].state is State.RENDEZVOUS for wait in waits):
         return "rendezvous"
     if all(certainty.UNREADABLE in end.caveats or certainty.NO_RECORD in end.caveats for end in ends):
         return "all-waiting"

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from stacktree.model.report import Detail, HelperStack, Local, ProcessRef, RankClass, Report
+from stacktree.model.states import State
 from stacktree.model.tree import Trace
 from stacktree.render.html.tables import Data, Tables, differences
 from stacktree.render.palette import Swatch, spare_swatches, swatches, unlettered
 from stacktree.render.safe import plain
 
 # No command looks deeper at a process in one of these states.
-_UNREADABLE_STATES = ("dead", "stopped", "traced", "unreadable", "unreached")
+_UNREADABLE_STATES = (State.DEAD, State.STOPPED, State.TRACED, State.UNREADABLE, State.UNREACHED)
 _EXACT_IN_JAVASCRIPT = 2**52  # with room for the difference between two numbers
 
 
@@ -49,7 +50,7 @@ class _EarlierColours:
 
 def _identity(rank_class: RankClass) -> Hashable:
     """Return what makes a class the same in two samples. The line of a running class is chance."""
-    site = None if rank_class.state == "running" else rank_class.site
+    site = None if rank_class.state is State.RUNNING else rank_class.site
     return rank_class.suspect, rank_class.label, site
 
 
