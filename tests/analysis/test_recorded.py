@@ -9,6 +9,7 @@ import stacktree
 from stacktree.model import snapshot_file
 from stacktree.model.ranks import RankSet
 from stacktree.model.recorders import Call, Communicator, Entry, Ledger
+from stacktree.model.stacks import Background
 from tests.corpus.cases import CASES, judge, recording, smallest_group, unmet, with_known_misses
 
 
@@ -121,3 +122,27 @@ def test_a_rank_that_py_spy_cannot_read_is_not_sent_back_to_py_spy():
 
 def test_spinning_waiters_with_no_locals_may_be_in_a_healthy_loop():
     assert any("healthy loop" in line for line in report_on("healthy_mpi_big_objects").verdict.evidence)
+
+
+def with_samples_of_rank(snapshot, rank, **fields):
+    def changed(process):
+        if process.rank != rank:
+            return process
+        return replace(process, samples=tuple(replace(sample, **fields) for sample in process.samples))
+
+    nodes = tuple(replace(node, processes=tuple(map(changed, node.processes))) for node in snapshot.nodes)
+    return replace(snapshot, nodes=nodes)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"background": Background(io_bytes=16)}, "hung"),
+        ({"background": Background(socket_wakeups=1)}, "hung"),
+        ({"native_ms": 900}, "stalled"),
+    ],
+)
+def test_an_idle_actor_works_only_if_its_native_threads_compute(fields, status):
+    snapshot = with_samples_of_rank(stacktree.load(recording("ray_actor_skipped")), 1, **fields)
+    verdict = stacktree.analyze(snapshot).verdict
+    assert (verdict.status, str(verdict.suspects)) == (status, "1")

@@ -108,7 +108,9 @@ def _native_threads_work(case: Case, cohort: Cohort, rank: Process, threads_can_
     measured = [sample for sample in rank.samples[1:] if sample.native_ms >= 0]
     computing = [sample for sample in measured if sample.native_ms >= busy_ms]
     background = [sample.in_background() for sample in measured]
-    if not cohort.activity.block:
+    # An idle actor has made no call that they could work for, and Ray's threads send heartbeats.
+    in_native_call = not cohort.activity.block and cohort.state is not State.IDLE
+    if in_native_call:
         return bool(computing) or any(spent.io_bytes or spent.socket_wakeups for spent in background)
     if threads_can_end:
         return bool(computing) or any(spent.io_bytes >= bulk_bytes or spent.socket_wakeups for spent in background)
