@@ -1,4 +1,4 @@
-"""Reading a pickle without running it: each class or function that it names becomes a record of how it was used.
+"""Reading a pickle without running it: each class or function that it names becomes a `PickledObject`.
 
 A few damaged bytes can still crash the interpreter or keep it busy for ever. So load pickles only in a child process.
 """
@@ -18,7 +18,7 @@ _MEMORY_PER_BYTE = 32
 _LEAST_MEMORY = 128 << 20
 
 
-class Record:
+class PickledObject:
     """An object that the pickle would have built."""
 
     origin: ClassVar[str] = ""  # "torch._utils._rebuild_tensor_v2"
@@ -26,15 +26,15 @@ class Record:
     entries: list[tuple[Any, Any]]
     state: Any
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Record:
-        record = super().__new__(cls)
-        record.arguments = (*arguments, *keywords.values())
-        record.entries = []
-        record.state = None
-        return record
+    def __new__(cls, *arguments: Any, **keywords: Any) -> PickledObject:
+        instance = super().__new__(cls)
+        instance.arguments = (*arguments, *keywords.values())
+        instance.entries = []
+        instance.state = None
+        return instance
 
-    def __call__(self, *arguments: Any) -> Record:
-        return Record(self, *arguments)
+    def __call__(self, *arguments: Any) -> PickledObject:
+        return PickledObject(self, *arguments)
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
@@ -49,13 +49,13 @@ class Record:
 
 
 class SafeUnpickler(pickle.Unpickler):
-    """Imports nothing. It adds to `imports` the names that a real unpickler would have imported."""
+    """An unpickler that imports nothing. It adds to `imports` the names that a real unpickler would have imported."""
 
     def __init__(self, file: IO[bytes], imports: set[str]) -> None:
         super().__init__(file, encoding="latin1")
         copyreg.clear_extension_cache()  # a cached extension code would give a real class, without `find_class`
         self._imports = imports
-        self._classes: dict[str, type[Record]] = {}
+        self._classes: dict[str, type[PickledObject]] = {}
         self.references: list[Any] = []  # to data outside the pickle
 
     def find_class(self, module: str, name: str) -> Any:
@@ -64,7 +64,7 @@ class SafeUnpickler(pickle.Unpickler):
         if origin == "torch.Size":
             return _shape
         if origin not in self._classes:
-            self._classes[origin] = type("Record", (Record,), {"origin": origin})
+            self._classes[origin] = type("PickledObject", (PickledObject,), {"origin": origin})
         return self._classes[origin]
 
     def persistent_load(self, reference: Any) -> Any:
@@ -78,7 +78,7 @@ def _shape(sizes: Iterable[int]) -> tuple[int, ...]:
 
 @contextmanager
 def memory_limit(pickle_size: int) -> Iterator[None]:
-    """Inside, the process gets a MemoryError if it takes more than such a pickle can need.
+    """Limit the process to the memory that a pickle of this size can need. Beyond that, it gets a MemoryError.
 
     One damaged index would otherwise make the unpickler fill gigabytes.
     """

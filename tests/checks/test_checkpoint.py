@@ -263,4 +263,4 @@ def test_a_read_that_hangs_is_attached_to(tmp_path, stacktree, start_job):
     assert (result.returncode, document["problems"][0]["kind"]) == (3, "timeout")
     assert "reading model.pt" in document["problems"][0]["message"]
     assert document["verdict"]["summary"]
-    assert "contents.py" in (tmp_path / document["folder"] / "report.txt").read_text()
+    assert "scan.py" in (tmp_path / document["folder"] / "report.txt").read_text()

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from stacktree.checks import units
 from stacktree.checks.checkpoint import numbers, safetensors, torch_file
-from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
+from stacktree.checks.checkpoint.file_slice import FileSlice
 from stacktree.checks.checkpoint.keys import last_name
-from stacktree.checks.checkpoint.shards import inside
+from stacktree.checks.checkpoint.scan import BadFile, SavedTensor, Scan
+from stacktree.checks.checkpoint.shards import path_inside
 from stacktree.checks.result import Problem
 from stacktree.model.ranks import Members, RankSet
 from stacktree.render.words import who
@@ -32,123 +33,160 @@ class Chunk(NamedTuple):
     shape: tuple[int, ...] | None  # None: an object that is no tensor
     encoded: bool  # by an extension, such as compression
 
+    @property
+    def end(self) -> int:
+        return self.start + self.length
 
-class Catalogue:
-    """What the metadata promises."""
+
+class Metadata:
+    """What the `.metadata` files say that the shards hold."""
 
     def __init__(self) -> None:
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, SavedTensor] = {}
         self.chunks: dict[Path, list[Chunk]] = defaultdict(list)
-        self.pieces: dict[str, dict[tuple[int, ...], int]] = defaultdict(dict)  # key, offsets: elements stored
+        self.stored: dict[str, dict[tuple[int, ...], int]] = defaultdict(dict)  # elements, by key and then by offsets
 
-    def add(self, folder: Path, metadata: dict[str, Any]) -> None:
+    def add(self, folder: Path, pickled: dict[str, Any]) -> None:
         shapes: dict[tuple[str, object], tuple[int, ...]] = {}
-        for key, entry in metadata["state_dict_metadata"].items():
-            if last_name(entry) == "TensorStorageMetadata":
-                self.tensors[str(key)] = _tensor(str(key), entry.state)
-                shapes |= {(key, chunk.state["offsets"]): chunk.state["sizes"] for chunk in entry.state["chunks"]}
-        for index, place in metadata["storage_data"].items():
-            key, offsets, where = index.state["fqn"], index.state.get("offset"), place.state
-            shape, encoded = shapes.get((key, offsets)), bool(where.get("transform_descriptors"))
-            chunk = Chunk(int(where["offset"]), int(where["length"]), str(key), shape, encoded)
-            self.chunks[inside(folder, where["relative_path"])].append(chunk)
+        for key, entry in pickled["state_dict_metadata"].items():
+            if last_name(entry) != "TensorStorageMetadata":
+                continue
+            self.tensors[str(key)] = _tensor(str(key), entry.state)
+            for chunk in entry.state["chunks"]:
+                shapes[key, chunk.state["offsets"]] = chunk.state["sizes"]
+
+        for index, storage in pickled["storage_data"].items():
+            key = index.state["fqn"]
+            offsets = index.state.get("offset")
+            shape = shapes.get((key, offsets))
+            location = storage.state
+            encoded = bool(location.get("transform_descriptors"))
+            chunk = Chunk(int(location["offset"]), int(location["length"]), str(key), shape, encoded)
+            self.chunks[path_inside(folder, location["relative_path"])].append(chunk)
             if shape is not None:
-                self.pieces[key][offsets] = math.prod(shape)
+                self.stored[key][offsets] = math.prod(shape)
 
 
-def _tensor(key: str, entry: dict[str, Any]) -> Tensor:
+def _tensor(key: str, entry: dict[str, Any]) -> SavedTensor:
     properties = entry["properties"].state
     dtype = last_name(properties["dtype"] if isinstance(properties, dict) else properties[0])
     shape = tuple(map(int, entry["size"]))
-    return Tensor(key, dtype, shape, math.prod(shape) * numbers.item_size(dtype))
+    return SavedTensor(key, dtype, shape, math.prod(shape) * numbers.item_size(dtype))
 
 
 def belongs(path: Path) -> bool:
+    """Return whether the file is named like a part of a distributed checkpoint."""
     return bool(_METADATA.fullmatch(path.name) or _SHARD.fullmatch(path.name))
 
 
-def read(folder: Path, paths: Sequence[Path], contents: Contents) -> None:
-    """`paths` are the folder's files that belong to the format."""
-    contents.formats.add("distributed")
-    indexes = [path for path in paths if _METADATA.fullmatch(path.name)]
-    if not indexes:
-        _read_unfinished(folder, paths, contents)
+def read(folder: Path, paths: Sequence[Path], scan: Scan) -> None:
+    """Check a distributed checkpoint. `paths` are the folder's files that belong to the format."""
+    scan.formats.add("distributed")
+    metadata_paths = [path for path in paths if _METADATA.fullmatch(path.name)]
+    if not metadata_paths:
+        _read_unfinished(folder, paths, scan)
         return
-    catalogue = Catalogue()
-    for path in indexes:
-        with contents.blaming(path), contents.open(path) as file:
-            catalogue.add(folder, _unpickled(file, contents))
-    for path, chunks in sorted(catalogue.chunks.items()):
-        with contents.blaming(path, rank_of(path.name)), contents.open(path) as file:
-            _read_shard(file, sorted(chunks, key=lambda chunk: chunk.start), catalogue, contents.name(path), contents)
-    _check_coverage(catalogue, indexes[0], contents)
-    contents.tensors += catalogue.tensors.values()
+
+    metadata = Metadata()
+    for path in metadata_paths:
+        with scan.catching_errors(path), scan.open(path) as file:
+            metadata.add(folder, _unpickle(file, scan))
+
+    for path, chunks in sorted(metadata.chunks.items()):
+        chunks.sort(key=lambda chunk: chunk.start)
+        with scan.catching_errors(path, rank_of(path.name)), scan.open(path) as file:
+            _check_length(file, chunks)
+            for part in _read_shard(file, chunks, scan):
+                _add_non_finite(part, metadata, scan.name(path))
+    _check_coverage(metadata, metadata_paths[0], scan)
+    scan.tensors += metadata.tensors.values()
 
 
 def rank_of(name: str) -> str:
-    """The writer of a shard; empty for other files."""
+    """Return the rank that wrote a shard, or an empty string for other files."""
     match = _SHARD.fullmatch(Path(name).name)
     return str(int(match[1])) if match else ""
 
 
-def _unpickled(file: Window, contents: Contents) -> Any:
+def _unpickle(file: FileSlice, scan: Scan) -> Any:
     if file.at(file.size - 1, 1) != b".":  # the opcode that ends a pickle
-        raise Broken("truncated", f"is cut short at {units.size(file.size)}")
+        raise BadFile("truncated", f"is cut short at {units.size(file.size)}")
     with memory_limit(file.size):
-        return SafeUnpickler(io.BufferedReader(file), contents.imports).load().state
+        return SafeUnpickler(io.BufferedReader(file), scan.imports).load().state
 
 
-def _read_shard(file: Window, chunks: list[Chunk], catalogue: Catalogue, name: str, contents: Contents) -> None:
-    if lost := [chunk for chunk in chunks if chunk.start + chunk.length > file.size]:
-        full = units.size(lost[-1].start + lost[-1].length)
+def _check_length(file: FileSlice, chunks: list[Chunk]) -> None:
+    lost = [chunk for chunk in chunks if chunk.end > file.size]
+    if lost:
+        full = units.size(lost[-1].end)
         share = f"{len(lost):,} of {count(len(chunks), 'chunk')} lost, from {lost[0].key}"
-        raise Broken("truncated", f"is cut short at {units.size(file.size)} of {full}: {share}")
-    if any(chunk.encoded for chunk in chunks):
-        contents.notes.append("The chunks are compressed or encoded, so only their lengths were checked.")
+        raise BadFile("truncated", f"is cut short at {units.size(file.size)} of {full}: {share}")
+
+
+def _add_non_finite(part: SavedTensor, metadata: Metadata, shard_name: str) -> None:
+    """Add the counts of one part to its whole tensor, which remembers the first shard that had any."""
+    tensor = metadata.tensors.get(part.key)
+    if tensor is None:
         return
-    for part in _parts(file, chunks, contents):
-        if (tensor := catalogue.tensors.get(part.key)) and (part.nan or part.inf):
-            tensor.nan, tensor.inf, tensor.file = tensor.nan + part.nan, tensor.inf + part.inf, tensor.file or name
+    if part.nan or part.inf:
+        tensor.nan += part.nan
+        tensor.inf += part.inf
+        tensor.file = tensor.file or shard_name
 
 
-def _parts(file: Window, chunks: list[Chunk], contents: Contents) -> list[Tensor]:
-    """Each chunk is a torch file of its own, unless the tensors follow the objects as one safetensors file."""
-    start = max((chunk.start + chunk.length for chunk in chunks if chunk.shape is None), default=0)
-    if safetensors.recognises(file.at(start, 9)):
-        return safetensors.read(file.part(start, file.size), contents)
-    return [part for chunk in chunks for part in _read_chunk(file.part(chunk.start, chunk.length), chunk, contents)]
+def _read_shard(file: FileSlice, chunks: list[Chunk], scan: Scan) -> list[SavedTensor]:
+    """Return the parts of tensors that a shard holds.
+
+    Each chunk is a torch file of its own, unless the tensors follow the other objects as one safetensors file.
+    """
+    if any(chunk.encoded for chunk in chunks):
+        scan.notes.append("The chunks are compressed or encoded, so only their lengths were checked.")
+        return []
+
+    objects = [chunk for chunk in chunks if chunk.shape is None]
+    objects_end = max((chunk.end for chunk in objects), default=0)
+    if safetensors.recognises(file.at(objects_end, 9)):
+        return safetensors.read(file.part(objects_end, file.size), scan)
+
+    parts = []
+    for chunk in chunks:
+        parts += _read_chunk(file.part(chunk.start, chunk.length), chunk, scan)
+    return parts
 
 
-def _read_chunk(data: Window, chunk: Chunk, contents: Contents) -> list[Tensor]:
+def _read_chunk(data: FileSlice, chunk: Chunk, scan: Scan) -> list[SavedTensor]:
     if chunk.shape is None and data.at(0, 4) != torch_file.ZIP_MAGIC:
         return []  # a planner may store any bytes
     try:
-        parts = torch_file.read_zip(data, contents)
-    except Broken as error:
-        raise Broken("damaged", f"is damaged in its chunk of {chunk.key}") from error
-    if chunk.shape is not None and [part.shape for part in parts] != [chunk.shape]:
-        raise Broken("damaged", f"holds another shape for {chunk.key} than the metadata: is it from another save?")
+        parts = torch_file.read_zip(data, scan)
+    except BadFile as error:
+        raise BadFile("damaged", f"is damaged in its chunk of {chunk.key}") from error
+    shapes = [part.shape for part in parts]
+    if chunk.shape is not None and shapes != [chunk.shape]:
+        raise BadFile("damaged", f"holds another shape for {chunk.key} than the metadata: is it from another save?")
     for part in parts:
         part.key = chunk.key
     return parts
 
 
-def _check_coverage(catalogue: Catalogue, index: Path, contents: Contents) -> None:
-    for key, tensor in catalogue.tensors.items():
-        stored, needed = sum(catalogue.pieces[key].values()), math.prod(tensor.shape)
+def _check_coverage(metadata: Metadata, path: Path, scan: Scan) -> None:
+    for key, tensor in metadata.tensors.items():
+        stored = sum(metadata.stored[key].values())
+        needed = math.prod(tensor.shape)
         if stored < needed:
-            contents.complain("missing", index, f"covers only {stored:,} of the {needed:,} values of {key}", key=key)
+            scan.add_problem("missing", path, f"covers only {stored:,} of the {needed:,} values of {key}", key=key)
 
 
-def _read_unfinished(folder: Path, shards: Sequence[Path], contents: Contents) -> None:
-    """Without metadata nothing can be loaded, but the shards tell which rank the others waited for."""
+def _read_unfinished(folder: Path, shards: Sequence[Path], scan: Scan) -> None:
+    """Report a save that has no metadata. It cannot be loaded, but its shards tell which rank the others waited for."""
     for path in shards:
-        with contents.blaming(path, rank_of(path.name)), contents.open(path) as file:
+        with scan.catching_errors(path, rank_of(path.name)), scan.open(path) as file:
             if file.at(0, 4) == torch_file.ZIP_MAGIC and not torch_file.ends_as_zip(file):
-                raise Broken("truncated", f"is cut short at {units.size(file.size)}")
+                raise BadFile("truncated", f"is cut short at {units.size(file.size)}")
     ranks = RankSet(int(rank_of(path.name)) for path in shards)
-    if absent := RankSet.below(ranks.spans[-1][1]) - ranks:
+    absent = RankSet.below(ranks.spans[-1][1]) - ranks
+    if absent:
         message = f"{who(Members(absent)).capitalize()} wrote no shard."
-        contents.problems.append(Problem("missing", message, ranks=str(absent), file=contents.name(folder)))
+        scan.problems.append(Problem("missing", message, ranks=str(absent), file=scan.name(folder)))
     message = f"is missing, so the save never finished; there are shards of {who(Members(ranks))}"
-    contents.complain("missing", folder / ".metadata", message)
+    scan.add_problem("missing", folder / ".metadata", message)

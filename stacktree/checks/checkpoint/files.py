@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stacktree.checks.checkpoint import safetensors, torch_file
-from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
+from stacktree.checks.checkpoint.file_slice import FileSlice
+from stacktree.checks.checkpoint.scan import BadFile, SavedTensor, Scan
 
 _HEAD = 64
-_IMPOSTORS = {
+_OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
@@ -19,20 +20,21 @@ _IMPOSTORS = {
 }
 
 
-def read(path: Path, contents: Contents) -> set[str] | None:
-    """Returns its keys, or None if it is broken."""
-    with contents.blaming(path), contents.open(path) as file:
+def read(path: Path, scan: Scan) -> set[str] | None:
+    """Check one file. Return its keys, or None if it is broken."""
+    with scan.catching_errors(path), scan.open(path) as file:
         format, reader = identify(file)
-        contents.formats.add(format)
-        tensors = reader(file, contents)
+        scan.formats.add(format)
+        tensors = reader(file, scan)
         for tensor in tensors:
-            tensor.file = contents.name(path)
-        contents.tensors += tensors
+            tensor.file = scan.name(path)
+        scan.tensors += tensors
         return {tensor.key for tensor in tensors}
     return None
 
 
-def identify(file: Window) -> tuple[str, Callable[[Window, Contents], list[Tensor]]]:
+def identify(file: FileSlice) -> tuple[str, Callable[[FileSlice, Scan], list[SavedTensor]]]:
+    """Return the name of the file's format and the function that reads it."""
     head = file.at(0, _HEAD)
     if safetensors.recognises(head):
         return "safetensors", safetensors.read
@@ -41,6 +43,8 @@ def identify(file: Window) -> tuple[str, Callable[[Window, Contents], list[Tenso
     if torch_file.LEGACY_MAGIC in head:
         return "torch-legacy", torch_file.read_legacy
     if len(head) < 16:
-        raise Broken("truncated", f"is cut short at {len(head)} bytes" if head else "is empty")
-    known = (what for magic, what in _IMPOSTORS.items() if head.startswith(magic))
-    raise Broken("unknown-format", f"is {next(known, 'neither a torch file nor a safetensors file')}")
+        raise BadFile("truncated", f"is cut short at {len(head)} bytes" if head else "is empty")
+    for magic, description in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise BadFile("unknown-format", f"is {description}")
+    raise BadFile("unknown-format", "is neither a torch file nor a safetensors file")

@@ -9,7 +9,8 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from stacktree.checks.checkpoint.contents import Broken, Window
+from stacktree.checks.checkpoint.file_slice import FileSlice
+from stacktree.checks.checkpoint.scan import BadFile
 
 BLOCK = 1 << 20
 
@@ -39,15 +40,15 @@ def item_size(dtype: str) -> int:
     return max(int(bits[0]) // 8, 1)  # those below a byte are packed into one
 
 
-def blocks(data: Window) -> Iterator[bytes]:
+def blocks(data: FileSlice) -> Iterator[bytes]:
     for start in range(0, data.size, BLOCK):
         block = data.at(start, BLOCK)
         if len(block) < min(BLOCK, data.size - start):
-            raise Broken("truncated", "shrank while it was read")
+            raise BadFile("truncated", "shrank while it was read")
         yield block
 
 
-def count(data: Window, dtype: str) -> tuple[int, int]:
+def count(data: FileSlice, dtype: str) -> tuple[int, int]:
     """Return the number of NaNs and the number of infinities."""
     nans = infinities = 0
     for block in blocks(data):

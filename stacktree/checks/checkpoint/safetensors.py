@@ -13,7 +13,8 @@ import msgspec
 
 from stacktree.checks import units
 from stacktree.checks.checkpoint import numbers
-from stacktree.checks.checkpoint.contents import Broken, Contents, Tensor, Window
+from stacktree.checks.checkpoint.file_slice import FileSlice
+from stacktree.checks.checkpoint.scan import BadFile, SavedTensor, Scan
 from stacktree.util.words import count
 
 MAX_HEADER = 100_000_000  # the format's own limit
@@ -33,7 +34,7 @@ _DTYPES = {
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class _Entry(msgspec.Struct):
+class _HeaderEntry(msgspec.Struct):
     dtype: str
     shape: tuple[_Natural, ...]
     data_offsets: tuple[_Natural, _Natural]
@@ -43,36 +44,49 @@ def recognises(head: bytes) -> bool:
     return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= MAX_HEADER
 
 
-def read(file: Window, _: Contents) -> list[Tensor]:
+def read(file: FileSlice, _: Scan) -> list[SavedTensor]:
     header_size = int.from_bytes(file.at(0, 8), "little")
-    if 8 + header_size > file.size:
-        raise Broken("truncated", f"is cut short at {units.size(file.size)}, within its header")
-    header = msgspec.json.decode(file.at(8, header_size), type=dict[str, msgspec.Raw])
-    entries = {key: msgspec.json.decode(raw, type=_Entry) for key, raw in header.items() if key != "__metadata__"}
-    entries = dict(sorted(entries.items(), key=lambda item: item[1].data_offsets))
-    data = file.part(8 + header_size, file.size)
+    data_start = 8 + header_size
+    if data_start > file.size:
+        raise BadFile("truncated", f"is cut short at {units.size(file.size)}, within its header")
+    entries = _parse_header(file.at(8, header_size))
+    data = file.part(data_start, file.size)
     _check_layout(entries, data.size, file.size)
     return [_tensor(key, entry, data) for key, entry in entries.items()]
 
 
-def _check_layout(entries: dict[str, _Entry], data_size: int, file_size: int) -> None:
+def _parse_header(header: bytes) -> dict[str, _HeaderEntry]:
+    """Return the entries by key, in the order of their data."""
+    fields = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
+    fields.pop("__metadata__", None)
+    entries = {key: msgspec.json.decode(raw, type=_HeaderEntry) for key, raw in fields.items()}
+    return dict(sorted(entries.items(), key=lambda item: item[1].data_offsets))
+
+
+def _check_layout(entries: dict[str, _HeaderEntry], data_size: int, file_size: int) -> None:
     end = 0
+    lost = []
     for key, entry in entries.items():
-        if entry.data_offsets[0] != end or entry.data_offsets[1] < end:
-            raise Broken("damaged", f"is damaged: the data of {key} does not follow the tensor before it")
-        end = entry.data_offsets[1]
-    if lost := [key for key, entry in entries.items() if entry.data_offsets[1] > data_size]:
+        previous_end = end
+        start, end = entry.data_offsets
+        if start != previous_end or end < start:
+            raise BadFile("damaged", f"is damaged: the data of {key} does not follow the tensor before it")
+        if end > data_size:
+            lost.append(key)
+    if lost:
         share = f"{len(lost):,} of {count(len(entries), 'tensor')} lost, from {lost[0]}"
         full = units.size(file_size - data_size + end)
-        raise Broken("truncated", f"is cut short at {units.size(file_size)} of {full}: {share}")
+        raise BadFile("truncated", f"is cut short at {units.size(file_size)} of {full}: {share}")
     if end < data_size:
-        raise Broken("damaged", f"has {units.size(data_size - end)} after its last tensor, which loaders refuse")
+        raise BadFile("damaged", f"has {units.size(data_size - end)} after its last tensor, which loaders refuse")
 
 
-def _tensor(key: str, entry: _Entry, data: Window) -> Tensor:
+def _tensor(key: str, entry: _HeaderEntry, data: FileSlice) -> SavedTensor:
     start, end = entry.data_offsets
+    size = end - start
     dtype = _DTYPES.get(entry.dtype, entry.dtype)
-    if entry.dtype in _DTYPES and math.prod(entry.shape) * numbers.item_size(dtype) != end - start:
-        raise Broken("damaged", f"is damaged: the shape of {key} does not fit its {end - start:,} bytes")
-    nan, inf = numbers.count(data.part(start, end - start), dtype)
-    return Tensor(key, dtype, entry.shape, end - start, nan=nan, inf=inf)
+    expected_size = math.prod(entry.shape) * numbers.item_size(dtype)
+    if entry.dtype in _DTYPES and size != expected_size:
+        raise BadFile("damaged", f"is damaged: the shape of {key} does not fit its {size:,} bytes")
+    nan, inf = numbers.count(data.part(start, size), dtype)
+    return SavedTensor(key, dtype, entry.shape, size, nan=nan, inf=inf)

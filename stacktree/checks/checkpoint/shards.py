@@ -8,58 +8,88 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+
 from stacktree.checks.checkpoint import files
-from stacktree.checks.checkpoint.contents import Broken, Contents
+from stacktree.checks.checkpoint.scan import BadFile, Scan
 from stacktree.util.words import count
 
 INDEX_SUFFIX = ".index.json"
 _NUMBERED = re.compile(r"(.*\D)([0-9]{1,5})-of-([0-9]{1,5})(\.\w+)")
 
 
-def read_index(path: Path, contents: Contents) -> set[Path]:
-    """Returns the shards that it covers."""
+class _ShardIndex(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def read_index(path: Path, scan: Scan) -> set[Path]:
+    """Check the shards that an index names, and return their paths."""
     shards: dict[Path, list[str]] = {}
-    with contents.blaming(path), contents.open(path) as file:
-        shards = _shards(path.parent, file.read())
+    with scan.catching_errors(path), scan.open(path) as file:
+        shards = _keys_by_shard(path.parent, file.read())
     for shard, keys in shards.items():
-        if not shard.exists() and not shard.is_symlink():
-            contents.complain("missing", shard, f"is missing, and with it {_some(keys)}")
-        elif (found := files.read(shard, contents)) is not None and (lost := [k for k in keys if k not in found]):
-            contents.complain("missing", shard, f"lacks {_some(lost)}, which the index puts there", key=lost[0])
+        _read_shard(shard, keys, scan)
     return set(shards)
 
 
-def _shards(folder: Path, index: bytes) -> dict[Path, list[str]]:
+def _read_shard(shard: Path, keys: list[str], scan: Scan) -> None:
+    if not shard.exists() and not shard.is_symlink():
+        scan.add_problem("missing", shard, f"is missing, and with it {_brief(keys)}")
+        return
+    found = files.read(shard, scan)
+    if found is None:
+        return
+    lost = [key for key in keys if key not in found]
+    if lost:
+        scan.add_problem("missing", shard, f"lacks {_brief(lost)}, which the index puts there", key=lost[0])
+
+
+def _keys_by_shard(folder: Path, index: bytes) -> dict[Path, list[str]]:
     try:
         document = json.loads(index)
     except ValueError as error:
-        raise Broken("damaged", f"is cut short or not JSON ({error})") from None
-    weights = document.get("weight_map") if isinstance(document, dict) else None
-    if not weights or not isinstance(weights, dict) or not all(isinstance(name, str) for name in weights.values()):
-        raise Broken("damaged", "has no weight_map from keys to file names")
+        raise BadFile("damaged", f"is cut short or not JSON ({error})") from None
     shards = defaultdict(list)
-    for key, name in weights.items():
-        shards[inside(folder, name)].append(key)
+    for key, name in _weight_map(document).items():
+        shards[path_inside(folder, name)].append(key)
+    if not shards:
+        raise BadFile("damaged", "has no weight_map from keys to file names")
     return dict(sorted(shards.items()))
 
 
-def inside(folder: Path, name: str) -> Path:
-    if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
-        raise Broken("damaged", f"names a file outside its folder: {name}")
+def _weight_map(document: object) -> dict[str, str]:
+    """Return the file name of each key, or nothing if the document is no index."""
+    try:
+        return msgspec.convert(document, _ShardIndex).weight_map
+    except msgspec.ValidationError:
+        return {}
+
+
+def path_inside(folder: Path, name: str) -> Path:
+    """Return the path of a file that a checkpoint names. It must not lead out of the checkpoint's folder."""
+    leads_out = Path(name).is_absolute() or ".." in Path(name).parts
+    if leads_out or "\0" in name:
+        raise BadFile("damaged", f"names a file outside its folder: {name}")
     return folder / name
 
 
-def _some(keys: list[str]) -> str:
-    return keys[0] if len(keys) == 1 else f"{keys[0]} and {count(len(keys) - 1, 'more tensor')}"
+def _brief(keys: list[str]) -> str:
+    if len(keys) == 1:
+        return keys[0]
+    return f"{keys[0]} and {count(len(keys) - 1, 'more tensor')}"
 
 
 def whole_series(paths: Iterable[Path]) -> list[Path]:
-    """With the other files that names such as `model-00001-of-00004.safetensors` imply."""
-    found, series = set(paths), defaultdict(set)
+    """Return the paths, and the other files that a name such as `model-00001-of-00004.safetensors` implies."""
+    found = set(paths)
+    series = defaultdict(set)
     for path in found:
         if match := _NUMBERED.fullmatch(path.name):
-            series[path.parent, match[1], len(match[2]), match[3], match[4]].add(int(match[2]))
-    for (folder, stem, digits, total, suffix), seen in series.items():
+            stem, digits, total, suffix = match.groups()
+            series[path.parent, stem, len(digits), total, suffix].add(int(digits))
+
+    for (folder, stem, width, total, suffix), seen in series.items():
         first = 0 if 0 in seen else 1
-        found |= {folder / f"{stem}{n:0{digits}}-of-{total}{suffix}" for n in range(first, first + int(total))}
+        for number in range(first, first + int(total)):
+            found.add(folder / f"{stem}{number:0{width}}-of-{total}{suffix}")
     return sorted(found)

@@ -8,9 +8,10 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from stacktree.checks.checkpoint import numbers
-from stacktree.checks.checkpoint.contents import Tensor, Window
-from stacktree.checks.checkpoint.keys import last_name, records
-from stacktree.util.pickles import Record
+from stacktree.checks.checkpoint.file_slice import FileSlice
+from stacktree.checks.checkpoint.keys import last_name, objects_with_keys
+from stacktree.checks.checkpoint.scan import SavedTensor
+from stacktree.util.pickles import PickledObject
 
 _REBUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
 _STORAGE_DTYPES = {
@@ -41,19 +42,21 @@ class Storage(NamedTuple):
         return cls(str(name), dtype, int(length) * numbers.item_size(dtype))
 
 
-class View(NamedTuple):
-    tensor: Tensor
+class TensorView(NamedTuple):
+    tensor: SavedTensor
     storage: str | None  # None on the meta device
     offset: int = 0
     strides: tuple[int, ...] = ()
 
     def end(self) -> int:
-        """The bytes of storage that it needs."""
+        """Return how many bytes of its storage it needs."""
         last = sum((length - 1) * stride for length, stride in zip(self.tensor.shape, self.strides, strict=True))
-        return (self.offset + last + 1) * numbers.item_size(self.tensor.dtype) if self.tensor.bytes else 0
+        if not self.tensor.bytes:
+            return 0
+        return (self.offset + last + 1) * numbers.item_size(self.tensor.dtype)
 
-    def count_non_finite(self, data: Window) -> None:
-        """Only in its own elements: the rest of a shared storage may never have been initialised."""
+    def count_non_finite(self, data: FileSlice) -> None:
+        """Count only in its own elements: the rest of a shared storage may never have been initialised."""
         if not self.tensor.bytes:
             return
         width = numbers.item_size(self.tensor.dtype)
@@ -63,12 +66,20 @@ class View(NamedTuple):
             self.tensor.inf += inf
 
     def _runs(self) -> Iterator[tuple[int, int]]:
-        axes = sorted(axis for axis in zip(self.strides, self.tensor.shape, strict=True) if axis[0] and axis[1] > 1)
+        """Yield the start and the length of each run of adjacent elements."""
+        axes = []
+        for stride, length in zip(self.strides, self.tensor.shape, strict=True):
+            if stride and length > 1:  # other axes reach no further elements
+                axes.append((stride, length))
+
         run = 1
-        while axes and axes[0][0] <= run:
-            stride, length = axes.pop(0)
-            run += stride * (length - 1)
-        for steps in product(*(range(0, stride * length, stride) for stride, length in reversed(axes))):
+        outer_axes = []
+        for stride, length in sorted(axes):
+            if stride <= run:
+                run += stride * (length - 1)
+            else:
+                outer_axes.append(range(0, stride * length, stride))
+        for steps in product(*reversed(outer_axes)):
             yield self.offset + sum(steps), run
 
 
@@ -77,24 +88,27 @@ def storages(references: Sequence[Any]) -> dict[str, Storage]:
     return {storage.name: storage for storage in found}
 
 
-def views(root: Any) -> list[View]:
-    return [view for key, record in records(root) if (view := _view(key, record))]
+def views(root: Any) -> list[TensorView]:
+    found = (_view(key, pickled) for key, pickled in objects_with_keys(root))
+    return [view for view in found if view]
 
 
-def _view(key: str, record: Record) -> View | None:
-    builder, arguments = last_name(record), record.arguments
+def _view(key: str, pickled: PickledObject) -> TensorView | None:
+    """Return the tensor that torch would build from the object, or None if it is no tensor."""
+    builder = last_name(pickled)
+    arguments = pickled.arguments
     if builder in ("_rebuild_from_type", "_rebuild_from_type_v2"):  # a subclass, or a tensor with attributes
         builder, arguments = last_name(arguments[0]), arguments[2]
     if builder == "_rebuild_meta_tensor_no_storage":
-        return View(_tensor(key, last_name(arguments[0]), arguments[1]), None)
+        return TensorView(_tensor(key, last_name(arguments[0]), arguments[1]), None)
     if builder not in _REBUILDERS:
         return None
     reference, offset, shape, strides = arguments[:4]
     storage = Storage.of(reference)
     dtype = last_name(arguments[6]) if builder == "_rebuild_tensor_v3" else storage.dtype
-    return View(_tensor(key, dtype, shape), storage.name, int(offset), tuple(map(int, strides)))
+    return TensorView(_tensor(key, dtype, shape), storage.name, int(offset), tuple(map(int, strides)))
 
 
-def _tensor(key: str, dtype: str, sizes: Sequence[int]) -> Tensor:
+def _tensor(key: str, dtype: str, sizes: Sequence[int]) -> SavedTensor:
     shape = tuple(map(int, sizes))
-    return Tensor(key, dtype, shape, math.prod(shape) * numbers.item_size(dtype))
+    return SavedTensor(key, dtype, shape, math.prod(shape) * numbers.item_size(dtype))
