@@ -18,12 +18,17 @@ class GroupSignals:
         self._start_cat()
 
     def _start_cat(self) -> None:
-        idle_pipe, self._cat_input = os.pipe()  # the pipe closes when we end, and that ends the `cat`
+        """Start it if we can. The command runs already, so without a `cat` we go on and forward every signal."""
+        self.pid = 0
+        try:
+            idle_pipe, self._cat_input = os.pipe()  # the pipe closes when we end, and that ends the `cat`
+        except OSError:
+            return
         files = [(os.POSIX_SPAWN_DUP2, idle_pipe, stream) for stream in (0, 1, 2)]
         try:
             self.pid = os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=files, setsigmask=signal.valid_signals())
         except OSError:
-            self.pid = 0
+            os.close(self._cat_input)
         os.close(idle_pipe)
 
     def saw(self, number: int) -> bool:
@@ -48,9 +53,9 @@ class GroupSignals:
         return sum(int(mask, 16) for mask in masks)
 
     def close(self) -> None:
-        os.close(self._cat_input)
         if not self.pid:
             return
+        os.close(self._cat_input)
         with suppress(OSError):
             has_ended, _ = os.waitpid(self.pid, os.WNOHANG)
             if not has_ended:

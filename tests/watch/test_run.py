@@ -81,6 +81,11 @@ def test_odd_commands_exit_as_in_a_shell(stacktree, tmp_path, name, code):
     assert ("Cannot run" in result.stderr) == (code != 5)
 
 
+def test_a_command_that_has_started_is_waited_for_even_with_no_file_to_spare():
+    result = run("sh", "-c", 'ulimit -n 6; exec "$@"', "sh", STACKTREE, "run", "sh", "-c", "exit 7")
+    assert result == (7, "", "")
+
+
 @pytest.mark.parametrize(("options", "code"), [(["--timeout", "soon"], 2), (["--rules", "missing.toml"], 1)])
 def test_a_bad_option_is_refused_before_the_command_starts(stacktree, tmp_path, options, code):
     result = stacktree("run", *options, "touch", "started")
