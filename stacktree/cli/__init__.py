@@ -15,13 +15,13 @@ from stacktree.model.errors import StacktreeError, UsageError
 
 COMMANDS = {
     "attach": "Sample a running job and name the rank that holds it up.",
-    "report": "Give the same answer for a job that has ended, or for snapshots, dumps and logs.",
-    "compare": "Set hangs side by side, and tell whether the code or a host is at fault.",
+    "report": "Explain a hang from snapshots, dumps and logs, or from a Slurm job that has ended.",
+    "compare": "Compare hangs, and tell whether the code or a host is at fault.",
     "run": "Run a command, and if it hangs, report why before ending it.",
-    "watch": "Stay with a job, and save a report when it stops moving.",
+    "watch": "Watch a running job, and save a report each time it stalls.",
     "launcher": "Print a script or a CI file that runs a job under stacktree.",
     "why-slow": "Name the rank that the others wait for in a running job.",
-    "check": "Check access to a job and the health of its machines.",
+    "check": "Check access to a job, or the health of its machines.",
     "demo": "Start a small job that hangs, and attach to it.",
 }
 
@@ -63,7 +63,7 @@ def main() -> None:
 
 def _one_line(error: click.ClickException) -> str:
     """Return click's message as a sentence, with a pointer to the help in place of click's usage lines."""
-    message = error.format_message()
+    message = error.format_message().replace("\n\t", " ")  # click lists choices on lines of their own
     if not message.endswith((".", "?", "?)")):
         message += "."
     if context := getattr(error, "ctx", None):

@@ -88,5 +88,5 @@ def _wait_until_ready(processes: list[subprocess.Popen[bytes]], folder: Path) ->
         if one_has_ended or time.monotonic() > deadline:
             log = (folder / "log").read_text(errors="replace")
             said = " ".join(log.split())[-300:] or "nothing"
-            raise StacktreeError(f"The demo job did not start. It said: {said}", "Try `make demo` in a fresh clone.")
+            raise StacktreeError(f"The demo job did not start. Its output: {said}", "Try `make demo` in a fresh clone.")
         time.sleep(0.05)

@@ -46,7 +46,7 @@ def stages(
             if chosen:
                 yield look(snapshot, depth, chosen)
     except StacktreeError as error:
-        yield _noted(snapshot, f"No deeper look. {error}")
+        yield _noted(snapshot, f"The deeper look failed. {error}")
 
 
 def choose(snapshot: Snapshot, report: Report, depth: Depth) -> deep.Chosen:
@@ -86,5 +86,8 @@ def _noted(snapshot: Snapshot, note: str) -> Snapshot:
 def _announcement(depth: Depth, chosen: deep.Chosen) -> str:
     ranks = sum(map(len, chosen.values()))
     if depth.cuda_gdb:
-        return f"Pausing {count(ranks, 'rank')} for cuda-gdb, perhaps for minutes. Killing it meanwhile can kill them."
+        return (
+            f"Pausing {count(ranks, 'rank')} for cuda-gdb. This can take minutes. "
+            "Do not kill cuda-gdb: that can kill the ranks."
+        )
     return f"Pausing {count(ranks, 'rank')} briefly for native stacks."

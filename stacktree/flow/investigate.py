@@ -88,7 +88,7 @@ class Investigation:
                 with atomic_write(folder / name) as file:
                     file.write(content)
             except StacktreeError as error:
-                self.warn(f"{name} is left out. {error}")
+                self.warn(f"{name} was not saved. {error}")
 
     def _save(self, snapshot: Snapshot, wanted: Path | None) -> Path | None:
         """Return the folder that now holds the snapshot: the wanted or a new one, or else a temporary one."""

@@ -92,7 +92,7 @@ def write_beside(outcome: Outcome, name: str, content: bytes, warn: Callable[[st
         with atomic_write(outcome.folder / name) as file:
             file.write(content)
     except StacktreeError as error:
-        warn(f"{name} is left out. {error}")
+        warn(f"{name} was not saved. {error}")
 
 
 def _readable(recorders: list[bytes], rank: int) -> list[RecorderDump]:

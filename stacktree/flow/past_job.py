@@ -196,7 +196,7 @@ def _tell_found(files: JobFiles, saved: list[_SavedSnapshot], tell: Tell) -> Non
         if paths:
             tell(f"Found {count(len(paths), noun)}: {_listed(paths)}")
     if files.doubtful:
-        tell(f"Left out {_listed(files.doubtful)}: another job may have written there. To use a file, add its path.")
+        tell(f"Ignored {_listed(files.doubtful)}, which may be from another job. To use such a file, add its path.")
     for folder in files.unfinished:
         tell(f"{folder} is too large to search in full. If a file is missing, add its path.")
 

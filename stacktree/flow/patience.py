@@ -35,7 +35,7 @@ def first_look(
                     break
                 if tell and not told:
                     tell(f"So far: {answer}")
-                    tell(f"Looking for up to {duration(request.patience)}, in case it moves. Ctrl-C reports now.")
+                    tell(f"Waiting up to {duration(request.patience)} to see if the job moves. Ctrl-C reports now.")
                 told = True
     except KeyboardInterrupt:
         if tell is None:

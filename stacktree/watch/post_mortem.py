@@ -22,8 +22,8 @@ from stacktree.watch.watcher import Watcher
 _SIGTERM_SECONDS = 3.0  # SIGKILL follows soon, and the job needs the time for its checkpoint
 _NOT_ENDED = {
     State.DOUBTFUL: "Not ending {name}: it may be working.",
-    State.UNSEEN: "Not ending {name}: it cannot be looked at.",
-    State.STALLED_IN_PART: "Not ending {name}: what can be seen stands still, but the rest may be working.",
+    State.UNSEEN: "Not ending {name}: its processes cannot be read.",
+    State.STALLED_IN_PART: "Not ending {name}: the ranks that were read have stalled, but the others may be working.",
 }
 
 
@@ -79,7 +79,7 @@ class PostMortem:
             reason = f"{self._name} was sent SIGTERM."
             self._show(self._save(found, reason, ended_by_us=False), reason)
         elif wanted:
-            self._warn(f"No snapshot on SIGTERM. {' '.join(found.snapshot.notes)}")
+            self._warn(f"Got SIGTERM, but could not take a snapshot. {' '.join(found.snapshot.notes)}")
 
     def _end(self, found: Capture, why: str) -> bool:
         """End the command and report on it. Return False if it has just ended by itself.
@@ -95,7 +95,7 @@ class PostMortem:
         outcome = self._save(found, reason, ended_by_us=True)
         self._show(outcome, reason)
         if survivors:
-            self._warn(f"Even SIGKILL has not ended pid {', '.join(map(str, survivors))}.")
+            self._warn(f"SIGKILL did not end pid {', '.join(map(str, survivors))}.")
         answer = outcome.report.verdict.summary if found.snapshot.nodes else " ".join(found.snapshot.notes)
         saved = f" See {outcome.folder}/" if outcome.folder else ""
         self._warn(f"Ended {self._name}, which {why}. {answer}{saved}")

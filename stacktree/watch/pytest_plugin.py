@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 _TIMER = "stacktree-timer"
-_HELP = "fail a test that takes longer (90, 90s, 10m) with stacktree's verdict, and end its processes"
+_HELP = "a test that takes longer than this (90, 90s, 10m) fails with stacktree's verdict, and its processes are ended"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

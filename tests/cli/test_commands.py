@@ -44,12 +44,20 @@ def test_check_turns_a_hang_into_an_exit_code(stacktree, path, flags, code):
         (["attach", "--pid", "999999999", "--samples", "2", "--sample", "3"], 2, "no sample 3"),
         (["attach", "--pid", "999999999", "--timeout", "soon"], 2, "90s"),
         (["detach"], 2, "No such command"),
+        (["report", "--bye"], 2, "?) See"),
+        (["run", "--tracce", "true"], 2, "'--trace'? See"),
+        (["launcher"], 2, "Choose from: github-actions.yml, gitlab-ci.yml,"),
     ],
 )
 def test_bad_input_gets_one_line(stacktree, arguments, code, words):
     result = stacktree(*arguments)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (code, "", 1), result.stderr
     assert words in result.stderr
+
+
+def test_only_the_command_that_takes_patience_offers_it(stacktree):
+    assert "--patience" in stacktree("attach", "--help").stdout
+    assert "--patience" not in stacktree("watch", "--help").stdout
 
 
 def test_a_closed_pipe_is_no_traceback():

@@ -81,6 +81,12 @@ def test_odd_commands_exit_as_in_a_shell(stacktree, tmp_path, name, code):
     assert ("Cannot run" in result.stderr) == (code != 5)
 
 
+@pytest.mark.parametrize(("name", "remedy"), [("./missing", "name and PATH"), ("./data", "you may execute")])
+def test_a_command_that_cannot_start_gets_the_remedy_for_its_error(stacktree, tmp_path, name, remedy):
+    (tmp_path / "data").touch()
+    assert remedy in stacktree("run", name).stderr
+
+
 def test_a_command_that_has_started_is_waited_for_even_with_no_file_to_spare():
     result = run("sh", "-c", 'ulimit -n 6; exec "$@"', "sh", STACKTREE, "run", "sh", "-c", "exit 7")
     assert result == (7, "", "")

@@ -20,7 +20,8 @@ from stacktree.flow.investigate import Investigation
 def command(target: Target, request: Request, depth: Depth, answer: Answer, investigation: Investigation) -> int:
     """Sample a running job and name the rank that holds it up.
 
-    With no target, takes your only running Slurm job. The snapshot, the report and the tree are saved in a new folder.
+    If you name no job, it takes your only running Slurm job. The snapshot, the report and the tree are saved in a
+    new folder.
     """
     with console.progress() as progress:
         outcome = investigation.attach(target, request, progress, depth)

@@ -18,11 +18,13 @@ from stacktree.render.comparison import as_json, text
 
 @click.command("compare")
 @click.argument("paths", nargs=-1, metavar="PATH...")
-@click.option("--job", "-j", "jobs", multiple=True, metavar="ID", help="A Slurm job, found as by `report --job`.")
+@click.option(
+    "--job", "-j", "jobs", multiple=True, metavar="ID", help="A Slurm job. Its files are found as for `report --job`."
+)
 @format_option
 @rules_option
 def command(paths: tuple[str, ...], jobs: tuple[str, ...], format: str, rules: tuple[Path, ...]) -> None:
-    """Set hangs side by side, and tell whether they point at the code or at a host.
+    """Compare hangs, and tell whether the code or a host is at fault.
 
     Each PATH is one hang: a saved folder, a snapshot, a log, or a folder of dumps.
     """

@@ -9,8 +9,8 @@ import click
 _FILES = {file.name: file for file in (resources.files("stacktree") / "launchers").iterdir()}
 
 
-@click.command("launcher")
-@click.argument("name", type=click.Choice(sorted(_FILES)))
+@click.command("launcher", epilog="\b\nNAME is one of:\n  " + "\n  ".join(sorted(_FILES)))
+@click.argument("name", type=click.Choice(sorted(_FILES)), metavar="NAME")
 def command(name: str) -> int:
     """Print a script or a CI file that runs a job under stacktree. Each describes its settings at the top.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from functools import partial
@@ -22,17 +23,33 @@ if TYPE_CHECKING:
     from stacktree.watch.post_mortem import PostMortem
 
 _STDERR_SECONDS = 5.0  # how long a blocked stderr may hold us up
+_REMEDIES = {
+    errno.ENOENT: "Check its name and PATH.",
+    errno.EACCES: "Check that it is a file that you may execute.",
+    errno.EAGAIN: "Raise `ulimit -u`.",
+    errno.EMFILE: "Raise `ulimit -n`.",
+}
 
 
 # The shared option bundles are not used here: they import the analysis, which a run that ends well never needs.
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option("--timeout", type=Duration(), help="End the command after this long.")
-@click.option("--stall", type=Duration(), help="End it once nothing has moved for this long.")
-@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save here.")
-@click.option("--rules", type=click.Path(path_type=Path), multiple=True, metavar="FILE", help="More rules for frames.")
+@click.option("--stall", type=Duration(), help="End the command when it has made no progress for this long.")
+@click.option(
+    "-o", "--output", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save the files here."
+)
+@click.option(
+    "--rules",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="FILE",
+    help="Add a file of rules that say what frames mean.",
+)
 @click.option("--no-source", is_flag=True, help="Keep the job's source lines out of the report.")
 @click.option("--no-memory", is_flag=True, help="Do not read counters and collectives from the ranks' memory.")
-@click.option("--allow-attach", is_flag=True, help="Let your other processes read the ranks, despite Yama.")
+@click.option(
+    "--allow-attach", is_flag=True, help="Let your other processes read the ranks where ptrace is restricted."
+)
 @click.option("--trace", is_flag=True, help="Set the usual debugging variables of NCCL and torch. It slows the job.")
 @click.option("--detect-anomaly", is_flag=True, help="Turn on autograd's anomaly detection in every rank.")
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
@@ -50,8 +67,8 @@ def command(
 ) -> int:
     """Run a command, and if it hangs, report why before ending it.
 
-    Input, output, signals and the exit code pass through. When the time is up, every process of the command is
-    ended, the verdict goes to stderr and to a new folder, and the exit code is 124.
+    Input, output, signals and the exit code pass through. At --timeout or --stall, every process of the command is
+    ended. The report then goes to stderr and to a new folder, and the exit code is 124.
     """
     if not sys.platform.startswith("linux"):
         raise StacktreeError("`stacktree run` needs Linux.", "Run the command without it here.")
@@ -66,14 +83,20 @@ def command(
         try:
             child = ChildProcess(words, env | folder)
         except (OSError, ValueError) as error:
-            remedy = "Raise `ulimit -u`." if isinstance(error, BlockingIOError) else "Check its name and PATH."
-            console.warn(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}. {remedy}")
+            console.warn(f"Cannot run {words[0]!r}: {_explain(error)}")
             return 127 if isinstance(error, FileNotFoundError) else 126
         post_mortem = partial(
             _post_mortem, child, _display_name(words), output, loaded_rules, source=not no_source, memory=not no_memory
         )
         status = Supervisor(child, Limits(timeout, stall), post_mortem).run()
     return exit_code(status)
+
+
+def _explain(error: OSError | ValueError) -> str:
+    """Return why the command did not start, and the remedy if we know one."""
+    if isinstance(error, OSError):
+        return f"{error.strerror}. {_REMEDIES.get(error.errno or 0, '')}".strip()
+    return f"{error}. {_REMEDIES[errno.ENOENT]}"  # its name is empty
 
 
 def _load_rules(rules: tuple[Path, ...] = ()) -> Rules:

@@ -9,6 +9,7 @@ import click
 
 from stacktree.analysis.stall import Decision, State
 from stacktree.cli import console
+from stacktree.cli.options.bundles import hide_option
 from stacktree.cli.options.report import EXIT_FOUND, Answer, answer_options, investigation_options
 from stacktree.cli.options.sampling import sampling_options
 from stacktree.cli.options.target import target_options
@@ -23,16 +24,24 @@ from stacktree.watch.metrics import MetricsFile
 from stacktree.watch.watcher import Observation, Watcher
 
 _MOVES_TO_RECOVER = 2  # a job that is being ended moves once too
-_NO_REPORT = {State.DOUBTFUL: "No report yet: the job may be working.", State.UNSEEN: "Cannot watch for now."}
+_NO_REPORT = {
+    State.DOUBTFUL: "No report yet: the job may be working.",
+    State.UNSEEN: "Cannot watch the job now. Will try again.",
+}
 
 
 @click.command("watch")
 @target_options
-@click.option("--stall", type=Duration(), default="5m", help="Report once nothing has moved for this long (5m).")
-@click.option("--on-hang", metavar="CMD", help="Then run this shell command, with the folder in $STACKTREE_REPORT.")
+@click.option("--stall", type=Duration(), default="5m", help="Report after this long with no progress. Default: 5m.")
+@click.option(
+    "--on-hang", metavar="CMD", help="Run this shell command after each report. $STACKTREE_REPORT is the folder."
+)
 @click.option("--on-recover", metavar="CMD", help="Run this shell command when a reported job moves again.")
 @click.option(
-    "--metrics", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Keep a Prometheus text file."
+    "--metrics",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Keep the job's state in this file, for Prometheus.",
 )
 @sampling_options
 @answer_options
@@ -47,10 +56,10 @@ def command(
     answer: Answer,
     investigation: Investigation,
 ) -> int:
-    """Stay with a job until it ends, and save a report each time it stops moving.
+    """Watch a job until it ends, and save a report each time it stalls.
 
-    It looks ten times in each stall time, and --samples more for the report. It never cancels the job,
-    but you can: --on-hang 'scancel $STACKTREE_JOB'.
+    It samples the job ten times in each --stall period. For a report it takes --samples more.
+    It never cancels the job. To do that, add: --on-hang 'scancel $STACKTREE_JOB'
     """
     if click.get_current_context().params["patience"] is not None:
         raise UsageError("`watch` has no --patience.", "Use --stall.")
@@ -58,7 +67,7 @@ def command(
     watcher = Watcher(subjects.named(target, request.timeout), stall, request, investigation.rules)
     metrics_file = MetricsFile(metrics, investigation.rules, console.warn) if metrics else None
     reporter = _Reporter(stall, on_hang, on_recover, answer, investigation)
-    console.warn(f"Watching. A report follows if nothing moves for {duration(stall)}.")
+    console.warn(f"Watching. A report is saved if the job does not move for {duration(stall)}.")
     for observation in watcher.observations():
         reporter.follow(observation)
         if metrics_file:
@@ -67,6 +76,9 @@ def command(
         metrics_file.note_end()
     console.warn("The job has ended.")
     return EXIT_FOUND if answer.check and reporter.reports else 0
+
+
+hide_option(command, "patience")  # it comes with the shared options, and is only there to be refused
 
 
 @dataclass

@@ -23,8 +23,15 @@ _SHORTEST_INTERVAL = 0.05
 
 @click.command("why-slow")
 @target_options
-@click.option("--duration", type=Duration(), default="30s", help="How long to sample (30s). Cover several steps.")
-@click.option("--format", "-f", type=click.Choice(["text", "json"]), default="text", help="What to print (text).")
+@click.option(
+    "--duration",
+    type=Duration(),
+    default="30s",
+    help="How long to sample. It should cover several steps. Default: 30s.",
+)
+@click.option(
+    "--format", "-f", type=click.Choice(["text", "json"]), default="text", help="What to print. Default: text."
+)
 @rules_option
 def command(target: Target, duration: float, format: str, rules: tuple[Path, ...]) -> int:
     """Show where each rank of a running job spends its time, and name the one that the others wait for."""

@@ -7,6 +7,8 @@ from functools import wraps
 from inspect import signature
 from typing import Any
 
+import click
+
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
 
@@ -30,3 +32,10 @@ def bundle(name: str, *options: Decorator) -> Callable[[Callback], Decorator]:
         return decorate
 
     return from_builder
+
+
+def hide_option(command: click.Command, name: str) -> None:
+    """Leave one option of a bundle out of this command's help."""
+    for option in command.params:
+        if option.name == name and isinstance(option, click.Option):
+            option.hidden = True

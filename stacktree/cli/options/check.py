@@ -16,10 +16,13 @@ if TYPE_CHECKING:
 EXIT_FAILED = 3
 
 format_option = click.option(
-    "--format", "-f", type=click.Choice(["text", "json"]), default="text", help="What to print (text)."
+    "--format", "-f", type=click.Choice(["text", "json"]), default="text", help="What to print. Default: text."
 )
 timeout_option = click.option(
-    "--timeout", type=Duration(), default="60s", help="Give up and read the stacks after this long in one step (60s)."
+    "--timeout",
+    type=Duration(),
+    default="60s",
+    help="If one step takes longer, stop and read the stacks. Default: 60s.",
 )
 
 

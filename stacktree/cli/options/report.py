@@ -25,7 +25,11 @@ output_option = click.option(
     "-o", "--output", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save the files here."
 )
 rules_option = click.option(
-    "--rules", type=click.Path(path_type=Path), multiple=True, metavar="FILE", help="More rules for what frames mean."
+    "--rules",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="FILE",
+    help="Add a file of rules that say what frames mean.",
 )
 
 
@@ -33,11 +37,16 @@ rules_option = click.option(
     "investigation",
     output_option,
     rules_option,
-    click.option("--by", type=click.Choice(["line", "function"]), default="line", help="Merge frames by (line)."),
-    click.option("--all-threads", is_flag=True, help="Put every thread in the tree."),
-    click.option("--full-stacks", is_flag=True, help="Keep the frames below the communication call."),
     click.option(
-        "--sample", type=click.IntRange(1), metavar="N", help="Show only this sample, not all of them merged."
+        "--by",
+        type=click.Choice(["line", "function"]),
+        default="line",
+        help="Merge the frames of the same line, or of the same function. Default: line.",
+    ),
+    click.option("--all-threads", is_flag=True, help="Put every thread in the tree."),
+    click.option("--full-stacks", is_flag=True, help="Also show the frames inside the communication call."),
+    click.option(
+        "--sample", type=click.IntRange(1), metavar="N", help="Show only sample N. By default all samples are merged."
     ),
     click.option("--ranks", type=Ranks(), help="Show only these ranks, such as 0,8-15."),
     click.option("--focus", type=Regex(), help="Show only stacks with a frame that matches."),
@@ -75,7 +84,7 @@ class Answer:
 
 @bundle(
     "answer",
-    click.option("--format", "-f", type=click.Choice(FORMATS), default="text", help="What to print (text)."),
+    click.option("--format", "-f", type=click.Choice(FORMATS), default="text", help="What to print. Default: text."),
     click.option("--check", is_flag=True, help="Exit with 3 if the job is hung."),
 )
 def answer_options(format: str, check: bool) -> Answer:

@@ -29,22 +29,37 @@ def _silence_all_but_rank_0(context: click.Context, option: click.Parameter, mpi
     click.option("--pid", "-p", type=Pids(), multiple=True, metavar="PID...", help="Launchers or ranks on this host."),
     click.argument("more_pids", nargs=-1, metavar=""),
     click.option("--hosts", multiple=True, metavar="NODESET", help="Hosts to reach by ssh, such as 'gpu[01-64]'."),
-    click.option("--hostfile", metavar="FILE", help="The same from an MPI, DeepSpeed or PBS host file."),
+    click.option("--hostfile", metavar="FILE", help="Hosts to reach by ssh, from an MPI, DeepSpeed or PBS host file."),
     click.option("--pods", metavar="SELECTOR", help="Kubernetes pods by their labels, such as job-name=llama."),
-    click.option("--namespace", "-n", metavar="NS", help="Their namespace (kubectl's current one)."),
-    click.option("--container", metavar="NAME", help="Their container (the one with GPUs, or the default)."),
+    click.option("--namespace", "-n", metavar="NS", help="The pods' namespace. Default: kubectl's current one."),
+    click.option(
+        "--container",
+        metavar="NAME",
+        help="The container in the pods. Default: the one with GPUs, or else the pod's default.",
+    ),
     click.option(
         "--mpi",
         is_flag=True,
         is_eager=True,
         callback=_silence_all_but_rank_0,
-        help="The hosts that `mpiexec -ppn 1` has started this command on.",
+        help="Reach the hosts through MPI. Start this command on each with `mpiexec -ppn 1`.",
     ),
-    click.option("--match", metavar="REGEX", help="Pick processes by their command line; alone, on this host."),
-    click.option("--via", type=click.Choice(["srun", "ssh"]), default="srun", help="How to enter a Slurm job (srun)."),
-    click.option("--srun-flag", multiple=True, metavar="FLAG", help="Add this flag to our srun."),
+    click.option(
+        "--match",
+        metavar="REGEX",
+        help="Take only processes whose command line matches. With no other target, search this host.",
+    ),
+    click.option(
+        "--via",
+        type=click.Choice(["srun", "ssh"]),
+        default="srun",
+        help="How to reach a Slurm job's nodes. Default: srun.",
+    ),
+    click.option("--srun-flag", multiple=True, metavar="FLAG", help="Add this flag to the srun that stacktree starts."),
     click.option("--clusters", "-M", metavar="NAME", help="The Slurm cluster that the job runs on."),
-    click.option("--exec", metavar="TEMPLATE", help="In place of ssh, such as 'docker exec -i {host}'."),
+    click.option(
+        "--exec", metavar="TEMPLATE", help="A command to use instead of ssh, such as 'docker exec -i {host}'."
+    ),
 )
 def target_options(
     job: str | None,
