@@ -37,10 +37,20 @@ def link(path: str) -> str:
 
 
 def numbered(folder: str) -> list[int]:
+    """Return the folder's entries that are numbers: pids, thread ids or descriptors."""
     try:
         return [int(name) for name in os.listdir(folder) if name.isdigit()]
     except OSError:
         return []
+
+
+def descriptor_paths(pid: int) -> list[str]:
+    return [f"/proc/{pid}/fd/{number}" for number in numbered(f"/proc/{pid}/fd")]
+
+
+def inner_pid(pid: int) -> int:
+    """Return the pid that the process has in its own PID namespace."""
+    return int(status(pid).get("NSpid", str(pid)).split()[-1])
 
 
 def owner(pid: int) -> int | None:
@@ -49,7 +59,7 @@ def owner(pid: int) -> int | None:
 
 
 class Stat(NamedTuple):
-    """Reading this never waits for the process's memory, as its command line and environment can."""
+    """A process or thread. Reading this never waits for its memory, as its command line and environment can."""
 
     pid: int
     name: str
@@ -67,7 +77,7 @@ class Stat(NamedTuple):
 
     @property
     def forked(self) -> bool:
-        """It still runs the program of the process that it was forked from."""
+        """Whether it still runs the program of the process that it was forked from."""
         return bool(self.flags & _PF_FORKNOEXEC)
 
     @property
@@ -81,25 +91,38 @@ class Stat(NamedTuple):
         number = self.exit_status & 0x7F
         if not number:
             return f"exited with code {self.exit_status >> 8}"
-        names = {each.value: each.name for each in signal.Signals}
+        names = {known.value: known.name for known in signal.Signals}
         return f"killed by {names.get(number, f'signal {number}')}"
 
 
 def stat(pid: int, tid: int | None = None) -> Stat | None:
-    head, _, tail = read(f"/proc/{pid}/task/{tid or pid}/stat").rpartition(") ")
+    tid = tid or pid
+    head, _, tail = read(f"/proc/{pid}/task/{tid}/stat").rpartition(") ")
     if not tail:
         return None
     field = ["", "", "", *tail.split(), *["0"] * 10]  # numbered as in proc(5)
-    cpu_ms = (int(field[14]) + int(field[15])) * 1000 // _TICKS
-    threads, born, resident, exit_status, cpu = (int(field[number]) for number in (20, 22, 24, 52, 39))
-    name = head.partition("(")[2]
-    state, parent, flags = field[3], int(field[4]), int(field[9])
-    reaped = (int(field[16]) + int(field[17])) * 1000 // _TICKS, int(field[11])
-    return Stat(tid or pid, name, state, parent, flags, cpu_ms, threads, born, resident, exit_status, cpu, *reaped)
+    return Stat(
+        pid=tid,
+        name=head.partition("(")[2],
+        state=field[3],
+        parent=int(field[4]),
+        flags=int(field[9]),
+        cpu_ms=(int(field[14]) + int(field[15])) * 1000 // _TICKS,
+        threads=int(field[20]),
+        born=int(field[22]),
+        resident=int(field[24]),
+        exit_status=int(field[52]),
+        cpu=int(field[39]),
+        reaped_ms=(int(field[16]) + int(field[17])) * 1000 // _TICKS,
+        reaped_faults=int(field[11]),
+    )
 
 
 def cpu_ms(pid: int) -> int | None:
-    """Of all its threads, from the clock that clock_getcpuclockid(3) names. /proc/PID/stat could block."""
+    """Return the CPU time of all its threads.
+
+    It comes from the clock that clock_getcpuclockid(3) names, since /proc/PID/stat could block.
+    """
     try:
         return int(time.clock_gettime(~pid << 3 | 2) * 1000)
     except OSError:
@@ -124,18 +147,18 @@ class Table:
     """The node's processes at one moment."""
 
     def __init__(self) -> None:
-        found = filter(None, map(stat, numbered("/proc")))
-        self.stats = {each.pid: each for each in found if not each.flags & _PF_KTHREAD}
-        self.children: dict[int, list[int]] = defaultdict(list)
-        for each in sorted(self.stats.values(), key=lambda each: (each.born, each.pid)):
-            self.children[each.parent].append(each.pid)
+        stats = filter(None, map(stat, numbered("/proc")))
+        self.stats = {process.pid: process for process in stats if not process.flags & _PF_KTHREAD}
+        self.children: dict[int, list[int]] = defaultdict(list)  # the oldest first
+        for process in sorted(self.stats.values(), key=lambda process: (process.born, process.pid)):
+            self.children[process.parent].append(process.pid)
 
     def family(self, roots: Iterable[int], skip: Callable[[int], bool] = lambda pid: False) -> list[int]:
-        """The roots and their descendants, nearest first, without the branches that begin at a skipped one."""
-        found = [pid for pid in dict.fromkeys(roots) if pid in self.stats and not skip(pid)]
-        seen = set(found)
-        for pid in found:
-            fresh = [child for child in self.children[pid] if child not in seen and not skip(child)]
-            seen.update(fresh)
-            found.extend(fresh)
-        return found
+        """Return the roots and their descendants, nearest first, without the branches that begin at a skipped one."""
+        candidates = [pid for pid in roots if pid in self.stats]
+        found: dict[int, None] = {}
+        for pid in candidates:  # the list grows as we go
+            if pid not in found and not skip(pid):
+                found[pid] = None
+                candidates.extend(self.children[pid])
+        return list(found)

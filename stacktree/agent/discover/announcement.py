@@ -12,28 +12,36 @@ FOLDER = "STACKTREE_HOOK_FOLDER"  # set by the front end that has started the jo
 
 
 def among_open_files(pid: int, role: str) -> tuple[str, str]:
-    """The path of the hook's file, and what a group in the pattern `role` matched. Yama does not hide these."""
-    name = re.compile(rf"(?:/memfd:|.*/)stacktree-{role}-{_inner_pid(pid)}@[^/]*")
-    for number in proc.numbered(f"/proc/{pid}/fd"):
-        if match := name.fullmatch(proc.link(f"/proc/{pid}/fd/{number}")):
-            return f"/proc/{pid}/fd/{number}", "".join(match.groups())
+    """Return the path of the hook's file, and what a group in the pattern `role` matched.
+
+    Yama does not hide a process's open files.
+    """
+    name = re.compile(rf"(?:/memfd:|.*/)stacktree-{role}-{proc.inner_pid(pid)}@[^/]*")
+    for path in proc.descriptor_paths(pid):
+        if match := name.fullmatch(proc.link(path)):
+            return path, "".join(match.groups())
     return "", ""
 
 
 def in_folder(pid: int) -> str:
-    """For a process whose open files are hidden too. The file's first line has its rank variables."""
+    """Return the path of the hook's file for a process whose open files are hidden too, or "".
+
+    The file's first line has the process's rank variables.
+    """
     folder = os.environ.get(FOLDER)
-    if folder and not proc.link(f"/proc/{pid}/exe"):
-        path = f"{folder}/stacktree-stacks-{_inner_pid(pid)}@{os.uname().nodename}"
-        with suppress(OSError):
-            return path if os.lstat(folder).st_uid == os.lstat(path).st_uid == os.getuid() else ""
+    if not folder or proc.link(f"/proc/{pid}/exe"):
+        return ""
+    path = f"{folder}/stacktree-stacks-{proc.inner_pid(pid)}@{os.uname().nodename}"
+    with suppress(OSError):
+        if _is_ours(folder) and _is_ours(path):
+            return path
     return ""
 
 
 def variables(pid: int) -> bytes:
-    """In the layout of /proc/PID/environ."""
+    """Return the rank variables that the hook has written down, in the layout of /proc/PID/environ."""
     return proc.read_bytes(in_folder(pid), 1 << 16).partition(b"\n")[0]
 
 
-def _inner_pid(pid: int) -> str:
-    return proc.status(pid).get("NSpid", str(pid)).split()[-1]
+def _is_ours(path: str) -> bool:
+    return os.lstat(path).st_uid == os.getuid()

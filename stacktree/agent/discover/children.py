@@ -12,15 +12,16 @@ from stacktree.agent.variety import most_varied
 MAX_CHILDREN = 32  # of each rank
 
 
-def descendants(table: proc.Table, found: dict[int, Program], rank: Program, ranks: set[int]) -> list[Program]:
-    """Return those that are neither ranks, nor Ray's, nor our own."""
+def descendants(table: proc.Table, programs: dict[int, Program], rank: Program, ranks: set[int]) -> list[Program]:
+    """Return the rank's descendants that are neither ranks, nor Ray's, nor our own."""
 
     def is_foreign(pid: int) -> bool:
-        if pid in ranks or pid not in found:
+        if pid in ranks or pid not in programs:
             return True
-        return found[pid].agent or found[pid].front_end or found[pid].ray is not None
+        program = programs[pid]
+        return program.agent or program.front_end or program.ray is not None
 
-    return [found[pid] for pid in table.family(table.children[rank.pid], is_foreign)]
+    return [programs[pid] for pid in table.family(table.children[rank.pid], is_foreign)]
 
 
 class Family:
@@ -44,7 +45,7 @@ class Family:
         return tuple(members)
 
     def _note_who_ran(self) -> None:
-        """A kept one stays marked, so that its samples are not cut off when it rests."""
+        """A child that is being sampled stays marked, so that its samples are not cut off when it rests."""
         earlier = self._pulses
         self._pulses = {child.pid: threads.pulse(child.pid, child.pid) for child in self.members}
         ran = {pid for pid, pulse in self._pulses.items() if earlier.get(pid, pulse) != pulse}

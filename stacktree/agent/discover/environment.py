@@ -29,10 +29,13 @@ _MAX_VARIABLES = 8192
 
 
 def initial(pid: int) -> dict[str, str]:
-    return _wanted((proc.read_bytes(f"/proc/{pid}/environ") or announcement.variables(pid)).split(b"\0"))
+    """Return the variables that the process began with."""
+    data = proc.read_bytes(f"/proc/{pid}/environ") or announcement.variables(pid)
+    return _wanted(data.split(b"\0"))
 
 
 def current(pid: int, maps: str) -> dict[str, str]:
+    """Return the variables that the process has now, as far as its memory can be read."""
     found = initial(pid)
     with suppress(*FAILURES), Memory(pid) as memory:
         for base in elf.program_and_library(maps, proc.link(f"/proc/{pid}/exe"), _LIBC):
@@ -48,9 +51,13 @@ def _wanted(entries: Iterable[bytes]) -> dict[str, str]:
 
 
 def _strings(memory: Memory, array: int) -> Iterator[bytes]:
+    """Yield the wanted `NAME=value` entries of the C array at this address."""
     for (pointer,) in struct.iter_unpack("Q", memory.read(array, 8 * _MAX_VARIABLES)):
         if not pointer:
             return
         text = memory.read(pointer, 64)
-        if _WANTED.match(text):
-            yield (text if b"\0" in text else memory.read(pointer, 8192)).partition(b"\0")[0]
+        if not _WANTED.match(text):
+            continue
+        if b"\0" not in text:
+            text = memory.read(pointer, 8192)
+        yield text.partition(b"\0")[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Variables(NamedTuple):
-    """A name is empty where the launcher has none."""
+    """The names of one launcher's variables. A name is empty where the launcher has none."""
 
     rank: str
     size: str = ""

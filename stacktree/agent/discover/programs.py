@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stacktree.agent import MARK, proc
 from stacktree.agent.discover import environment
-from stacktree.agent.discover.ray import Part, part_of
+from stacktree.agent.discover.ray import RayRole, role_of
 from stacktree.agent.memory import numbering
 from stacktree.agent.memory.groups import Standing
 
@@ -31,7 +31,7 @@ class Program(NamedTuple):
     gpu_runtime: bool | None = None
     communicates: bool = False  # it has loaded a library that ranks talk through
     standing: Standing | None = None  # in torch.distributed's default group, or in JAX
-    ray: Part | None = None
+    ray: RayRole | None = None
 
     @property
     def pid(self) -> int:
@@ -52,14 +52,18 @@ class Program(NamedTuple):
             elif not word.startswith("-"):
                 return basename(word)
             elif option := re.match(r"-[bBdEiIOPqsSuvx]*([cm])(.*)", word):
-                return "" if option[1] == "c" else option[2] or next(words, "")
+                letter, module = option.groups()
+                if letter == "c":
+                    return ""
+                return module or next(words, "")
         return ""
 
     @property
     def label(self) -> str:
-        """Without arguments, which can hold secrets. A rewritten title has them all in one word."""
-        words = self.argv[0].split() if self.argv else []
-        return f"{basename(words[0]) if words else self.stat.name} {self.script}".strip()[:100]
+        """The program and its script, without arguments, which can hold secrets."""
+        words = self.argv[0].split() if self.argv else []  # a rewritten title has the arguments in its first word too
+        name = basename(words[0]) if words else self.stat.name
+        return f"{name} {self.script}".strip()[:100]
 
     @property
     def launcher(self) -> bool:
@@ -71,7 +75,7 @@ class Program(NamedTuple):
 
     @property
     def helper(self) -> bool:
-        """A service of `multiprocessing` itself. The fork server's children share its command line."""
+        """Whether it is a service of `multiprocessing` itself. The fork server's children share its command line."""
         return not self.stat.forked and any(map(_HELPERS.search, self.argv))
 
     @property
@@ -88,6 +92,7 @@ class Program(NamedTuple):
 
 
 def inspect(stat: proc.Stat, read_tables: bool = False) -> Program:
+    """Return all that can be told of a process. `read_tables`: also read its rank from torch's or JAX's memory."""
     pid = stat.pid
     argv, maps = proc.command_line(pid), proc.read(f"/proc/{pid}/maps")
     python = _is_python(pid, argv) or bool(_PYTHON_LIBRARY.search(maps))
@@ -99,18 +104,18 @@ def inspect(stat: proc.Stat, read_tables: bool = False) -> Program:
         gpu_runtime=any(name in maps for name in _GPU_LIBRARIES) if maps else None,
         communicates=any(name in maps for name in _COMMUNICATION_LIBRARIES),
         standing=numbering.standing_of(pid, maps) if read_tables and python else None,
-        ray=part_of(stat, argv, "/_raylet.so" in maps),
+        ray=role_of(stat, argv, "/_raylet.so" in maps),
     )
 
 
-def glance(stat: proc.Stat) -> Program:
-    """Cheap enough for every process of a host."""
+def inspect_briefly(stat: proc.Stat) -> Program:
+    """Return what its command line and first environment tell. That is cheap enough for every process of a host."""
     argv = proc.command_line(stat.pid)
     return Program(stat, argv, _is_python(stat.pid, argv), environment.initial(stat.pid))
 
 
 def guess(stat: proc.Stat) -> Program:
-    """For a process whose memory does not answer."""
+    """Return what can be told of a process whose memory does not answer."""
     return Program(stat, python=_is_python(stat.pid, (stat.name,)))
 
 

@@ -1,4 +1,4 @@
-"""What part a process plays in Ray. Titles tell the daemons and the actors, and open log files tell the job."""
+"""A process's role in Ray. Titles tell the daemons and the actors, and open log files tell the job."""
 
 from __future__ import annotations
 
@@ -29,37 +29,45 @@ _NO_JOB_YET = "ffffffff"
 _UNKNOWN_JOB = "unknown"
 
 
-class Part(NamedTuple):
+class RayRole(NamedTuple):
     kind: Literal["daemon", "driver", "worker"]
     job: str = ""  # the cluster's session and the job's id, which are the same on every node
     actor: str = ""  # a worker's class, or the function of its task
 
 
-def part_of(stat: proc.Stat, argv: Sequence[str], has_library: bool) -> Part | None:
-    """Return the process's part, or None if it has none. `has_library`: it may have loaded Ray's."""
+def role_of(stat: proc.Stat, argv: Sequence[str], has_library: bool) -> RayRole | None:
+    """Return the process's role, or None if it has none. `has_library`: it may have loaded Ray's."""
     if stat.forked:  # a loader worker has the title and the files of its parent
         return None
     command = " ".join(argv)
     title = _TITLE.match(command)
-    if stat.name in _DAEMON_NAMES or _DAEMON_COMMAND.match(command) or (title and _SERVICE.fullmatch(title[1])):
-        return Part("daemon")
+    actor = title[1] if title else ""
+    if _is_daemon(stat.name, command) or _SERVICE.fullmatch(actor):
+        return RayRole("daemon")
     log = _core_log(stat.pid) if has_library else None
-    if log and log["job"]:
-        return Part("driver", f"{log['session']}:{log['job']}")
-    if log:
-        return Part("worker", f"{log['session']}:{_job_of_worker(stat.pid)}", title[1] if title else "worker")
-    return Part("worker", _UNKNOWN_JOB, title[1]) if title else None
+    if log is None:
+        return RayRole("worker", _UNKNOWN_JOB, actor) if actor else None
+    if log["job"]:
+        return RayRole("driver", f"{log['session']}:{log['job']}")
+    return RayRole("worker", f"{log['session']}:{_job_of_worker(stat.pid)}", actor or "worker")
+
+
+def _is_daemon(name: str, command: str) -> bool:
+    return name in _DAEMON_NAMES or bool(_DAEMON_COMMAND.match(command))
 
 
 def _core_log(pid: int) -> re.Match[str] | None:
-    for number in proc.numbered(f"/proc/{pid}/fd"):
-        if log := _CORE_LOG.fullmatch(proc.link(f"/proc/{pid}/fd/{number}")):
+    for path in proc.descriptor_paths(pid):
+        if log := _CORE_LOG.fullmatch(proc.link(path)):
             return log
     return None
 
 
 def _job_of_worker(pid: int) -> str:
-    """A worker that was started ahead of need writes its job's id to its output with its first task."""
+    """Return the id of the worker's job, from the name of its output file.
+
+    A worker that was started ahead of need writes the id into that file instead, with its first task.
+    """
     path = f"/proc/{pid}/fd/1"
     output = _WORKER_OUTPUT.fullmatch(proc.link(path))
     if not output:

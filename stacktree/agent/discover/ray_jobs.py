@@ -17,11 +17,12 @@ def runs_here(table: proc.Table) -> bool:
 def jobs_of(table: proc.Table, pids: Iterable[int], seconds: float) -> dict[int, str]:
     """Return the Ray job of each of these processes that is a driver or a worker."""
 
-    def part_of(pid: int) -> ray.Part | None:
-        return ray.part_of(table.stats[pid], proc.command_line(pid), has_library=True)
+    def job_of(pid: int) -> str:
+        role = ray.role_of(table.stats[pid], proc.command_line(pid), has_library=True)
+        return role.job if role else ""
 
-    parts = gather(part_of, list(filter(selection.is_mine, pids)), seconds)
-    return {pid: part.job for pid, part in parts.items() if part and part.job}
+    jobs = gather(job_of, list(filter(selection.is_mine, pids)), seconds)
+    return {pid: job for pid, job in jobs.items() if job}
 
 
 def without_inherited_ranks(programs: Mapping[int, Program]) -> dict[int, Program]:
@@ -33,21 +34,27 @@ def without_inherited_ranks(programs: Mapping[int, Program]) -> dict[int, Progra
     for pid, program in programs.items():
         if program.ray and not _is_launched_rank(program):
             parent = programs.get(program.stat.parent)
-            cleaned[pid] = program._replace(env=_own_variables(program, parent.env if parent else {}))
+            inherited = parent.env if parent else {}
+            cleaned[pid] = program._replace(env=_own_variables(program, inherited))
     return cleaned
 
 
 def _is_launched_rank(program: Program) -> bool:
-    """A rank of torchrun or srun may be a driver too, to load its data."""
-    is_driver = program.ray is not None and program.ray.kind == "driver"
-    return is_driver and (program.standing is not None or "TORCHELASTIC_RUN_ID" in program.env)
+    """Return whether this is a rank of torchrun or srun that is a driver too, to load its data."""
+    if not _has_role(program, "driver"):
+        return False
+    return program.standing is not None or "TORCHELASTIC_RUN_ID" in program.env
+
+
+def _has_role(program: Program, kind: str) -> bool:
+    return program.ray is not None and program.ray.kind == kind
 
 
 def _own_variables(program: Program, inherited: Mapping[str, str]) -> dict[str, str]:
-    foreign = {name for launcher in (*launchers.MPI, launchers.SLURM) for name in launcher}
+    foreign = {launchers.TORCH.local_size, "TORCHELASTIC_RUN_ID"}  # no launcher vouches for an actor's siblings
+    foreign.update(*launchers.MPI, launchers.SLURM)
     torch = (*launchers.TORCH, "MASTER_PORT")
-    is_worker = program.ray is not None and program.ray.kind == "worker"
-    if not is_worker or all(program.env.get(name) == inherited.get(name) for name in torch):
+    unchanged = all(program.env.get(name) == inherited.get(name) for name in torch)
+    if unchanged or not _has_role(program, "worker"):
         foreign.update(launchers.TORCH)
-    foreign.update((launchers.TORCH.local_size, "TORCHELASTIC_RUN_ID"))  # no launcher vouches for an actor's siblings
     return {name: value for name, value in program.env.items() if name not in foreign}

@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stacktree.agent import proc
 from stacktree.agent.discover import programs, ray_jobs, selection
 from stacktree.agent.discover.children import Family, descendants
-from stacktree.agent.discover.jobs import Group, groups_of, set_apart
+from stacktree.agent.discover.jobs import Group, groups_of, regroup_unranked
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.discover.roles import MainStacks, Rank, Roles, dead_siblings
+from stacktree.agent.discover.roles import MainStacks, Rank, Roles
+from stacktree.agent.discover.zombies import dead_siblings
 from stacktree.agent.parallel import gather
 from stacktree.agent.proc import Table
 
+_Population = set[tuple[int, int, str, bool]]
+
 
 class Member(NamedTuple):
+    """A rank, its job, and those of its descendants that are sampled."""
+
     rank: Rank
     group: Group
     children: tuple[Program, ...] = ()
 
+    @property
+    def pid(self) -> int:
+        return self.rank.program.pid
+
 
 class Scope(NamedTuple):
+    """Which processes the user has asked for."""
+
     select: Callable[[Table], dict[int, str]]  # the roots of the selection, each with its Slurm step
     searched: bool = False  # nobody has said that they are one job
     # The processes, with their steps, among which the rest of a selected process's Ray job is looked for.
@@ -37,7 +48,7 @@ class Roster:
         self._patience = patience
         self._read_tables = read_tables
         self._doubted: frozenset[int] = frozenset()
-        self._population: set[tuple[int, int, str, bool]] = set()
+        self._population: _Population = set()
         self._families: dict[int, Family] = {}  # by the rank's pid
         self._other_pids: list[int] = []
         self.members: list[Member] = []
@@ -46,7 +57,7 @@ class Roster:
         self.unasked: set[Group] = set()  # outside the selection, but perhaps of the same Ray job
 
     def refresh(self, doubted: frozenset[int] = frozenset()) -> None:
-        """`doubted`: the pids whose rank may be wrong. Each is looked into once."""
+        """Bring the members up to date. `doubted`: the pids whose rank may be wrong. Each is looked into once."""
         table = Table()
         roots = self._scope.select(table)
         asked = set(table.family(roots))
@@ -54,22 +65,26 @@ class Roster:
             roots |= self._rest_of_ray_jobs(table, asked, self._scope.around(table))
             roots = {pid: roots[pid] for pid in selection.by_pid(table, list(roots))}
         steps = selection.with_descendants(table, roots)
-        stats = [table.stats[pid] for pid in steps]
-        population = {(stat.pid, stat.born, stat.name, stat.dead) for stat in stats}
-        # A Ray worker's title changes with each task.
-        settled = all(member.rank.claim and not member.group.actor for member in self.members)
-        if population != self._population or not settled or not doubted <= self._doubted:
-            self._population, self._doubted = population, doubted
+        population = _population(table, steps)
+        if self._is_outdated(population, doubted):
+            self._population = population
+            self._doubted = doubted
             self._rebuild(table, list(roots), steps)
-            self._note_unasked(asked, steps)
+            self._note_unasked(steps.keys() - asked)
         self.members = [self._with_children(member) for member in self.members]
         self.others = [table.stats[pid] for pid in self._other_pids]
 
+    def _is_outdated(self, population: _Population, doubted: frozenset[int]) -> bool:
+        if population != self._population or doubted - self._doubted:
+            return True
+        # A process may learn its rank later, and a Ray worker's title changes with each task.
+        return any(member.rank.claim is None or member.group.actor for member in self.members)
+
     def children_left_out(self, member: Member) -> int:
-        return len(self._families[member.rank.program.pid].members) - len(member.children)
+        return len(self._families[member.pid].members) - len(member.children)
 
     def _with_children(self, member: Member) -> Member:
-        return member._replace(children=self._families[member.rank.program.pid].choose())
+        return member._replace(children=self._families[member.pid].choose())
 
     def _rest_of_ray_jobs(self, table: Table, asked: set[int], steps: dict[int, str]) -> dict[int, str]:
         """Return the drivers and workers that may be of one job with the selected processes, each with its step."""
@@ -79,29 +94,35 @@ class Roster:
             wanted = set(jobs.values())
         return {pid: steps[pid] for pid in jobs.keys() - asked if jobs[pid] in wanted}
 
-    def _note_unasked(self, asked: set[int], present: dict[int, str]) -> None:
-        added = present.keys() - asked
-        self.unasked = {member.group for member in self.members}
-        self.unasked -= {member.group for member in self.members if member.rank.program.pid not in added}
+    def _note_unasked(self, added: set[int]) -> None:
+        """`added`: the pids that are here only because they may be of the selection's Ray job."""
+        asked = {member.group for member in self.members if member.pid not in added}
+        self.unasked = {member.group for member in self.members} - asked
 
     def _rebuild(self, table: Table, roots: list[int], steps: dict[int, str]) -> None:
-        found = self._inspect(table, [*steps, *(table.stats[root].parent for root in roots)])
-        found = ray_jobs.without_inherited_ranks(found)
-        ranks = Roles(table, found, self._main_stacks).ranks(roots)
-        ranks = ranks or [Rank(found[root], None) for root in roots if found[root].stat.dead and not steps[root]]
+        parents = [table.stats[root].parent for root in roots]
+        found = ray_jobs.without_inherited_ranks(self._inspect(table, [*steps, *parents]))
+        ranks = Roles(table, found, self._main_stacks).ranks(roots) or _dead_roots(roots, found, steps)
         groups = groups_of(ranks, steps, found)
-        members = list(map(Member, ranks, set_apart(ranks, groups) if self._scope.searched else groups))
+        if self._scope.searched:
+            groups = regroup_unranked(ranks, groups)
+        members = list(map(Member, ranks, groups))
         self._note_started(members, steps)
         members += self._departed(members)
         members += self._zombies(table, members, steps)
-        pids = {member.rank.program.pid for member in members}
         self.members = members
+        self._note_non_ranks(table, roots, found)
+
+    def _note_non_ranks(self, table: Table, roots: list[int], found: dict[int, Program]) -> None:
+        """Sort the processes that are no ranks into the ranks' families and the others."""
+        pids = {member.pid for member in self.members}
         self._families = {pid: self._families.get(pid) or Family() for pid in pids}
-        for member in members:
-            program = member.rank.program
-            self._families[program.pid].members = descendants(table, found, program, pids)
-        outside = table.family(roots, lambda pid: pid in pids or found[pid].agent)
-        self._other_pids = [pid for pid in outside if not (found[pid].front_end or found[pid].ray)]
+        for member in self.members:
+            self._families[member.pid].members = descendants(table, found, member.rank.program, pids)
+        self._other_pids = []
+        for pid in table.family(roots, skip=lambda pid: pid in pids or found[pid].agent):
+            if not found[pid].front_end and not found[pid].ray:
+                self._other_pids.append(pid)
 
     def _inspect(self, table: Table, pids: list[int]) -> dict[int, Program]:
         stats = [table.stats[pid] for pid in pids if pid in table.stats]
@@ -111,36 +132,58 @@ class Roster:
     def _note_started(self, members: list[Member], steps: dict[int, str]) -> None:
         """Only a launcher inside the selection vouches for its ranks: the user may have named just a few."""
         for (program, claim), group, _ in members:
-            if claim and ((group.step and not self._scope.by_pattern) or program.stat.parent in steps):
+            whole_step = group.step and not self._scope.by_pattern
+            launcher_is_selected = whole_step or program.stat.parent in steps
+            if claim and launcher_is_selected:
                 self.started[group].update(claim.started)
 
     def _departed(self, present: list[Member]) -> list[Member]:
-        """Ranks that we saw earlier stay, dead or gone, until another process takes their place.
-
-        A Ray job outlives its groups of actors, so those stay only while one of the group lives.
-        """
+        """Return the ranks that we saw earlier and that are dead or gone, until another process takes their place."""
         groups = {member.group for member in present}
-        pids = {member.rank.program.pid for member in present}
-        places = {(each.group.step, each.rank.claim.rank) for each in present if each.rank.claim}
-        return [
-            member
-            for member in self.members
-            if member.rank.program.pid not in pids
-            and (member.group in groups or not member.group.actor)
-            and not _still_runs(member.rank.program)
-            and ((member.group.step, member.rank.claim.rank) not in places if member.rank.claim else not present)
-        ]
+        pids = {member.pid for member in present}
+        places = {_place(member) for member in present}
+
+        def has_departed(member: Member) -> bool:
+            if member.pid in pids or _still_runs(member.rank.program):
+                return False
+            # A Ray job outlives its groups of actors, so those stay only while one of the group lives.
+            if member.group.actor and member.group not in groups:
+                return False
+            if member.rank.claim is None:
+                return not present
+            return _place(member) not in places
+
+        return list(filter(has_departed, self.members))
 
     def _zombies(self, table: Table, members: list[Member], steps: dict[int, str]) -> list[Member]:
-        known = {member.rank.program.pid for member in members}
-        return [
-            Member(zombie, group)
-            for group in dict.fromkeys(member.group for member in members if not member.group.actor)
-            for zombie in dead_siblings(
-                table, [each.rank for each in members if each.group == group], self.started[group]
-            )
-            if zombie.program.pid not in known and zombie.program.pid in steps
-        ]
+        """Return the selected ranks that died before we first saw them."""
+        ranks_by_group = defaultdict(list)
+        for member in members:
+            if not member.group.actor:
+                ranks_by_group[member.group].append(member.rank)
+        unknown = steps.keys() - {member.pid for member in members}
+        found = []
+        for group, ranks in ranks_by_group.items():
+            zombies = dead_siblings(table, ranks, self.started[group])
+            found += [Member(zombie, group) for zombie in zombies if zombie.program.pid in unknown]
+        return found
+
+
+def _population(table: Table, pids: Iterable[int]) -> _Population:
+    """Return a value that changes when one of the processes starts, ends or runs another program."""
+    stats = [table.stats[pid] for pid in pids]
+    return {(stat.pid, stat.born, stat.name, stat.dead) for stat in stats}
+
+
+def _dead_roots(roots: list[int], found: dict[int, Program], steps: dict[int, str]) -> list[Rank]:
+    outside_slurm = [found[root] for root in roots if not steps[root]]
+    return [Rank(program, None) for program in outside_slurm if program.stat.dead]
+
+
+def _place(member: Member) -> tuple[str, int] | None:
+    """Return its Slurm step and its rank, if that is known."""
+    claim = member.rank.claim
+    return (member.group.step, claim.rank) if claim else None
 
 
 def _still_runs(program: Program) -> bool:

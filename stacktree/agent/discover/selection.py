@@ -10,7 +10,7 @@ from stacktree.agent import proc
 from stacktree.agent.discover import environment
 from stacktree.agent.parallel import gather
 
-_STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.(\w+)")
+_STEP_DAEMON = re.compile(r"slurmstepd: \[(?P<job>\d+)\.(?P<step>\w+)")
 _STEP_CGROUP = re.compile(r"/(?P<job>[^/\n]+)/step_(?P<step>\w+)")
 
 
@@ -25,26 +25,33 @@ def machine_id() -> str:
 
 def by_pid(table: proc.Table, pids: Sequence[int]) -> dict[int, str]:
     """Return the roots of the selection, each with its Slurm step, which here is none."""
-    covered = set(table.family(child for pid in pids for child in table.children[pid]))
-    return {pid: "" for pid in pids if pid in table.stats and pid not in covered}
+    children = [child for pid in pids for child in table.children[pid]]
+    possible_roots = table.stats.keys() - table.family(children)
+    return {pid: "" for pid in pids if pid in possible_roots}
 
 
 def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> dict[int, str]:
     """Return the roots of the selection, each with its step. Ranks that came in over ssh are in step `extern`."""
     daemons = [pid for pid, stat in table.stats.items() if stat.name == "slurmstepd"]
-    roots, settled = {}, set(daemons)
+    roots = {}
+    settled = set(daemons)  # we know whether these are the job's
     for daemon in daemons:
         title = _STEP_DAEMON.match(" ".join(proc.command_line(daemon)))
-        if title and title[2] != "extern":
-            settled.update(table.family([daemon]))
-            if title[1] in job_ids:
-                roots.update(dict.fromkeys(table.children[daemon], title[2]))
-    rest = [pid for pid in table.stats if pid not in settled and is_mine(pid)]
+        if not title or title["step"] == "extern":
+            continue
+        settled.update(table.family([daemon]))
+        if title["job"] in job_ids:
+            roots.update(dict.fromkeys(table.children[daemon], title["step"]))
+    rest = [pid for pid in table.stats if pid not in settled]
+    return roots | _roots_outside_steps(table, rest, job_ids, seconds)
+
+
+def _roots_outside_steps(table: proc.Table, pids: list[int], job_ids: Sequence[str], seconds: float) -> dict[int, str]:
+    """Return the job's roots among processes that descend from no step's daemon, by their cgroup or environment."""
     folders = _job_cgroups(job_ids)
-    steps = gather(lambda pid: _step_of(pid, job_ids, folders), rest, seconds)
-    strays = [pid for pid in rest if steps.get(pid)]
-    roots.update({pid: steps[pid] for pid in by_pid(table, strays)})
-    return roots
+    steps = gather(lambda pid: _step_of(pid, job_ids, folders), list(filter(is_mine, pids)), seconds)
+    in_job = [pid for pid in pids if steps.get(pid)]
+    return {pid: steps[pid] for pid in by_pid(table, in_job)}
 
 
 def with_descendants(table: proc.Table, roots: dict[int, str]) -> dict[int, str]:
@@ -53,7 +60,7 @@ def with_descendants(table: proc.Table, roots: dict[int, str]) -> dict[int, str]
 
 
 def is_mine(pid: int) -> bool:
-    """Root's processes are everybody's."""
+    """Return whether the process is the user's. To root, every process is."""
     try:
         return os.getuid() in (0, os.stat(f"/proc/{pid}").st_uid)
     except OSError:
@@ -78,4 +85,6 @@ def _step_of(pid: int, job_ids: Sequence[str], folders: set[str]) -> str:
         if cgroup["job"].startswith("job_"):
             return ""
     env = environment.initial(pid)
-    return env.get("SLURM_STEP_ID", "extern") if env.get("SLURM_JOB_ID") in job_ids else ""
+    if env.get("SLURM_JOB_ID") not in job_ids:
+        return ""
+    return env.get("SLURM_STEP_ID", "extern")

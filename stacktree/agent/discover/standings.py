@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from stacktree.agent.discover import titles
 from stacktree.agent.discover.claims import MAX_RANK, Claim, Source
 from stacktree.agent.discover.programs import Program
+from stacktree.agent.memory.groups import Standing
 
 
 def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -> dict[int, Claim]:
@@ -15,49 +16,60 @@ def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -
 
     A world is only a part of the job if the launcher's is larger, or if the node has several, as with serving replicas.
     """
-    holders = [program for program in programs.values() if _has_own_tables(program, programs)]
-    grid = titles.places(holders)
-    if any(
-        program.standing and program.standing.rank < grid[program.pid].dp for program in holders if program.pid in grid
-    ):
-        return _of_replicas(holders, grid)
-    places = Counter((program.standing, _venue(program)) for program in holders)
-    repeated = {(standing.world, venue) for (standing, venue), count in places.items() if standing and count > 1}
+    standings = _own_standings(programs)
+    grid = titles.positions(programs[pid] for pid in standings)
+    if any(standings[pid].rank < position.dp for pid, position in grid.items()):
+        return _of_replicas(standings, grid)
+    places = Counter((rank, world, _rendezvous(programs[pid])) for pid, (rank, world) in standings.items())
+    repeated = {(world, rendezvous) for (_, world, rendezvous), count in places.items() if count > 1}
     found = {}
-    for program in holders:
-        assert program.standing
-        rank, world = program.standing
-        claim = outside.get(program.pid)
-        at_least = max(2, claim.world or claim.rank + 1) if claim else 2
-        if at_least <= world <= MAX_RANK and (world, _venue(program)) not in repeated:
-            found[program.pid] = _claim(rank, world, claim)
+    for pid, (rank, world) in standings.items():
+        is_only_world = (world, _rendezvous(programs[pid])) not in repeated
+        if is_only_world and _may_be_whole_job(world, outside.get(pid)):
+            found[pid] = _claim(rank, world, outside.get(pid))
     return found
 
 
-def _venue(program: Program) -> tuple[object, ...]:
+def _may_be_whole_job(world: int, outside: Claim | None) -> bool:
+    if world < 2 or world > MAX_RANK:
+        return False
+    if outside is None:
+        return True
+    return world >= (outside.world or outside.rank + 1)
+
+
+def _rendezvous(program: Program) -> tuple[object, ...]:
     """Return what tells two worlds of one size apart."""
     return program.env.get("MASTER_PORT"), program.ray
 
 
-def _of_replicas(holders: list[Program], grid: dict[int, titles.Place]) -> dict[int, Claim]:
-    """Each replica of a serving engine has counted from 0, and its workers' titles say which replica it is."""
+def _of_replicas(standings: dict[int, Standing], grid: dict[int, titles.GridPosition]) -> dict[int, Claim]:
+    """Return the claims of a serving engine's workers. Each replica has counted from 0, and titles say which it is."""
     found = {}
-    for program in holders:
-        if program.standing and program.pid in grid:
-            rank, world = program.standing
-            found[program.pid] = Claim(Source.TITLE, grid[program.pid].dp * world + rank)
+    for pid, position in grid.items():
+        rank, world = standings[pid]
+        found[pid] = Claim(Source.TITLE, position.dp * world + rank)
     return found
 
 
-def _has_own_tables(program: Program, programs: Mapping[int, Program]) -> bool:
-    """A forked worker has a copy of its parent's."""
-    parent = programs.get(program.stat.parent)
-    inherited = program.stat.forked and parent is not None and parent.standing == program.standing
-    return program.standing is not None and not inherited and not program.loader
+def _own_standings(programs: Mapping[int, Program]) -> dict[int, Standing]:
+    """Return the standings by pid, without those of workers that only have a copy of their parent's tables."""
+    found = {}
+    for pid, program in programs.items():
+        if program.standing is None or program.loader:
+            continue
+        parent = programs.get(program.stat.parent)
+        same_as_parent = parent is not None and parent.standing == program.standing
+        if not (program.stat.forked and same_as_parent):
+            found[pid] = program.standing
+    return found
 
 
 def _claim(rank: int, world: int, outside: Claim | None) -> Claim:
-    """It keeps what still holds of the launcher's claim, so that ranks whose tables are empty stay in the same job."""
+    """Return a claim that keeps what still holds of the launcher's.
+
+    So the ranks whose tables are empty stay in the same job.
+    """
     if outside is None:
         return Claim(Source.TABLES, rank, world)
     if outside.rank == rank and outside.world in (None, world):
