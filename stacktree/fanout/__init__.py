@@ -13,7 +13,7 @@ from stacktree.fanout.request import Depth, Request
 from stacktree.model.target import Target
 
 if TYPE_CHECKING:
-    from stacktree.fanout.collector import Answer
+    from stacktree.fanout.collector import HostRecord
     from stacktree.fanout.transports.base import Transport
     from stacktree.fanout.wire import Record
     from stacktree.model.snapshot import Snapshot
@@ -37,10 +37,12 @@ def collect(
 
     transport = resolve(target, request.timeout) if isinstance(target, Target) else target
     with closing(Collector(transport, request).stream(progress)) as records:
-        return assemble(transport, _overheard(records, listen) if listen else records)
+        if listen:
+            return assemble(transport, _with_listener(records, listen))
+        return assemble(transport, records)
 
 
-def _overheard(records: Iterable[Answer], listen: Callable[[str, Record], None]) -> Iterator[Answer]:
+def _with_listener(records: Iterable[HostRecord], listen: Callable[[str, Record], None]) -> Iterator[HostRecord]:
     for host, record in records:
         listen(host, record)
         yield host, record

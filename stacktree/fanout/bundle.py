@@ -80,7 +80,7 @@ def on_stdin(orders: Mapping[str, object]) -> Agent:
 
 
 def in_arguments(orders: Mapping[str, object]) -> Agent:
-    """A shell gets them as one argument, which Linux limits to 128 KiB."""
+    """Return the agent as arguments alone. A shell gets them as one argument, which Linux limits to 128 KiB."""
     text = base64.b64encode(_packed(orders, stripped=True)).decode()
     words = [text[start : start + _MAX_WORD] for start in range(0, len(text), _MAX_WORD)]
     return Agent([_RUN_FROM_ARGUMENTS, stacktree.agent.MARK, *words], b"")
@@ -100,7 +100,7 @@ def through_any_shell(arguments: Sequence[str]) -> list[str]:
 
 
 def _packed(orders: Mapping[str, object], stripped: bool) -> bytes:
-    """The orders are packed too, so that no shell can see the user's text."""
+    """Return the agent's modules and its orders. The orders are packed too, so that no shell sees the user's text."""
     return _packed_modules(bool(orders.get("deep")), stripped) + zlib.compress(json.dumps(orders).encode())
 
 
@@ -125,11 +125,15 @@ def _without_prose(source: str) -> str:
             row, column = token.start
             lines[row - 1] = lines[row - 1][:column].rstrip()
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+        if isinstance(node, ast.Expr) and _is_string(node.value):
             for index in range(node.lineno - 1, node.end_lineno or 0):
                 lines[index] = ""
             lines[node.lineno - 1] = " " * node.col_offset + '""'
     return "\n".join(lines)
+
+
+def _is_string(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 @cache

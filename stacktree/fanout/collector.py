@@ -21,10 +21,10 @@ from stacktree.fanout.wire import End, Hello, Lost, Record, RoundEnd, Statements
 
 MAX_LAUNCHES = 64
 _QUIET_SECONDS = 1.5  # with no new node heard, before the rest are asked again
-_TICK_SECONDS = 0.1
-_FAREWELL_SECONDS = 0.5
+_POLL_SECONDS = 0.1
+_EXIT_SECONDS = 0.5
 
-Answer = tuple[str, Record]
+HostRecord = tuple[str, Record]
 
 
 class Collector:
@@ -32,68 +32,73 @@ class Collector:
         self._transport = transport
         self._request = request
         self._seconds = request.timeout + request.window
-        self._patience = request.timeout / 3
-        self._stay = max(request.patience - request.window, 0)  # after the first samples
+        self._stuck_seconds = request.timeout / 3  # the longest wait for any one thing that may be stuck
+        self._stay_seconds = max(request.patience - request.window, 0)  # after the first samples
         self._deadline = time.monotonic() + self._seconds  # for the first samples
         self._staying: set[str] = set()  # the hosts that have sent those
-        self._retry_at = time.monotonic() + self._patience
+        self._retry_at = time.monotonic() + self._stuck_seconds
         self._pool = Pool()
         self._host_of_machine: dict[str, str] = {}
         # The rest is by host. A dict without values is a set that keeps its order.
-        self._open = dict.fromkeys(transport.hosts)  # without a last record so far
+        self._unfinished = dict.fromkeys(transport.hosts)  # no `End` or `Lost` so far
         self._unasked = dict.fromkeys(transport.hosts)  # neither heard from nor asked directly
-        self._speaker: dict[str, Launch] = {}  # the launch whose agent answered first
+        self._answering: dict[str, Launch] = {}  # the launch whose agent answered first
         self._waiting_for_input: set[str] = set()  # among the unasked
         self._regrouped: set[str] = set()  # asked again after waiting for input
         self._restarted: set[str] = set()  # asked again after their agent was cut off
-        self._without_input: set[str] = set()  # their command passes none
+        self._without_input: set[str] = set()  # their command passes no standard input
         self._wants_py_spy: dict[str, str] = {}  # with the host's architecture; not yet asked again
         self._offered_py_spy: dict[str, str] = {}  # the same, once it has been
 
-    def stream(self, progress: Callable[[int, int], None] | None = None) -> Generator[Answer, None, None]:
+    def stream(self, progress: Callable[[int, int], None] | None = None) -> Generator[HostRecord, None, None]:
         """Yield each host's records in order, the last one an `End` or a `Lost`. Closing it ends all agents.
 
         `progress` gets the hosts done and the hosts in all, several times a second.
         """
-        total = len(self._open)
+        total = len(self._unfinished)
         with closing(self.batches()) as batches:
             for batch in batches:
                 yield from batch
                 if progress:
-                    progress(total - len(self._open), total)
+                    progress(total - len(self._unfinished), total)
 
-    def batches(self) -> Generator[list[Answer], None, None]:
+    def batches(self) -> Generator[list[HostRecord], None, None]:
         """Yield what has arrived several times a second, even if that is nothing."""
         try:
-            answers = [self._give_up(host, lost) for host, lost in self._transport.closed_hosts().items()]
-            self._launch(list(self._open), self._seconds)
-            while self._open and time.monotonic() < self._deadline + self._stay:
-                answers += self._listen()
+            records = [self._give_up(host, lost) for host, lost in self._transport.closed_hosts().items()]
+            self._launch(list(self._unfinished), self._seconds)
+            while self._unfinished and time.monotonic() < self._deadline + self._stay_seconds:
+                records += self._receive()
                 self._deadline = max(self._deadline, self._pool.last_deadline)
                 if time.monotonic() < self._deadline:
                     self._ask_again()
                 else:
-                    answers += self._time_out([host for host in self._open if host not in self._staying])
-                yield answers
-                answers = []
-            yield answers + self._time_out(list(self._open))
-            self._let_finish()
+                    late = [host for host in self._unfinished if host not in self._staying]
+                    records += self._time_out(late)
+                yield records
+                records = []
+            yield records + self._time_out(list(self._unfinished))
+            self._wait_for_exits()
         finally:
             self._pool.close()
 
     def dismiss(self) -> None:
         """Tell patient agents that they may go. srun passes this signal on, and its step then ends as completed."""
         self._pool.send_signal(signal.SIGUSR1)
-        self._let_finish()
+        self._wait_for_exits()
 
-    def _time_out(self, hosts: list[str]) -> list[Answer]:
+    def _time_out(self, hosts: list[str]) -> list[HostRecord]:
         self._unasked |= dict.fromkeys(self._pool.drop_queue())
-        all_silent = not self._speaker and len(self._open) == len(self._transport.hosts)
+        all_silent = not self._answering and len(self._unfinished) == len(self._transport.hosts)
         return [self._give_up(host, self._out_of_time(host, all_silent)) for host in hosts]
 
     def _launch(self, hosts: Sequence[str], own_seconds: float = 0) -> None:
-        """`own_seconds` count from when a command's turn comes. Without them it has until the common deadline."""
-        seconds = (own_seconds or max(self._deadline - time.monotonic(), 0)) + self._stay
+        """Queue the commands that start an agent on each host.
+
+        `own_seconds` count from when a command's turn comes. Without them it has until the common deadline.
+        """
+        seconds_left = max(self._deadline - time.monotonic(), 0)
+        seconds = (own_seconds or seconds_left) + self._stay_seconds
         groups: dict[tuple[bool, str], list[str]] = {}
         for host in hosts:
             needs = host in self._without_input, self._offered_py_spy.get(host, "")
@@ -106,7 +111,7 @@ class Collector:
                     self._mark_asked(command.hosts[0])
 
     def _agent(self, seconds: float, without_input: bool, wants_py_spy_for: str) -> bundle.Agent:
-        """An agent that expects py-spy and gets none settles for an older one on its node."""
+        """Return the packed agent. One that expects our py-spy and gets none settles for an older one on its node."""
         orders = self._orders(seconds) | {"py_spy_on_stdin": bool(wants_py_spy_for)}
         if without_input:
             return bundle.in_arguments(orders)
@@ -121,7 +126,7 @@ class Collector:
             "samples": request.samples,
             "interval": request.interval,
             "seconds": seconds,
-            "patience": self._patience,
+            "patience": self._stuck_seconds,
             "stay": request.patience,
             "source": request.source,
             "purpose": request.purpose,
@@ -136,57 +141,63 @@ class Collector:
         self._unasked.pop(host, None)
         self._waiting_for_input.discard(host)
 
-    def _listen(self) -> Iterator[Answer]:
-        for launch, messages in self._pool.read(_TICK_SECONDS):
+    def _receive(self) -> Iterator[HostRecord]:
+        for launch, messages in self._pool.read(_POLL_SECONDS):
             if messages is None:
                 yield from self._launch_ended(launch)
                 continue
             for host, message in messages:
-                if host not in self._open:
+                if host not in self._unfinished:
                     continue
                 if isinstance(message, Startup):
                     self._note_startup(host, message)
-                elif answer := self._answer(launch, host, message):
-                    yield answer
+                elif accepted := self._accept(launch, host, message):
+                    yield accepted
 
     def _note_startup(self, host: str, startup: Startup) -> None:
         if startup is Startup.GOT_NO_INPUT:
-            if host not in self._without_input and host not in self._speaker:
+            if host not in self._without_input and host not in self._answering:
                 self._without_input.add(host)
                 self._launch([host], self._seconds)
         elif host in self._unasked:
             self._waiting_for_input.add(host)
             all_started = len(self._waiting_for_input) == len(self._unasked)
-            self._retry_after(self._patience if all_started else _QUIET_SECONDS)
+            self._retry_after(self._stuck_seconds if all_started else _QUIET_SECONDS)
 
     def _retry_after(self, seconds: float) -> None:
-        self._retry_at = time.monotonic() + min(seconds, self._patience)
+        self._retry_at = time.monotonic() + min(seconds, self._stuck_seconds)
 
-    def _answer(self, launch: Launch, host: str, record: Record) -> Answer | None:
+    def _accept(self, launch: Launch, host: str, record: Record) -> HostRecord | None:
         """Return what to pass on of a record. Of two agents on one host, only the first is heard."""
         if isinstance(record, Hello):
-            self._speaker.setdefault(host, launch)
+            self._answering.setdefault(host, launch)
             self._mark_asked(host)
             self._retry_after(_QUIET_SECONDS)
-            if record.machine and self._host_of_machine.setdefault(record.machine, host) != host:
-                return self._drop_alias(host, self._host_of_machine[record.machine])
-        if self._speaker.get(host) is not launch:
+            if record.machine:
+                first_name = self._host_of_machine.setdefault(record.machine, host)
+                if first_name != host:
+                    return self._drop_alias(host, first_name)
+        if self._answering.get(host) is not launch:
             return None
+        if isinstance(record, End):
+            return self._accept_end(host, record)
         if isinstance(record, RoundEnd):
             self._staying.add(host)
-        if not isinstance(record, End):
-            return host, record
-        del self._speaker[host]
-        if record.wants_py_spy_for and host not in self._offered_py_spy:
-            self._wants_py_spy[host] = record.wants_py_spy_for
-            return None
-        del self._open[host]
-        if record.wants_py_spy_for:
-            return host, End(self._why_no_py_spy(host, record))
         return host, record
 
-    def _drop_alias(self, alias: str, host: str) -> Answer:
-        del self._open[alias]
+    def _accept_end(self, host: str, end: End) -> HostRecord | None:
+        """Return the host's last record, or None if it will be asked again with our py-spy."""
+        del self._answering[host]
+        if end.wants_py_spy_for:
+            if host not in self._offered_py_spy:
+                self._wants_py_spy[host] = end.wants_py_spy_for
+                return None
+            end = End(self._why_no_py_spy(host, end))
+        del self._unfinished[host]
+        return host, end
+
+    def _drop_alias(self, alias: str, host: str) -> HostRecord:
+        del self._unfinished[alias]
         self._transport.hosts = [name for name in self._transport.hosts if name != alias]
         return host, Statements({}, [f"{alias} and {host} are the same host. It is shown as {host}."])
 
@@ -200,36 +211,39 @@ class Collector:
             return f"{cause}; add -i to kubectl or docker in --exec, or {install}"
         return f"{end.problem}; {install}"
 
-    def _launch_ended(self, launch: Launch) -> Iterator[Answer]:
-        hosts = [host for host in launch.hosts if host in self._open]
+    def _launch_ended(self, launch: Launch) -> Iterator[HostRecord]:
+        hosts = [host for host in launch.hosts if host in self._unfinished]
         self._restart_those_cut_off(launch, hosts)
-        stranded = [host for host in hosts if host not in self._wants_py_spy and not self._pool.covers(host)]
-        if stranded and self._transport.work_around(launch.complaint(), stranded):
-            self._launch(stranded, self._seconds)
-            self._retry_after(self._patience)
+        failed = [host for host in hosts if not self._has_another_try(host)]
+        if not failed:
             return
-        for host in stranded:
+        if self._transport.work_around(launch.error_line(), failed):
+            self._launch(failed, self._seconds)
+            self._retry_after(self._stuck_seconds)
+            return
+        for host in failed:
             if host not in self._unasked:
                 yield self._give_up(host, self._failure(launch, host))
-        if len(launch.hosts) > 1 and stranded:
-            self._retry_after(0)
+        if len(launch.hosts) > 1:
+            self._retry_after(0)  # the rest are asked one by one
+
+    def _has_another_try(self, host: str) -> bool:
+        return host in self._wants_py_spy or self._pool.covers(host)
 
     def _restart_those_cut_off(self, launch: Launch, hosts: Sequence[str]) -> None:
-        """srun kills the healthy tasks of a step when it cannot reach one node."""
-        cut_off = [host for host in hosts if self._speaker.get(host) is launch]
+        """Ask once more where an agent ended early. srun kills a step's healthy tasks when it cannot reach one node."""
+        cut_off = [host for host in hosts if self._answering.get(host) is launch]
         for host in cut_off:
-            del self._speaker[host]
+            del self._answering[host]
         first_time = [host for host in cut_off if host not in self._restarted]
         self._restarted.update(first_time)
         self._launch(first_time)
 
     def _ask_again(self) -> None:
-        quiet = time.monotonic() > self._retry_at
-        if self._wants_py_spy and (quiet or not self._unasked):
-            wanting, self._wants_py_spy = self._wants_py_spy, {}
-            self._offered_py_spy |= wanting
-            self._launch(sorted(wanting))
-        if not quiet:
+        is_quiet = time.monotonic() > self._retry_at
+        if is_quiet or not self._unasked:
+            self._offer_py_spy()
+        if not is_quiet:
             return
         held_up = self._waiting_for_input - self._regrouped
         silent = [host for host in self._unasked if host not in held_up]
@@ -240,17 +254,24 @@ class Collector:
             self._regrouped |= held_up
             self._waiting_for_input -= held_up
             self._launch(sorted(held_up))
-            self._retry_after(self._patience)
+            self._retry_after(self._stuck_seconds)
+
+    def _offer_py_spy(self) -> None:
+        hosts = sorted(self._wants_py_spy)
+        self._offered_py_spy |= self._wants_py_spy
+        self._wants_py_spy.clear()
+        self._launch(hosts)
 
     def _failure(self, launch: Launch, host: str) -> Lost:
-        complaint = self._transport.explain(launch.complaint(), host) or "the agent ended without a word"
-        if self._transport.blames_node(complaint):
-            heard = host in self._restarted or host in self._offered_py_spy
-            return Lost(f"cannot be reached ({complaint})", silent=not heard)
-        return Lost(complaint)
+        error_line = self._transport.explain(launch.error_line(), host) or "the agent ended without a word"
+        if self._transport.blames_node(error_line):
+            has_answered = host in self._restarted or host in self._offered_py_spy
+            return Lost(f"cannot be reached ({error_line})", silent=not has_answered)
+        return Lost(error_line)
 
     def _out_of_time(self, host: str, all_silent: bool) -> Lost:
-        if host in self._speaker or host in self._restarted or host in self._wants_py_spy:
+        has_answered = host in self._answering or host in self._restarted or host in self._wants_py_spy
+        if has_answered:
             return Lost("it stopped answering; a longer --timeout may help")
         if host in self._offered_py_spy:
             return Lost("py-spy could not be sent there in time; install it there, or raise --timeout")
@@ -261,13 +282,13 @@ class Collector:
             problem += f"; {self._transport.remedy_if_all_silent}"
         return Lost(problem, silent=True)
 
-    def _give_up(self, host: str, lost: Lost) -> Answer:
-        del self._open[host]
+    def _give_up(self, host: str, lost: Lost) -> HostRecord:
+        del self._unfinished[host]
         self._mark_asked(host)
         return host, lost
 
-    def _let_finish(self) -> None:
-        """A step that ends by itself is recorded as completed, not as cancelled."""
-        deadline = min(self._deadline + self._stay, time.monotonic() + _FAREWELL_SECONDS)
+    def _wait_for_exits(self) -> None:
+        """Give the launches a moment to end by themselves. Slurm then records a step as completed, not cancelled."""
+        deadline = min(self._deadline + self._stay_seconds, time.monotonic() + _EXIT_SECONDS)
         while self._pool and time.monotonic() < deadline:
-            list(self._pool.read(_TICK_SECONDS))
+            list(self._pool.read(_POLL_SECONDS))

@@ -18,11 +18,14 @@ _MAX_FILE_BYTES = 64 << 20
 # Neither an option nor anything that means something to a shell, should the user's command hand it to one.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@:/%+-]{0,254}")
 _SLOTS = re.compile(r"([^:]+):[0-9]+(:\w+=.*)?")  # Hydra's `node1:8`, but no IPv6 address
+_PATTERN = re.compile(r"(?:\[[^]]*\]|[^,[])+")  # up to a comma outside brackets: `r[1-2]n[1,3]`
+_BRACKETS = re.compile(r"\[([^]]*)\]")
+_RANGE = re.compile(r"([0-9]{1,30})(?:-([0-9]{1,30}))?")
 
 
 def expand(text: str) -> list[str]:
     """Return the hosts of `gpu[01-64],login1`, with commas or white space between the parts."""
-    hosts = _checked(host for word in text.split() for host in _expand_word(word))
+    hosts = _expand_words(text.split())
     if not hosts:
         raise UsageError("--hosts names no host.", "Give names such as 'gpu[01-64]' or node1,node2.")
     return hosts
@@ -37,7 +40,7 @@ def read_hostfile(path: str) -> list[str]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Give a file with a host on each line.") from error
     lines = [line.partition("#")[0].split() for line in text.splitlines()]
     first_words = dict.fromkeys(words[0] for words in lines if words)
-    hosts = _checked(host for word in first_words for host in _expand_word(_without_slots(word)))
+    hosts = _expand_words(map(_without_slots, first_words))
     if not hosts:
         raise UsageError(f"{path} names no host.", "Give a file with a host on each line.")
     return hosts
@@ -63,6 +66,17 @@ def _without_slots(word: str) -> str:
     return slots[1] if slots else word
 
 
+def _expand_words(words: Iterable[str]) -> list[str]:
+    """Return each host that the words name, once."""
+    hosts: dict[str, None] = {}
+    for word in words:
+        hosts |= dict.fromkeys(_expand_word(word))
+    for host in hosts:
+        if not _SAFE_NAME.fullmatch(host):
+            raise UsageError(f"{host[:80]!r} is not a host name.", "Use letters, digits and _.@:/%+- only.")
+    return list(hosts)
+
+
 def _expand_word(word: str) -> Iterable[str]:
     if "[" not in word:
         return filter(None, word.split(","))
@@ -76,18 +90,12 @@ def _expand_word(word: str) -> Iterable[str]:
 
 def _size(word: str) -> int:
     """Return how many hosts it names at most. NodeSet would make each of them before it could tell."""
-
-    def members(ranges: str) -> int:
-        spans = re.findall(r"([0-9]{1,30})(?:-([0-9]{1,30}))?", ranges)
-        return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
-
-    patterns = re.findall(r"(?:\[[^]]*\]|[^,[])+", word)
-    return sum(math.prod(map(members, re.findall(r"\[([^]]*)\]", pattern))) for pattern in patterns)
+    total = 0
+    for pattern in _PATTERN.findall(word):
+        total += math.prod(map(_count_numbers, _BRACKETS.findall(pattern)))
+    return total
 
 
-def _checked(hosts: Iterable[str]) -> list[str]:
-    distinct = list(dict.fromkeys(hosts))
-    for host in distinct:
-        if not _SAFE_NAME.fullmatch(host):
-            raise UsageError(f"{host[:80]!r} is not a host name.", "Use letters, digits and _.@:/%+- only.")
-    return distinct
+def _count_numbers(ranges: str) -> int:
+    """Return 5 for `1-4,7`."""
+    return sum(abs(int(last or first) - int(first)) + 1 for first, last in _RANGE.findall(ranges))

@@ -7,9 +7,18 @@ its daemons' nodes.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stacktree.fanout.wire import Group
 from stacktree.model.ranks import RankSet
+
+
+class Example(NamedTuple):
+    """One process of a group, by which the user can recognise the group."""
+
+    host: str = ""
+    pid: int = 0
+    label: str = ""
 
 
 @dataclass
@@ -18,17 +27,19 @@ class Tally:
 
     ranks: list[int] = field(default_factory=list)
     hosts: list[str] = field(default_factory=list)
-    pythons: int = 0
-    example: tuple[str, int, str] = ("", 0, "")  # a host, a pid and its label
-    asked: bool = False  # some of it is what the user named
-    in_task: bool = False  # some of its Ray actors are
+    pythons: int = 0  # how many of its processes are Python
+    example: Example = field(default_factory=Example)
+    asked: bool = False  # the user's target selects some of its processes
+    in_task: bool = False  # some of its Ray actors are running a task
 
 
 @dataclass
 class Candidate:
+    """Groups that make up one job, which may be the one that the user means."""
+
     groups: dict[Group, Tally]
     ranks: RankSet
-    example: tuple[str, int, str]
+    example: Example
     pythons: int
     unnumbered: set[Group] = field(default_factory=set)  # their numbers are not this job's ranks
     companions: dict[Group, Tally] = field(default_factory=dict)  # the rest of its Ray job
@@ -36,7 +47,8 @@ class Candidate:
 
     @property
     def steps(self) -> list[str]:
-        return sorted({group.step for group in self.groups | self.companions}, key=lambda step: (len(step), step))
+        steps = {group.step for group in self.groups | self.companions}
+        return sorted(steps, key=lambda step: (len(step), step))
 
     @property
     def numbered(self) -> list[Group]:
@@ -44,38 +56,86 @@ class Candidate:
 
     @property
     def world(self) -> int | None:
-        worlds = [group.world for group in self.groups if group.world and group not in self.unnumbered]
-        return worlds[0] if worlds and (not self.ranks or self.ranks.spans[-1][1] < worlds[0]) else None
+        """The world size that its groups state. None if they state none, or if a rank lies beyond it."""
+        worlds = [group.world for group in self.numbered if group.world]
+        if not worlds:
+            return None
+        if self.ranks and self.ranks.spans[-1][1] >= worlds[0]:
+            return None
+        return worlds[0]
 
     def absorb(self, group: Group, tally: Tally, ranks: RankSet) -> bool:
-        # The step of an actor is that of its node's raylet, which all groups of actors share.
-        same_step = group.step in self.steps and not any(each.actor for each in (group, *self.groups))
-        if not (same_step and group.step) and any(_rivals(group, tally, *each) for each in self.groups.items()):
+        """Add the group if it belongs to this job, and return whether it does."""
+        same_step = self._shares_step(group)
+        same_slurm_step = same_step and bool(group.step)
+        if not same_slurm_step and self._conflicts_with(group, tally):
             return False
-        same_rendezvous = bool(group.rendezvous) and any(group.rendezvous == each.rendezvous for each in self.groups)
-        fits = not (ranks & self.ranks) and (None in (group.world, self.world) or group.world == self.world)
-        # Beside launchers that have started no rank yet, a task's number is not a rank.
-        early = bool(ranks) and not self.ranks and not group.rendezvous and any(each.rendezvous for each in self.groups)
-        if fits and not early and (same_step or same_rendezvous):
+        related = same_step or self._shares_rendezvous(group)
+        if related and self._has_room_for(group, ranks):
             self.ranks |= ranks
-        elif same_step and not group.rendezvous and not group.copy:
-            self.unnumbered.add(group)  # a task that has not started its ranks yet
+        elif same_step and _may_be_starting(group):
+            self.unnumbered.add(group)
         else:
             return False
         self.groups[group] = tally
         self.pythons += tally.pythons
         return True
 
+    def _shares_step(self, group: Group) -> bool:
+        # The step of an actor is that of its node's raylet, which all groups of actors share.
+        has_actors = any(own.actor for own in self.groups)
+        if has_actors or group.actor:
+            return False
+        return group.step in self.steps
 
-def _rivals(one: Group, ones: Tally, other: Group, others: Tally) -> bool:
-    """They meet in different places. Hosts may spell their master's address apart, but one job on one host does not."""
-    parts = zip(one.rendezvous.split("/"), other.rendezvous.split("/"), strict=False)
-    if any(mine and theirs and mine != theirs for mine, theirs in parts):
+    def _shares_rendezvous(self, group: Group) -> bool:
+        if not group.rendezvous:
+            return False
+        return any(own.rendezvous == group.rendezvous for own in self.groups)
+
+    def _conflicts_with(self, group: Group, tally: Tally) -> bool:
+        return any(_are_different_jobs(group, tally, own, own_tally) for own, own_tally in self.groups.items())
+
+    def _has_room_for(self, group: Group, ranks: RankSet) -> bool:
+        """Return whether the group's numbers can be ranks of this job."""
+        if ranks & self.ranks:
+            return False
+        both_known = None not in (group.world, self.world)
+        if both_known and group.world != self.world:
+            return False
+        # Beside launchers that have started no rank yet, a task's number is not a rank.
+        has_task_numbers = bool(ranks) and not group.rendezvous
+        return not (has_task_numbers and self._has_only_launchers())
+
+    def _has_only_launchers(self) -> bool:
+        return not self.ranks and any(own.rendezvous for own in self.groups)
+
+
+def _may_be_starting(group: Group) -> bool:
+    """Return whether these may be tasks that have not started their ranks yet."""
+    return not group.rendezvous and not group.copy
+
+
+def _are_different_jobs(one: Group, one_tally: Tally, other: Group, other_tally: Tally) -> bool:
+    if _rendezvous_differ(one.rendezvous, other.rendezvous):
         return True
-    if (one.actor or other.actor) and one.ray_job != other.ray_job:
+    has_actors = one.actor or other.actor
+    if has_actors and one.ray_job != other.ray_job:
         return True
-    both_known = bool(one.master and other.master)
-    return both_known and one.master != other.master and not set(ones.hosts).isdisjoint(others.hosts)
+    both_known = one.master and other.master
+    if not both_known or one.master == other.master:
+        return False
+    # Two hosts may spell their master's address differently, but one job on one host does not.
+    return not set(one_tally.hosts).isdisjoint(other_tally.hosts)
+
+
+def _rendezvous_differ(one: str, other: str) -> bool:
+    """Return whether they differ in a part that both know. A part that an agent cannot see is empty."""
+    for one_part, other_part in zip(one.split("/"), other.split("/"), strict=False):
+        both_known = one_part and other_part
+        if both_known and one_part != other_part:
+            return True
+    return False
 
 
 def candidates(tallies: dict[Group, Tally]) -> list[Candidate]:
@@ -89,15 +149,20 @@ def candidates(tallies: dict[Group, Tally]) -> list[Candidate]:
         tally = tallies[group]
         ranks = RankSet(tally.ranks)
         if not any(candidate.absorb(group, tally, ranks) for candidate in found):
-            found.append(Candidate({group: tally}, ranks, tally.example, tally.pythons))
-            if len(ranks) < len(tally.ranks):  # each node counts from 0, so these are not global ranks
-                found[-1].unnumbered.add(group)
-                found[-1].ranks = RankSet()
-    return [each for each in found if each.pythons]
+            found.append(_new_candidate(group, tally, ranks))
+    return [candidate for candidate in found if candidate.pythons]
+
+
+def _new_candidate(group: Group, tally: Tally, ranks: RankSet) -> Candidate:
+    numbers_repeat = len(ranks) < len(tally.ranks)
+    if numbers_repeat:  # each node counts from 0, so these are not global ranks
+        return Candidate({group: tally}, RankSet(), tally.example, tally.pythons, unnumbered={group})
+    return Candidate({group: tally}, ranks, tally.example, tally.pythons)
 
 
 def likelihood(candidate: Candidate) -> tuple[int, int, int]:
-    """Return what is greatest for the job that the user means: the most ranks, then the newest step."""
-    newest = max((int(step) for step in candidate.steps if step.isdigit()), default=-1)
+    """Return a key that is greatest for the job that the user means: most ranks, most processes, newest step."""
     # A step of one task, such as a monitor or a shell, has a rank 0 too.
-    return len(candidate.ranks) if len(candidate.ranks) > 1 else 0, candidate.pythons, newest
+    rank_count = len(candidate.ranks) if len(candidate.ranks) > 1 else 0
+    step_numbers = [int(step) for step in candidate.steps if step.isdigit()]
+    return rank_count, candidate.pythons, max(step_numbers, default=-1)

@@ -19,7 +19,7 @@ from stacktree.model.stacks import Frame
 from stacktree.model.tables import Index
 from stacktree.util.words import subject
 
-_NOBODY = RankSet()
+_NO_RANKS = RankSet()
 # The fields of `Call`, in order.
 _CallRow = tuple[int, str, bool, str, int, str, bool, Rank | None, Frame | None, bool, bool]
 _PositionRow = tuple[int, int, list[_CallRow], bool]  # entered, finished, calls, rough
@@ -36,7 +36,7 @@ class _Share(msgspec.Struct, array_like=True, gc=False):
     unread: dict[str, list[Rank]]  # by reason
 
 
-class _Position:
+class _SharedEntry:
     """An entry without its group and ranks. Equal ones are mostly one object, which compares at no cost."""
 
     __slots__ = ("entry",)
@@ -45,7 +45,7 @@ class _Position:
         self.entry = entry
 
 
-class _Ranks:
+class _RanksAtPosition:
     __slots__ = ("age", "ranks")
 
     def __init__(self, ranks: list[int], age: float | None) -> None:
@@ -54,24 +54,30 @@ class _Ranks:
 
 
 class _Reads:
-    """One read of each rank of one group of the rosters."""
+    """What one read of each rank showed, for one group of the rosters."""
 
     def __init__(self) -> None:
-        self.alike: dict[tuple[str, _Position], _Ranks] = {}
+        self.alike: dict[tuple[str, _SharedEntry], _RanksAtPosition] = {}  # by communicator and position
         self.recorded: list[int] = []
         self.unread: dict[str, list[int]] = defaultdict(list)
 
+    def is_empty(self) -> bool:
+        return not self.alike and not self.recorded
+
     def add(self, share: _Share, time: float, moved: int | None) -> None:
-        positions, alike = _positions(bytes(share.positions), moved), self.alike
+        positions = _positions(bytes(share.positions), moved)
+        alike = self.alike
         for communicator, position, ranks, issued in share.rows:
             key = communicator, positions[position]
             age = None if issued is None else time - issued
             known = alike.get(key)
             if known is None:
-                alike[key] = _Ranks(ranks, age)
+                alike[key] = _RanksAtPosition(ranks, age)
                 continue
             known.ranks.fromlist(ranks)
-            if age is not None and (known.age is None or age < known.age):
+            if age is None:
+                continue
+            if known.age is None or age < known.age:
                 known.age = age
         self.recorded += share.recorded
         for reason, ranks in share.unread.items():
@@ -82,9 +88,11 @@ _decode_shares = msgspec.json.Decoder(list[_Share]).decode
 
 
 def _unpack(packed: bytes) -> list[_Share]:
-    """A damaged share counts as not read."""
+    """Return a node's shares. A damaged one counts as not read."""
+    if not packed:
+        return []
     try:
-        return _decode_shares(zlib.decompressobj().decompress(packed, MAX_RECORD_BYTES)) if packed else []
+        return _decode_shares(zlib.decompressobj().decompress(packed, MAX_RECORD_BYTES))
     except (zlib.error, msgspec.DecodeError):
         return []
 
@@ -107,14 +115,15 @@ class Ledgers:
 
     def of(self, groups: list[Group]) -> Ledger:
         """Return the ledger of the job that these groups make up."""
-        unchanged, first, last = (
-            [reads[group] for group in groups] for reads in (self._unchanged, self._first, self._last)
-        )
-        communicators = _communicators(text for reads in (*unchanged, *first, *last) for text, _ in reads.alike)
+        unchanged = [self._unchanged[group] for group in groups]
+        first = [self._first[group] for group in groups]
+        last = [self._last[group] for group in groups]
+        communicators = _communicators(_communicator_texts(unchanged + first + last))
         ledger = _ledger(unchanged, communicators)
-        if not any(reads.alike or reads.recorded for reads in last):
+        if all(reads.is_empty() for reads in last):
             return ledger
-        return merge_ledgers([ledger, progress.since(_ledger(first, communicators), _ledger(last, communicators))])
+        changed = progress.since(_ledger(first, communicators), _ledger(last, communicators))
+        return merge_ledgers([ledger, changed])
 
     def notes(self, groups: list[Group]) -> Iterator[str]:
         unread: dict[str, list[int]] = defaultdict(list)
@@ -131,14 +140,21 @@ def _add(reads: dict[Group, _Reads], sampled: Sampled, moved: int | None) -> Non
 
 
 @lru_cache(maxsize=1024)
-def _positions(table: bytes, moved: int | None) -> list[_Position]:
-    return [
-        _shared(Entry("", _NOBODY, entered, finished, tuple(Call(*call) for call in calls), rough, moved))
-        for entered, finished, calls, rough in msgspec.json.decode(table, type=list[_PositionRow])
-    ]
+def _positions(table: bytes, moved: int | None) -> list[_SharedEntry]:
+    positions = []
+    for entered, finished, call_rows, rough in msgspec.json.decode(table, type=list[_PositionRow]):
+        calls = tuple(Call(*row) for row in call_rows)
+        positions.append(_shared(Entry("", _NO_RANKS, entered, finished, calls, rough, moved)))
+    return positions
 
 
-_shared = lru_cache(maxsize=4096)(_Position)
+_shared = lru_cache(maxsize=4096)(_SharedEntry)
+
+
+def _communicator_texts(all_reads: list[_Reads]) -> Iterator[str]:
+    for reads in all_reads:
+        for text, _ in reads.alike:
+            yield text
 
 
 def _communicators(texts: Iterable[str]) -> dict[str, Communicator]:
@@ -148,19 +164,22 @@ def _communicators(texts: Iterable[str]) -> dict[str, Communicator]:
         members, name, description = text.split(" ", 2)
         by_id[name][text] = Communicator(name, "flight-recorder", description, _members(members))
     found: dict[str, Communicator] = {}
-    for namesakes in by_id.values():
-        found |= _told_apart(namesakes) if len(namesakes) > 1 else namesakes
+    for same_id in by_id.values():
+        found |= _resolve_shared_id(same_id) if len(same_id) > 1 else same_id
     return found
 
 
-def _told_apart(namesakes: dict[str, Communicator]) -> dict[str, Communicator]:
-    """Groups that share a name and no rank are several: each rank has made only its own. Otherwise they are one."""
-    versions = {group.members for group in namesakes.values() if group.members}
+def _resolve_shared_id(same_id: dict[str, Communicator]) -> dict[str, Communicator]:
+    """Return the communicator for each of the texts that have one id.
+
+    If they have no rank in common, they are several groups: each rank has made only its own. Otherwise they are one.
+    """
+    versions = {group.members for group in same_id.values() if group.members}
     everyone = RankSet.union(versions)
     if len(versions) > 1 and len(everyone) == sum(map(len, versions)):
-        return {text: _named_by_first_member(group) for text, group in namesakes.items()}
-    one = msgspec.structs.replace(max(namesakes.values(), key=lambda group: group.name), members=everyone)
-    return dict.fromkeys(namesakes, one)
+        return {text: _named_by_first_member(group) for text, group in same_id.items()}
+    named = max(same_id.values(), key=lambda group: group.name)
+    return dict.fromkeys(same_id, msgspec.structs.replace(named, members=everyone))
 
 
 def _named_by_first_member(group: Communicator) -> Communicator:
@@ -172,12 +191,14 @@ def _named_by_first_member(group: Communicator) -> Communicator:
 
 @lru_cache(maxsize=16)  # the world is the members of several groups
 def _members(text: str) -> RankSet:
+    """Return the ranks of `FIRST:STEP:COUNT,...`, or none if the text is damaged."""
     runs = []
     for run in filter(None, text.split(",")):
         first, step, count = map(int, run.split(":"))
         last = first + step * (count - 1)
-        if not (0 <= min(first, last) <= max(first, last) <= MAX_RANK and step):
-            return _NOBODY
+        in_range = min(first, last) >= 0 and max(first, last) <= MAX_RANK
+        if not in_range or step == 0:
+            return _NO_RANKS
         runs.append(range(first, last + step, step))
     return RankSet(chain.from_iterable(runs))
 

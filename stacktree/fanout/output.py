@@ -15,7 +15,7 @@ _STARTUP = re.compile(rf"<(?:{bundle.STARTED} (?P<node>[^>]*)|{bundle.NO_INPUT})
 _MAX_STARTUP_CHARACTERS = 300
 
 
-class Output:
+class OutputParser:
     def __init__(self, command: Command) -> None:
         self._command = command
         self._unfinished_line = b""
@@ -28,32 +28,33 @@ class Output:
     def feed(self, data: bytes) -> Iterator[Message]:
         for task, piece in self._pieces(data):
             if task not in self._greeted:
-                yield from self._startup(task, piece)
+                yield from self._startup_messages(task, piece)
             for record in self._readers[task].feed(piece):
                 if isinstance(record, Hello):
                     self._greeted.add(task)
                     self._startup_text.pop(task, None)
-                    self._name(task, record.host)
+                    self._note_host(task, record.host)
                 if task in self._greeted:
                     yield self._hosts[task], record
 
     def _pieces(self, data: bytes) -> list[tuple[bytes, bytes]]:
+        """Return the output as pairs of a task's label and its text. An unfinished line is kept for later."""
         if not self._command.labelled:
             return [(b"", data)]
         lines, _, self._unfinished_line = (self._unfinished_line + data).rpartition(b"\n")
         return _LABELLED_LINE.findall(lines)
 
-    def _startup(self, task: bytes, piece: bytes) -> Iterator[Message]:
+    def _startup_messages(self, task: bytes, piece: bytes) -> Iterator[Message]:
         text = self._startup_text[task] + piece.decode(errors="replace")
         self._startup_text[task] = text.rpartition(">")[2][-_MAX_STARTUP_CHARACTERS:]
         for match in _STARTUP.finditer(text):
             if match["node"] is not None:
-                self._name(task, match["node"])
+                self._note_host(task, match["node"])
                 yield self._hosts[task], Startup.WAITS_FOR_INPUT
             elif task in self._hosts:
                 yield self._hosts[task], Startup.GOT_NO_INPUT
 
-    def _name(self, task: bytes, own_name: str) -> None:
-        """A command for one host needs no name from it, and that host may know itself by another."""
+    def _note_host(self, task: bytes, own_name: str) -> None:
+        """Remember which host a task runs on. If the command has only one, our name for it counts, not its own."""
         hosts = self._command.hosts
         self._hosts[task] = own_name if len(hosts) > 1 else hosts[0]

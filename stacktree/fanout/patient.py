@@ -9,7 +9,7 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from stacktree.fanout.assembly import Assembly
-from stacktree.fanout.collector import Answer, Collector
+from stacktree.fanout.collector import Collector, HostRecord
 from stacktree.fanout.request import Request
 from stacktree.fanout.transports.base import Transport
 from stacktree.fanout.wire import End, Hello, Lost, RoundEnd
@@ -22,19 +22,21 @@ class PatientLook:
         self._transport = transport
         self._request = request
         self._host_count = len(transport.hosts)
-        self._records: list[Answer] = []
+        self._records: list[HostRecord] = []
         self._rounds: Counter[str] = Counter(dict.fromkeys(transport.hosts, 0))  # of the hosts that have not ended
 
     def snapshots(self, progress: Callable[[int, int], None] | None = None) -> Generator[Snapshot, None, None]:
         """Yield all samples so far, whenever every node has taken one more or has ended. Closing it ends the agents."""
         collector = Collector(self._transport, self._request)
-        total, yielded = len(self._rounds), 0
+        total = len(self._rounds)
+        yielded = 0  # rounds
         with closing(collector.batches()) as batches:
             for batch in batches:
                 self._add(batch)
                 complete = min(self._rounds.values(), default=yielded)
                 if progress and not yielded:
-                    progress(total - list(self._rounds.values()).count(0), total)
+                    without_a_round = list(self._rounds.values()).count(0)
+                    progress(total - without_a_round, total)
                 if complete <= yielded:
                     continue
                 yielded = complete
@@ -45,7 +47,7 @@ class PatientLook:
                     raise
         yield self.snapshot()
 
-    def _add(self, batch: list[Answer]) -> None:
+    def _add(self, batch: list[HostRecord]) -> None:
         self._records += batch
         for host, record in batch:
             if isinstance(record, RoundEnd):

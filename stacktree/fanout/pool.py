@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import resource
 import selectors
 import time
@@ -26,25 +25,26 @@ class Pool:
         self._connecting: dict[Launch, float] = {}
         self._running: set[Launch] = set()
         self._ended: list[Launch] = []
-        self._load: Counter[str] = Counter()  # the commands for each host, queued or running
-        self._room = 0
+        self._commands_per_host: Counter[str] = Counter()  # queued or running
+        self._max_running = 0
         self.last_deadline = 0.0
 
     def __len__(self) -> int:
         return len(self._queue) + len(self._running)
 
     def drop_queue(self) -> list[str]:
-        """Returns the hosts whose turn never came."""
+        """Forget the commands that have not started, and return their hosts."""
         queue, self._queue = self._queue, deque()
         return [host for command, _, _ in queue for host in command.hosts]
 
     def covers(self, host: str) -> bool:
-        return self._load[host] > 0
+        """Return whether a command for this host is queued or running."""
+        return self._commands_per_host[host] > 0
 
     def add(self, command: Command, stdin: bytes, seconds: float) -> None:
-        """It has `seconds` from when its turn comes; `last_deadline` tells until when."""
+        """Queue a command. It has `seconds` from when its turn comes, and `last_deadline` moves to allow for that."""
         self._queue.append((command, stdin, seconds))
-        self._load.update(command.hosts)
+        self._commands_per_host.update(command.hosts)
 
     def read(self, seconds: float) -> Iterator[tuple[Launch, list[Message] | None]]:
         """Yield what has arrived, or arrives within `seconds`. None means that the launch has ended."""
@@ -66,22 +66,28 @@ class Pool:
         now = time.monotonic()
         self._connecting = {launch: due for launch, due in self._connecting.items() if now < due}
         wanted = min(len(self), MAX_RUNNING)
-        if self._queue and self._room < wanted:
-            self._room = _make_room(wanted)
-        while self._queue and len(self._connecting) < MAX_CONNECTING and len(self._running) < self._room:
-            command, stdin, seconds = self._queue.popleft()
-            launch = command.start(stdin) if command.start else ProcessLaunch(command, stdin)
-            now = time.monotonic()
-            self._running.add(launch)
-            self._connecting[launch] = now + min(_CONNECT_SECONDS, seconds / 2 or math.inf)
-            for pipe in launch.pipes():
-                self._selector.register(pipe, selectors.EVENT_READ, launch)
-            self.last_deadline = max(self.last_deadline, now + seconds)
+        if self._queue and self._max_running < wanted:
+            self._max_running = _raise_file_limit(wanted)
+        while self._queue and self._has_room():
+            self._start(*self._queue.popleft())
+
+    def _has_room(self) -> bool:
+        return len(self._connecting) < MAX_CONNECTING and len(self._running) < self._max_running
+
+    def _start(self, command: Command, stdin: bytes, seconds: float) -> None:
+        launch = command.start(stdin) if command.start else ProcessLaunch(command, stdin)
+        now = time.monotonic()
+        self._running.add(launch)
+        connect_seconds = min(_CONNECT_SECONDS, seconds / 2) if seconds else _CONNECT_SECONDS
+        self._connecting[launch] = now + connect_seconds
+        for pipe in launch.pipes():
+            self._selector.register(pipe, selectors.EVENT_READ, launch)
+        self.last_deadline = max(self.last_deadline, now + seconds)
 
     def _retire(self, launch: Launch) -> None:
         self._running.remove(launch)
         self._ended.append(launch)
-        self._load.subtract(launch.hosts)
+        self._commands_per_host.subtract(launch.hosts)
         launch.read_errors()
         for pipe in launch.pipes():
             with suppress(KeyError):
@@ -97,10 +103,11 @@ class Pool:
         self._selector.close()
 
 
-def _make_room(launches: int) -> int:
-    """How many of them can run at once, with two pipes each, once we have raised our limit on open files."""
+def _raise_file_limit(launches: int) -> int:
+    """Raise our limit on open files, and return how many of the launches can run at once. Each needs two pipes."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < (wanted := min(2 * launches + _SPARE_FILES, hard)):
+    wanted = min(2 * launches + _SPARE_FILES, hard)
+    if soft < wanted:
         soft = wanted
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return min(launches, max((soft - _SPARE_FILES) // 2, 1))

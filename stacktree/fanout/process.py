@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from stacktree.agent.subprocesses import memory_file, tie
-from stacktree.fanout.output import Output
+from stacktree.fanout.output import OutputParser
 from stacktree.fanout.transports.base import Command, Launch, Message
 from stacktree.model.errors import StacktreeError
 
 _GRACE_SECONDS = 0.5
 _MAX_ERROR_BYTES = 4096
-_MAX_COMPLAINT_CHARACTERS = 300
+_MAX_ERROR_LINE_CHARACTERS = 300
 _REMEDIES = {
     errno.EMFILE: "Raise `ulimit -n`.",
     errno.EAGAIN: "Raise `ulimit -u`, or end some of your processes.",
@@ -28,7 +28,7 @@ _REMEDIES = {
 class ProcessLaunch(Launch):
     def __init__(self, command: Command, stdin: bytes) -> None:
         self.hosts = command.hosts
-        self._parser = Output(command)
+        self._parser = OutputParser(command)
         self._error_text = b""
         self._process = _start(command, stdin)
         assert self._process.stdout and self._process.stderr
@@ -48,15 +48,17 @@ class ProcessLaunch(Launch):
         self._error_text = (self._error_text + data)[:_MAX_ERROR_BYTES]
         return bool(data)
 
-    def complaint(self) -> str:
-        """The first error tends to be the cause, and the rest its effects."""
+    def error_line(self) -> str:
+        """Return the first line that says "error", or else the last line. Later errors tend to be effects."""
         lines = self._error_text.decode(errors="replace").strip().splitlines()
+        if not lines:
+            return ""
         errors = [line for line in lines if "error" in line.lower()]
-        chosen = errors[:1] or lines[-1:]
-        return "".join(chosen).strip()[:_MAX_COMPLAINT_CHARACTERS]
+        chosen = errors[0] if errors else lines[-1]
+        return chosen.strip()[:_MAX_ERROR_LINE_CHARACTERS]
 
     def send_signal(self, number: int) -> None:
-        """To the command alone: srun has a helper process that cancels the step when srun is killed."""
+        """Signal the command alone, not its group: srun has a helper process that cancels the step when srun dies."""
         self._process.send_signal(number)
 
     def wait(self, seconds: float) -> None:
@@ -65,7 +67,7 @@ class ProcessLaunch(Launch):
 
 
 def _start(command: Command, stdin: bytes) -> subprocess.Popen[bytes]:
-    """In its own session: a signal to our process group would kill srun before it could cancel its step."""
+    """Start it in its own session: a signal to our process group would kill srun before it could cancel its step."""
     try:
         with open(memory_file("stdin"), "w+b") as source:
             source.write(stdin)

@@ -17,18 +17,13 @@ Groups = dict[Group, Tally]
 
 def jobs_among(tallies: Groups) -> list[Candidate]:
     """Return the jobs that the user may mean, the likeliest first. Each Ray job is one of them."""
-    rankless: dict[str, Groups] = defaultdict(dict)
-    rest = {}
-    for group, tally in tallies.items():
-        if group.ray_job and not tally.ranks:
-            rankless[group.ray_job][group] = tally
-        else:
-            rest[group] = tally
+    rankless, rest = _split_off_rankless(tallies)
     jobs: list[Candidate] = []
     by_ray_job: dict[str, Candidate] = {}
     for candidate in sorted(candidates(rest), key=_urgency, reverse=True):
-        ray_jobs = sorted({group.ray_job for group in candidate.groups} - {""})
-        if ray_jobs and (judged := by_ray_job.get(ray_jobs[0])):
+        ray_jobs = _ray_jobs_of(candidate)
+        if ray_jobs and ray_jobs[0] in by_ray_job:
+            judged = by_ray_job[ray_jobs[0]]
             judged.companions |= candidate.groups
             judged.siblings.append(candidate)
         else:
@@ -43,8 +38,24 @@ def jobs_among(tallies: Groups) -> list[Candidate]:
     return sorted(asked, key=likelihood, reverse=True)
 
 
+def _split_off_rankless(tallies: Groups) -> tuple[dict[str, Groups], Groups]:
+    """Return Ray's groups that have no ranks, by Ray job, and all other groups."""
+    rankless: dict[str, Groups] = defaultdict(dict)
+    rest = {}
+    for group, tally in tallies.items():
+        if group.ray_job and not tally.ranks:
+            rankless[group.ray_job][group] = tally
+        else:
+            rest[group] = tally
+    return rankless, rest
+
+
+def _ray_jobs_of(candidate: Candidate) -> list[str]:
+    return sorted({group.ray_job for group in candidate.groups if group.ray_job})
+
+
 def _urgency(candidate: Candidate) -> tuple[bool, bool, int]:
-    """A group whose actors are all idle holds nothing up."""
+    """Return a key that is greatest for the group to judge. One whose actors are all idle holds nothing up."""
     in_task = any(tally.in_task for tally in candidate.groups.values())
     return _is_asked(candidate.groups), in_task, len(candidate.ranks)
 
@@ -54,11 +65,14 @@ def _is_asked(groups: Groups) -> bool:
 
 
 def _add_rankless(job: Candidate, groups: Groups) -> None:
-    """While ranks are lacking, an actor of their class may be one that has not joined yet."""
+    """Add groups without ranks to their job, most as companions.
+
+    While ranks are missing, an actor of the ranks' class is judged with them: it may not have joined yet.
+    """
     lacks_ranks = len(job.ranks) < (job.world or 0)
-    classes = {group.actor for group in job.groups}
+    actor_classes = {group.actor for group in job.groups if group.actor}
     for group, tally in groups.items():
-        if lacks_ranks and group.actor and group.actor in classes:
+        if lacks_ranks and group.actor in actor_classes:
             job.groups[group] = tally
         else:
             job.companions[group] = tally

@@ -47,9 +47,11 @@ class Request:
     patience: float = 0.0  # after `samples`, stay and sample less often until this many seconds have passed
 
     def __post_init__(self) -> None:
-        if not (self.samples >= 1 and self.interval >= 0 and 0 < self.timeout < math.inf and self.window < math.inf):
+        window_is_valid = self.samples >= 1 and self.interval >= 0 and math.isfinite(self.window)
+        timeout_is_valid = self.timeout > 0 and math.isfinite(self.timeout)
+        if not (window_is_valid and timeout_is_valid):
             raise UsageError("Samples, interval and timeout must be finite and above zero.")
-        if not 0 <= self.patience < math.inf:
+        if self.patience < 0 or not math.isfinite(self.patience):
             raise UsageError("The patience must be finite and above zero.")
 
     @classmethod
@@ -59,7 +61,11 @@ class Request:
             return cls(timeout=timeout, patience=PATIENCE if patience is None else patience)
         if patience is not None:
             raise UsageError("--samples and --interval fix how long to look.", "Leave them out, or --patience.")
-        return cls(cls.samples if samples is None else samples, cls.interval if interval is None else interval, timeout)
+        return cls(
+            samples=cls.samples if samples is None else samples,
+            interval=cls.interval if interval is None else interval,
+            timeout=timeout,
+        )
 
     @property
     def window(self) -> float:

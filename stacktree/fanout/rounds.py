@@ -20,20 +20,25 @@ from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Branches, Job, Loops, OtherWork, Snapshot, Sources, busiest, merge_by_line
 
 SHIFT_SECONDS = 1200  # how long one set of agents stays; in Slurm, one step
-_REVIVE_SECONDS = 300  # before a shift that has lost a node gives way to a new one
+_RETRY_SECONDS = 300  # before a shift that has lost a node gives way to a new one
 
 
 def rounds(transport: Transport, request: Request, carry_on: Callable[[], bool]) -> Generator[Snapshot, None, None]:
-    """Yield the rounds of one shift, while `carry_on` agrees. One with no rank has no nodes, and a note on why."""
+    """Yield the rounds of one shift, which is the stay of one set of agents, for as long as `carry_on` agrees.
+
+    A round in which no rank was found has no nodes. If a node had a problem, a note says which.
+    """
     samples = math.ceil(SHIFT_SECONDS / request.interval) + 1
     request = replace(request, samples=samples, purpose="watch", gpus=False)
-    buffer = _RoundBuffer(transport, patience=request.interval + request.timeout)
-    revive_at = time.monotonic() + _REVIVE_SECONDS
+    buffer = _RoundBuffer(transport, round_seconds=request.interval + request.timeout)
+    retry_at = time.monotonic() + _RETRY_SECONDS
     with closing(Collector(transport, request).batches()) as batches:
         for batch in batches:
             for host, record in batch:
                 buffer.add(host, record)
-            if not carry_on() or (buffer.ended and time.monotonic() > revive_at):
+            if not carry_on():
+                return
+            if buffer.ended and time.monotonic() > retry_at:
                 return
             if buffer.is_complete():
                 yield buffer.take()
@@ -62,10 +67,10 @@ class _WithoutQueries(Transport):
 class _RoundBuffer:
     """The samples of the round that is under way."""
 
-    def __init__(self, transport: Transport, patience: float) -> None:
+    def __init__(self, transport: Transport, round_seconds: float) -> None:
         self._transport = transport
-        self._patience = patience
-        self._due = time.monotonic() + patience
+        self._round_seconds = round_seconds
+        self._due = time.monotonic() + round_seconds
         self._awaited = set(transport.hosts)  # a node that has missed a round is not waited for in the next
         self._sampled: dict[str, list[Sampled]] = {}
         self._sources: Sources = {}
@@ -86,14 +91,14 @@ class _RoundBuffer:
             self._awaited.discard(host)
 
     def is_complete(self) -> bool:
-        all_in = bool(self._sampled) and self._awaited.isdisjoint(self._transport.hosts)
-        return all_in or time.monotonic() > self._due
+        all_answered = bool(self._sampled) and self._awaited.isdisjoint(self._transport.hosts)
+        return all_answered or time.monotonic() > self._due
 
     def take(self) -> Snapshot:
         """Return the round, and begin the next."""
         sampled, self._sampled = self._sampled, {}
         self._awaited = sampled.keys() - self.ended.keys()
-        self._due = time.monotonic() + self._patience
+        self._due = time.monotonic() + self._round_seconds
         assembly = Assembly(_WithoutQueries(self._transport))
         for host in self._transport.hosts:
             if host in sampled:
@@ -103,7 +108,7 @@ class _RoundBuffer:
         try:
             snapshot = assembly.snapshot()
         except StacktreeError as error:
-            if any(answer.problem for answer in assembly.answers.values()):
+            if assembly.problems():
                 return Snapshot(notes=(str(error),))
             return Snapshot()
         return msgspec.structs.replace(
@@ -112,5 +117,9 @@ class _RoundBuffer:
 
 
 def _other_work(sampled: dict[str, list[Sampled]]) -> tuple[OtherWork, ...]:
-    measured = [record.others for records in sampled.values() for record in records if record.others]
-    return (busiest(measured),) if measured else ()
+    measured: list[OtherWork] = []
+    for records in sampled.values():
+        measured += [record.others for record in records if record.others]
+    if not measured:
+        return ()
+    return (busiest(measured),)

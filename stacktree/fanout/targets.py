@@ -1,4 +1,4 @@
-"""From what the user named to the way there. Each transport is imported only when it is needed."""
+"""Checks a target, and picks the transport that reaches it. Each transport is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.model.target import Target
 
+_SLURM_FLAGS = {"--job", "--clusters", "--via", "--srun-flag"}
+_SHELL_FLAGS = {"--hosts", "--hostfile", "--exec"}
 _COMPATIBLE = [
     {"--job", "--clusters", "--match", "--srun-flag"},
     {"--job", "--clusters", "--match", "--via"},
@@ -35,29 +37,29 @@ def resolve(target: Target, timeout: float) -> Transport:
         from stacktree.fanout.transports.mpi import Mpi
 
         return Mpi(target.match, timeout)
-    if target.hosts is None and target.hostfile is None and target.exec is None:
-        from stacktree.fanout.transports.local import Local, LocalSearch
+    if _flags_of(target) & _SHELL_FLAGS:
+        return _hosts(target)
+    from stacktree.fanout.transports.local import Local, LocalSearch
 
-        return Local(target.pids) if target.pids else LocalSearch(target)
-    return _hosts(target)
+    return Local(target.pids) if target.pids else LocalSearch(target)
 
 
 def is_slurm(target: Target) -> bool:
-    flags = {flag for flag, _ in target.flags()}
-    return not flags or not flags.isdisjoint({"--job", "--clusters", "--via", "--srun-flag"})
+    """Return whether the target is a Slurm job. Without any flag, it is the user's only running job."""
+    flags = _flags_of(target)
+    return not flags or not flags.isdisjoint(_SLURM_FLAGS)
+
+
+def _flags_of(target: Target) -> set[str]:
+    return {flag for flag, _ in target.flags()}
 
 
 def check(target: Target) -> None:
     """Raise UsageError if the target is wrong, whatever state its job is in."""
-    for one, other in combinations(dict(target.flags()), 2):
-        if not any({one, other} <= allowed for allowed in _COMPATIBLE):
-            raise UsageError(f"{one} and {other} do not go together.", "Give only one of them.")
+    _check_flags_go_together(target)
     if target.via not in ("srun", "ssh"):
         raise UsageError(f"Cannot reach a job's nodes via {target.via!r}.", "Choose srun or ssh, or use --exec.")
-    if target.pods is not None and not target.pods.strip():
-        raise UsageError("--pods is empty.", "Give a label selector, such as job-name=llama.")
-    if target.pods is None and (target.namespace is not None or target.container is not None):
-        raise UsageError("--namespace and --container need --pods.", "Add a label selector: --pods job-name=llama.")
+    _check_pods(target)
     for flag in target.srun_flags:
         if not flag.startswith("-"):
             raise UsageError(f"{flag!r} is not a flag of srun.", "Write it like --srun-flag=--network=no_vni.")
@@ -65,6 +67,20 @@ def check(target: Target) -> None:
         re.compile(target.match or "")
     except (re.error, OverflowError, RecursionError) as error:
         raise UsageError(f"--match is not a regular expression ({error}).", "Try the script's name.") from error
+
+
+def _check_flags_go_together(target: Target) -> None:
+    for one, other in combinations(dict(target.flags()), 2):
+        if not any({one, other} <= allowed for allowed in _COMPATIBLE):
+            raise UsageError(f"{one} and {other} do not go together.", "Give only one of them.")
+
+
+def _check_pods(target: Target) -> None:
+    if target.pods is None:
+        if target.namespace is not None or target.container is not None:
+            raise UsageError("--namespace and --container need --pods.", "Add a label selector: --pods job-name=llama.")
+    elif not target.pods.strip():
+        raise UsageError("--pods is empty.", "Give a label selector, such as job-name=llama.")
 
 
 def _slurm(target: Target, timeout: float) -> Transport:
@@ -80,13 +96,13 @@ def _slurm(target: Target, timeout: float) -> Transport:
         return Slurm(job, target)
     shell = Shell(target.exec)
     if not shell.names_host:
-        raise _no_place_for_host()
+        raise _missing_host_error()
     return SlurmOverShell(find_job(client, target.job), target, shell)
 
 
 def _hosts(target: Target) -> Transport:
     from stacktree.fanout import hosts
-    from stacktree.fanout.transports.shell import Hosts, Shell
+    from stacktree.fanout.transports.shell import NamedHosts, Shell
 
     shell = Shell(target.exec)
     if target.hostfile is not None:
@@ -96,11 +112,11 @@ def _hosts(target: Target) -> Transport:
     elif shell.names_host:
         raise UsageError("--exec has a {host}, but no hosts are named.", "Add --hosts, --hostfile or --job.")
     else:
-        return Hosts(target, shell, ["container"], "job in a container")
+        return NamedHosts(target, shell, ["container"], "job in a container")
     if len(names) > 1 and not shell.names_host:
-        raise _no_place_for_host()
-    return Hosts(target, shell, names, hosts.name_of(names))
+        raise _missing_host_error()
+    return NamedHosts(target, shell, names, hosts.name_of(names))
 
 
-def _no_place_for_host() -> UsageError:
+def _missing_host_error() -> UsageError:
     return UsageError("--exec would go to the same place for every host.", "Put {host} where the host's name belongs.")

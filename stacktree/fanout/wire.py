@@ -23,7 +23,8 @@ from stacktree.model.stacks import Frame, Sample, Thread, View
 from stacktree.model.tables import Tables
 
 MAX_RECORD_BYTES = 64 << 20
-_NO_PYTHON = re.compile(r"\?(\S*)\?(it has no Python .*)")  # from the shell, in place of the agent
+_MAX_BANNER_BYTES = 100
+_NO_AGENT = re.compile(r"\?(?P<host>\S*)\?(?P<problem>it has no Python .*)")
 _UNCHANGED = msgspec.Raw()
 _NO_EXCEPTIONS: Mapping[int, Raised] = {}
 
@@ -36,6 +37,8 @@ class Hello(msgspec.Struct, tag="hello", gc=False):
 
 
 class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Processes that seem to be of one job. The agent's class of this name explains the fields."""
+
     step: str
     rendezvous: str
     world: WorldSize | None
@@ -45,12 +48,12 @@ class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):
     actor: str = ""  # the class of Ray's workers; empty for its driver
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
+class RosterEntry(msgspec.Struct, array_like=True, gc=False):
     """A process. Its children's entries follow it, and have only the first four fields."""
 
     pid: int
     label: str
-    python: bool  # or linked with a library that ranks talk through, and so one for --gdb
+    python: bool  # also set if it is linked with a library that ranks talk through: --gdb can then sample it
     gpu_runtime: bool | None
     group: Annotated[int, msgspec.Meta(ge=0)] = 0
     rank: Rank | None = None
@@ -61,11 +64,13 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 class Roster(msgspec.Struct, gc=False):
     groups: list[Group]
     started: list[list[Rank]]  # for each group
-    entries: list[Entry]
+    entries: list[RosterEntry]
     unasked: tuple[int, ...] = ()  # the groups that were sampled only as part of a Ray job that may be the one meant
 
 
-class _Sampled(msgspec.Struct, tag="sample", gc=False):
+class _PackedSample(msgspec.Struct, tag="sample", gc=False):
+    """A sample as it travels. Tables, roster, exceptions and ledgers are sent only when they have changed."""
+
     time: float
     rows: msgspec.Raw
     tables: msgspec.Raw = _UNCHANGED
@@ -76,6 +81,8 @@ class _Sampled(msgspec.Struct, tag="sample", gc=False):
 
 
 class Sampled(NamedTuple):
+    """One sample of all of a node's processes."""
+
     time: float
     roster: Roster  # the same object for as long as nothing changes
     samples: list[Sample]  # for each of its entries
@@ -130,14 +137,14 @@ class End(msgspec.Struct, tag="end", gc=False):
 
 
 class Lost(NamedTuple):
-    """The collector's own last word on a node that sent no `End`."""
+    """Takes the place of the `End` that a node did not send. It is made here, and never travels."""
 
     problem: str
     silent: bool = False  # it never answered, even when asked directly
 
 
 Record = Hello | Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | RoundEnd | End | Lost
-_Sent = Hello | _Sampled | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | RoundEnd | End
+_Sent = Hello | _PackedSample | Statements | GpuReadings | Load | Recorders | SeenDeeper | RasAnswer | RoundEnd | End
 _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 _decode_once = lru_cache(maxsize=64)(_decode_json)
 
@@ -165,46 +172,64 @@ class Reader:
             return []
         *frames, rest = b"".join(self._pieces).split(b">")
         self._pieces, self._size = [rest], len(rest)
-        return [record for frame in frames for record in self._records(frame)]
+        records: list[Record] = []
+        for frame in frames:
+            records += self._records(frame)
+        return records
 
     def _records(self, frame: bytes) -> list[Record]:
         _, opened, body = frame.rpartition(b"<")
-        if body.startswith(b"?") and (found := _NO_PYTHON.fullmatch(body.decode(errors="replace"))):
-            return [Hello(found[1]), End(found[2])]
+        if body.startswith(b"?"):
+            return _from_shell(body)
         if not opened or not body.lstrip().startswith(b"e"):  # not zlib's header, but a login banner or the like
             return []
         try:
             record = _unpack(body)
-            return [self._sampled(record) if isinstance(record, _Sampled) else record]
+            return [self._sampled(record) if isinstance(record, _PackedSample) else record]
         except (ValueError, IndexError, zlib.error, msgspec.DecodeError) as error:
-            return [End(f"its answer was damaged ({error})")] if self._roster or len(body) > 100 else []
+            may_be_banner = not self._roster and len(body) <= _MAX_BANNER_BYTES
+            if may_be_banner:
+                return []
+            return [End(f"its answer was damaged ({error})")]
 
     def decode(self, text: bytes) -> Record:
         """Return the record that this JSON holds, for answers that arrive unpacked."""
         record = _decode_once(text)
-        return self._sampled(record) if isinstance(record, _Sampled) else record
+        return self._sampled(record) if isinstance(record, _PackedSample) else record
 
-    def _sampled(self, record: _Sampled) -> Sampled:
+    def _sampled(self, record: _PackedSample) -> Sampled:
+        self._remember_changes(record)
+        if self._rows is None or self._roster is None:
+            raise ValueError("a sample came before its tables")
+        samples = self._rows.decode(record.rows)
+        if len(samples) != len(self._roster.entries):
+            raise ValueError("a sample does not match its processes")
+        # Sharing the values that have not changed saves a quarter of the memory for a hung job.
+        for before, sample in zip(self._last, samples, strict=False):
+            if sample.view is before.view and sample.values == before.values:
+                force_setattr(sample, "values", before.values)
+        self._last = samples
+        return Sampled(record.time, self._roster, samples, self._exceptions, self._ledgers, record.others)
+
+    def _remember_changes(self, record: _PackedSample) -> None:
         if record.tables:
             self._rows = _row_decoder(bytes(record.tables))
         if record.roster:
             self._roster = record.roster
             for entry in record.roster.entries:
                 entry.label = sys.intern(entry.label)
-        if self._rows is None or self._roster is None:
-            raise ValueError("a sample came before its tables")
-        samples = self._rows.decode(record.rows)
-        if len(samples) != len(self._roster.entries):
-            raise ValueError("a sample does not match its processes")
-        for before, sample in zip(self._last, samples, strict=False):
-            if sample.view is before.view and sample.values == before.values:  # a quarter of a hung job's memory
-                force_setattr(sample, "values", before.values)
-        self._last = samples
         if record.exceptions is not None:
             self._exceptions = record.exceptions or _NO_EXCEPTIONS
         if record.ledgers is not None:
             self._ledgers = record.ledgers
-        return Sampled(record.time, self._roster, samples, self._exceptions, self._ledgers, record.others)
+
+
+def _from_shell(body: bytes) -> list[Record]:
+    """Return the records for `?HOST?PROBLEM`, which the node's shell prints if it cannot start the agent."""
+    found = _NO_AGENT.fullmatch(body.decode(errors="replace"))
+    if not found:
+        return []
+    return [Hello(found["host"]), End(found["problem"])]
 
 
 @lru_cache(maxsize=64)
@@ -220,5 +245,5 @@ def _row_decoder(tables: bytes) -> msgspec.json.Decoder[list[Sample]]:
 
 @lru_cache(maxsize=4096)
 def _shared(view: View) -> View:
-    """Equal views from different tables become one object, which later compares at no cost."""
+    """Return the first view that was equal to this one. One object compares with itself at no cost."""
     return view

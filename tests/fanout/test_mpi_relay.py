@@ -23,7 +23,7 @@ class Agent:
 
 
 def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypatch):
-    monkeypatch.setattr(mpi_relay, "_Agent", Agent)
+    monkeypatch.setattr(mpi_relay, "_LocalAgent", Agent)
     wire, relays, results, received = deque(), {}, [], Counter()
 
     def start(rank, order, deliver):
@@ -32,16 +32,16 @@ def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypat
     def send(sender, receiver, message):
         wire.append((sender, receiver, message))
 
-    start(0, mpi_relay.Order(0, range(SIZE), [], b"", 600), results.append)
+    start(0, mpi_relay.StartRun(0, range(SIZE), [], b"", 600), results.append)
     while relays:
         while wire:
             sender, receiver, message = wire.popleft()
-            if isinstance(message, mpi_relay.Order):
+            if isinstance(message, mpi_relay.StartRun):
                 start(receiver, message, partial(send, receiver, sender))
             else:
                 received[receiver, sender] += len(message.shared)
-                relays[receiver].take(sender, message)
-        relays = {rank: each for rank, each in relays.items() if each.tick()}
+                relays[receiver].receive(sender, message)
+        relays = {rank: relay for rank, relay in relays.items() if relay.poll()}
 
     assert [shared for (receiver, _), shared in received.items() if receiver == 0] == [1] * 10
     shared = {digest: text for batch in results for digest, text in batch.shared.items()}

@@ -43,7 +43,7 @@ class Launch(ABC):
         """Return False once there can be no more."""
         return False
 
-    def complaint(self) -> str:
+    def error_line(self) -> str:
         """Return the line of its errors that best tells why it failed."""
         return ""
 
@@ -56,7 +56,7 @@ class Command(NamedTuple):
     hosts: Sequence[str]  # where it starts an agent
     labelled: bool = False  # each line of output begins with `TASK: `
     env: Mapping[str, str] | None = None
-    start: Callable[[bytes], Launch] | None = None  # given the agents' stdin, if it is not a process that runs them
+    start: Callable[[bytes], Launch] | None = None  # used in place of a process; it gets the agents' stdin
 
 
 class Transport(ABC):
@@ -84,14 +84,14 @@ class Transport(ABC):
         """Return the hosts that are known to take no command, each with the reason."""
         return {}
 
-    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
-        """Return True if the next command for these hosts will differ in a way that may avoid this complaint."""
+    def work_around(self, error_line: str, hosts: Sequence[str]) -> bool:
+        """Return True if the next command for these hosts will differ in a way that may avoid this error."""
         return False
 
-    def blames_node(self, complaint: str) -> bool:
+    def blames_node(self, error_line: str) -> bool:
         """Return whether a command that ended with this, and no answer, shows that its node cannot be reached."""
         return False
 
-    def explain(self, complaint: str, host: str) -> str:
-        """Return why a host gave no answer, from the last words of its command."""
-        return complaint
+    def explain(self, error_line: str, host: str) -> str:
+        """Return why a host gave no answer, given the error of its command."""
+        return error_line

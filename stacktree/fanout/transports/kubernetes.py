@@ -20,6 +20,7 @@ from stacktree.model.target import Target
 # A pod on a lost node is tried too: its kubelet may only have lost its way to the API server.
 _MAY_ANSWER = (PodState.RUNNING, PodState.LOST)
 _UNREACHABLE = re.compile(r"no route to host|i/o timeout|connection timed out|TLS handshake timeout")
+_ONE_LABEL = re.compile(r"[\w./-]+==?(?P<value>[\w.-]+)")  # job-name=llama
 _NO_SHELL = re.compile(r'"/bin/sh".*no such file')
 
 
@@ -44,10 +45,11 @@ class Kubernetes(Transport):
     def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
         remote = bundle.with_any_python(agent)
         kubectl = ["kubectl", "exec", "--stdin", f"--namespace={self._target.namespace}"]
-        return [
-            Command([*kubectl, f"--container={self._pods[host].container}", host, "--", *remote], [host])
-            for host in hosts
-        ]
+        commands = []
+        for host in hosts:
+            argv = [*kubectl, f"--container={self._pods[host].container}", host, "--", *remote]
+            commands.append(Command(argv, [host]))
+        return commands
 
     def closed_hosts(self) -> Mapping[str, Lost]:
         closed = [pod for pod in self._pods.values() if pod.state not in _MAY_ANSWER]
@@ -55,8 +57,8 @@ class Kubernetes(Transport):
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         selector = self._target.pods or ""
-        label = re.fullmatch(r"[\w./-]+==?([\w.-]+)", selector)
-        job_id = label[1] if label else selector
+        label = _ONE_LABEL.fullmatch(selector)
+        job_id = label["value"] if label else selector
         return Job(
             origin="kubernetes",
             name=f"job {job_id}",
@@ -66,11 +68,11 @@ class Kubernetes(Transport):
             pods=tuple(self._pods.values()),
         )
 
-    def blames_node(self, complaint: str) -> bool:
-        return bool(_UNREACHABLE.search(complaint))
+    def blames_node(self, error_line: str) -> bool:
+        return bool(_UNREACHABLE.search(error_line))
 
-    def explain(self, complaint: str, host: str) -> str:
-        if _NO_SHELL.search(complaint):
+    def explain(self, error_line: str, host: str) -> str:
+        if _NO_SHELL.search(error_line):
             return "its container has no /bin/sh; choose another with --container"
-        general = without_name(complaint, host, "POD")
+        general = without_name(error_line, host, "POD")
         return f"{general}. {RIGHTS}" if "Forbidden" in general else general

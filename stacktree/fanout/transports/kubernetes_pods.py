@@ -51,7 +51,13 @@ class _Status(_Cause):
     init_container_statuses: list[_ContainerStatus] = []
 
     def condition(self, kind: str, status: str) -> _Condition | None:
-        return next((found for found in self.conditions if (found.type, found.status) == (kind, status)), None)
+        for condition in self.conditions:
+            if condition.type == kind and condition.status == status:
+                return condition
+        return None
+
+    def disruption(self) -> _Condition | None:
+        return self.condition("DisruptionTarget", "True")
 
 
 class _Container(_Object):
@@ -106,14 +112,22 @@ def parse_pods(text: bytes, container: str | None) -> list[ListedPod]:
     try:
         items = msgspec.json.decode(text, type=_PodList).items
     except msgspec.DecodeError as error:
-        raise StacktreeError(
-            f"kubectl printed no list of pods ({error}).", "Try `kubectl get pods -o json`."
-        ) from error
-    listed = [_listed(item, name) for item in items if (name := _choose_container(item, container))]
+        remedy = "Try `kubectl get pods -o json`."
+        raise StacktreeError(f"kubectl printed no list of pods ({error}).", remedy) from error
+    listed = []
+    for item in items:
+        if name := _choose_container(item, container):
+            listed.append(_listed(item, name))
     if items and not listed:
-        names = sorted({other.name for item in items for other in item.spec.containers})
-        raise UsageError(f"No pod has a container {container!r}.", f"Their containers: {', '.join(names)}.")
+        raise UsageError(f"No pod has a container {container!r}.", f"Their containers: {_container_names(items)}.")
     return listed
+
+
+def _container_names(items: list[_Pod]) -> str:
+    names: set[str] = set()
+    for item in items:
+        names.update(container.name for container in item.spec.containers)
+    return ", ".join(sorted(names))
 
 
 def _kubectl(arguments: list[str], timeout: float) -> bytes:
@@ -125,9 +139,9 @@ def _kubectl(arguments: list[str], timeout: float) -> bytes:
         remedy = "Check that `kubectl get pods` works, or raise --timeout."
         raise StacktreeError(f"kubectl did not answer in {timeout:g} s.", remedy) from error
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
-        remedy = RIGHTS if "Forbidden" in complaint else "Check that `kubectl get pods -l SELECTOR` works."
-        raise StacktreeError(f"kubectl failed: {complaint}.", remedy)
+        error_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
+        remedy = RIGHTS if "Forbidden" in error_line else "Check that `kubectl get pods -l SELECTOR` works."
+        raise StacktreeError(f"kubectl failed: {error_line}.", remedy)
     return done.stdout
 
 
@@ -136,9 +150,13 @@ def _choose_container(item: _Pod, wanted: str | None) -> str | None:
     names = [container.name for container in item.spec.containers]
     if wanted:
         return wanted if wanted in names else None
-    with_gpu = [container.name for container in item.spec.containers if container.has_gpu()]
-    candidates = [*with_gpu, item.metadata.annotations.get(_DEFAULT_CONTAINER), *names]
-    return next((name for name in candidates if name in names), None)
+    for container in item.spec.containers:
+        if container.has_gpu():
+            return container.name
+    default = item.metadata.annotations.get(_DEFAULT_CONTAINER)
+    if default in names:
+        return default
+    return names[0] if names else None
 
 
 def _listed(item: _Pod, container: str) -> ListedPod:
@@ -156,29 +174,42 @@ def _listed(item: _Pod, container: str) -> ListedPod:
 
 def _state(item: _Pod, container: _ContainerStatus) -> tuple[PodState, _Cause]:
     status = item.status
-    disruption = status.condition("DisruptionTarget", "True")
-    last_end = container.last_state.terminated
     if status.reason == "Evicted":
         return PodState.EVICTED, status
     if status.reason == "NodeLost" or status.phase == "Unknown":
         return PodState.LOST, status
     if container.state.running is not None and status.phase != "Failed":
-        if _node_is_silent(item):
-            return PodState.LOST, disruption or _Cause("NodeNotReady")
-        return PodState.RUNNING, _Cause(last_end.reason if last_end else "")
-    if disruption:
+        return _state_while_running(item, container)
+    if disruption := status.disruption():
         return PodState.EVICTED, disruption
-    if end := container.state.terminated or last_end:
-        if end.reason == "OOMKilled":
-            return PodState.OUT_OF_MEMORY, _Cause(end.reason)
-        return (PodState.FAILED, end) if end.exit_code else (PodState.SUCCEEDED, _Cause(end.reason))
+    end = container.state.terminated or container.last_state.terminated
+    if end:
+        return _state_after_end(end)
     if status.phase == "Failed":
         return PodState.FAILED, status
     return PodState.PENDING, _why_pending(status, container)
 
 
+def _state_while_running(item: _Pod, container: _ContainerStatus) -> tuple[PodState, _Cause]:
+    if _node_is_silent(item):
+        return PodState.LOST, item.status.disruption() or _Cause("NodeNotReady")
+    last_end = container.last_state.terminated
+    return PodState.RUNNING, _Cause(last_end.reason if last_end else "")
+
+
+def _state_after_end(end: _Cause) -> tuple[PodState, _Cause]:
+    if end.reason == "OOMKilled":
+        return PodState.OUT_OF_MEMORY, _Cause(end.reason)
+    if end.exit_code:
+        return PodState.FAILED, end
+    return PodState.SUCCEEDED, _Cause(end.reason)
+
+
 def _node_is_silent(item: _Pod) -> bool:
-    """A kubelet sets both conditions. Only the node controller sets `Ready` alone, when it loses the kubelet."""
+    """Return whether the cluster has lost contact with the pod's node.
+
+    A kubelet sets both conditions. Only the node controller sets `Ready` alone, when it loses the kubelet.
+    """
     if item.spec.readiness_gates:
         return False
     return bool(item.status.condition("Ready", "False") and item.status.condition("ContainersReady", "True"))

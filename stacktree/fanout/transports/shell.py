@@ -1,4 +1,4 @@
-"""Hosts reached by ssh, or by any command that runs another somewhere else."""
+"""NamedHosts reached by ssh, or by any command that runs another somewhere else."""
 
 from __future__ import annotations
 
@@ -44,9 +44,9 @@ def _split(template: str) -> list[str]:
     return words
 
 
-def without_name(complaint: str, host: str, placeholder: str) -> str:
-    """Return the complaint in general form, so that the report gives a reason that many hosts share once."""
-    return re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-])", placeholder, complaint).rstrip(".")
+def without_name(error_line: str, host: str, placeholder: str) -> str:
+    """Return the error without the host's name, so that the report shows it once for all hosts that share it."""
+    return re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-])", placeholder, error_line).rstrip(".")
 
 
 class OverShell(Transport):
@@ -59,17 +59,17 @@ class OverShell(Transport):
         remote = bundle.through_any_shell(agent)
         return [Command([*self.shell.prefix(self.address(host)), *remote], [host]) for host in hosts]
 
-    def blames_node(self, complaint: str) -> bool:
-        return bool(_UNREACHABLE.search(complaint))
+    def blames_node(self, error_line: str) -> bool:
+        return bool(_UNREACHABLE.search(error_line))
 
-    def explain(self, complaint: str, host: str) -> str:
-        general = without_name(complaint, self.address(host), "HOST")
+    def explain(self, error_line: str, host: str) -> str:
+        general = without_name(error_line, self.address(host), "HOST")
         if _NEEDS_A_PROMPT.search(general):
             return f"{general}; make `ssh HOST true` work without a prompt"
         return general
 
 
-class Hosts(OverShell):
+class NamedHosts(OverShell):
     def __init__(self, target: Target, shell: Shell, hosts: Sequence[str], name: str) -> None:
         self._target = target
         self._name = name

@@ -15,7 +15,7 @@ from stacktree.fanout.hosts import fold
 from stacktree.fanout.transports import slurm_nodes
 from stacktree.fanout.transports.base import Command, Transport
 from stacktree.fanout.transports.shell import OverShell, Shell
-from stacktree.fanout.transports.slurm_jobs import STEP_NAME, Row, SlurmJob
+from stacktree.fanout.transports.slurm_jobs import STEP_NAME, RunningJob, SqueueRow
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Job
 from stacktree.model.target import Target
@@ -34,10 +34,12 @@ _NAME_UNKNOWN = "Could not resolve hostname"
 class _SlurmJobTransport(Transport):
     """Slurm tells the nodes, and the agent finds the job's processes there, however it got in."""
 
-    def __init__(self, job: SlurmJob, target: Target) -> None:
+    def __init__(self, job: RunningJob, target: Target) -> None:
         self._job = job
         self._target = target
-        self._row_of = {host: row for row in job.rows for host in slurm_nodes.expand(row.nodes)}
+        self._row_of: dict[str, SqueueRow] = {}
+        for row in job.rows:
+            self._row_of |= dict.fromkeys(slurm_nodes.expand(row.nodes), row)
         self.hosts = list(self._row_of)
         self.wanted_step = job.step
 
@@ -63,11 +65,15 @@ class _SlurmJobTransport(Transport):
         )
 
     def _step_to_name(self, steps: Sequence[str], alone: bool) -> str | None:
+        """Return the step that belongs in the job's name, or None if the job's id is enough."""
         if self.wanted_step in steps:
             return self.wanted_step
         if alone and not self.wanted_step:
             return None
-        return next((step for step in steps if step != "extern"), None)
+        for step in steps:
+            if step != "extern":
+                return step
+        return None
 
     def hosts_of(self, steps: Sequence[str]) -> Sequence[str]:
         # A batch script can start ranks anywhere, over ssh. With one srun per node, a silent node's step counts too.
@@ -80,14 +86,15 @@ class _SlurmJobTransport(Transport):
 
 
 class Slurm(_SlurmJobTransport):
-    """A step that names no GPUs inherits the job's request, which gives it too few or is refused.
+    """Starts the agents in a step of the job.
 
-    So it asks for all that the job has on its nodes. That takes one step for each number of GPUs.
+    A step that names no GPUs inherits the job's request, which gives it too few or is refused. So ours asks for all
+    that the job has on its nodes. That takes one step for each number of GPUs.
     """
 
     remedy_if_all_silent = "try --via ssh"  # under stepmgr, a frozen first node lets no step start anywhere
 
-    def __init__(self, job: SlurmJob, target: Target) -> None:
+    def __init__(self, job: RunningJob, target: Target) -> None:
         super().__init__(job, target)
         self._version = _version(job.client.ask("srun", "--version")[0])
         self._gpus: dict[str, int] = {}
@@ -106,7 +113,7 @@ class Slurm(_SlurmJobTransport):
             self._without_gpus.update(self.hosts)
 
     def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
-        groups: dict[tuple[Row, int], list[str]] = {}
+        groups: dict[tuple[SqueueRow, int], list[str]] = {}
         for host in hosts:
             groups.setdefault((self._row_of[host], self._gpus.get(host, 0)), []).append(host)
         environment = self._job.client.environment()
@@ -117,15 +124,17 @@ class Slurm(_SlurmJobTransport):
             commands.append(Command(argv, group, labelled=True, env=environment))
         return commands
 
-    def _gpu_flags(self, row: Row, gpus: int, hosts: Sequence[str]) -> list[str]:
+    def _gpu_flags(self, row: SqueueRow, gpus: int, hosts: Sequence[str]) -> list[str]:
         if not self._without_gpus.isdisjoint(hosts):
             return ["--gres=none"]
         if not gpus:
             return []
         flags = [f"--gres=gpu:{gpus}"]
         # Slurm 22.05 holds the request against every node of the job that is not excluded.
-        if smaller := [host for host, count in self._gpus.items() if count < gpus and self._row_of.get(host) is row]:
-            flags.append(f"--exclude={fold(smaller)}")
+        with_fewer_gpus = [host for host, count in self._gpus.items() if count < gpus]
+        excluded = [host for host in with_fewer_gpus if self._row_of.get(host) is row]
+        if excluded:
+            flags.append(f"--exclude={fold(excluded)}")
         return flags
 
     def _step_flags(self, hosts: Sequence[str], seconds: float) -> list[str]:
@@ -137,10 +146,10 @@ class Slurm(_SlurmJobTransport):
             flags.append(f"--time={math.ceil(seconds / 60) + 1}")
         return flags
 
-    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
-        if _TIME_REFUSED in complaint:  # the partition's limit is shorter, and ends the step anyway
+    def work_around(self, error_line: str, hosts: Sequence[str]) -> bool:
+        if _TIME_REFUSED in error_line:  # the partition's limit is shorter, and ends the step anyway
             exempt = self._without_time_limit
-        elif _GPUS_REFUSED.search(complaint):
+        elif _GPUS_REFUSED.search(error_line):
             exempt = self._without_gpus
         else:
             return False
@@ -148,21 +157,21 @@ class Slurm(_SlurmJobTransport):
         exempt.update(hosts)
         return not already_tried
 
-    def blames_node(self, complaint: str) -> bool:
-        return bool(_UNREACHABLE.search(complaint))
+    def blames_node(self, error_line: str) -> bool:
+        return bool(_UNREACHABLE.search(error_line))
 
-    def explain(self, complaint: str, host: str) -> str:
-        if "configuring interconnect" in complaint:
-            return f"{complaint}; try --srun-flag=--network=no_vni, or --via ssh"
-        if "Unable to create step" in complaint:
-            return f"{complaint}; try --via ssh"
-        return complaint
+    def explain(self, error_line: str, host: str) -> str:
+        if "configuring interconnect" in error_line:
+            return f"{error_line}; try --srun-flag=--network=no_vni, or --via ssh"
+        if "Unable to create step" in error_line:
+            return f"{error_line}; try --via ssh"
+        return error_line
 
 
 class SlurmOverShell(OverShell, _SlurmJobTransport):
     """For sites that refuse overlapping steps. A node whose Slurm name does not resolve is tried by its others."""
 
-    def __init__(self, job: SlurmJob, target: Target, shell: Shell) -> None:
+    def __init__(self, job: RunningJob, target: Target, shell: Shell) -> None:
         super().__init__(job, target)
         self.shell = shell
         self._addresses: dict[str, str] = {}
@@ -174,8 +183,8 @@ class SlurmOverShell(OverShell, _SlurmJobTransport):
     def address(self, host: str) -> str:
         return self._addresses.get(host, host)
 
-    def work_around(self, complaint: str, hosts: Sequence[str]) -> bool:
-        if _NAME_UNKNOWN not in complaint:
+    def work_around(self, error_line: str, hosts: Sequence[str]) -> bool:
+        if _NAME_UNKNOWN not in error_line:
             return False
         if self._untried_names is None:
             try:
@@ -189,8 +198,11 @@ class SlurmOverShell(OverShell, _SlurmJobTransport):
         return True
 
 
-def _placement(row: Row, hosts: Sequence[str]) -> list[str]:
-    job = [f"--jobid={row.job}", f"--het-group={row.het_group}"] if row.het_group else [f"--jobid={row.raw_id}"]
+def _placement(row: SqueueRow, hosts: Sequence[str]) -> list[str]:
+    """Return srun's flags for one task on each of these hosts of the job."""
+    job = [f"--jobid={row.raw_id}"]
+    if row.het_group:
+        job = [f"--jobid={row.job}", f"--het-group={row.het_group}"]
     return [*job, f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1", f"--nodelist={fold(hosts)}"]
 
 

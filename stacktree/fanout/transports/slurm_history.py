@@ -56,14 +56,18 @@ class JobRecord(NamedTuple):
 
 
 def find_record(client: SlurmClient, job: str) -> JobRecord | None:
-    """Return None if Slurm has forgotten the job. Of a heterogeneous job, the first component has the logs."""
+    """Return the job's record, or None if Slurm has forgotten it.
+
+    Of a heterogeneous job it is the first component's, which has the logs.
+    """
     records = _from_controller(client, job)
     if not records:
         with suppress(StacktreeError):  # many clusters keep no accounts
             records = _from_accounting(client, job)
     tasks = [record.id for record in records if "_" in record.id]
     if len(tasks) > 1:
-        choices = ", ".join(sorted(tasks, key=lambda task: (len(task), task))[:_MAX_CHOICES])
+        tasks.sort(key=lambda task: (len(task), task))
+        choices = ", ".join(tasks[:_MAX_CHOICES])
         raise StacktreeError(f"Job {job} is an array.", f"Choose one task with --job, such as {choices}.")
     return min(records, key=lambda record: (len(record.raw_id), record.raw_id), default=None)
 
@@ -72,7 +76,8 @@ def _from_controller(client: SlurmClient, job: str) -> list[JobRecord]:
     text = "\n".join(client.ask("scontrol", "--all", "show", "job", job))
     records = []
     for block in re.split(r"^(?=JobId=)", text, flags=re.MULTILINE)[1:]:
-        fields = dict(reversed(_WORD_FIELD.findall(block))) | dict(_TEXT_FIELD.findall(block))
+        fields = dict(reversed(_WORD_FIELD.findall(block)))  # of two fields with one name, the first counts
+        fields.update(_TEXT_FIELD.findall(block))
         job_id = fields.get("HetJobId", fields["JobId"])
         if "ArrayTaskId" in fields:
             job_id = f"{fields['ArrayJobId']}_{fields['ArrayTaskId']}"
@@ -90,7 +95,8 @@ def _from_controller(client: SlurmClient, job: str) -> list[JobRecord]:
 
 def _from_accounting(client: SlurmClient, job: str) -> list[JobRecord]:
     known = " ".join(client.ask("sacct", "--helpformat")).split()
-    names = [*_SACCT_FIELDS, *(name for name in _NEWER_SACCT_FIELDS if name in known)]
+    newer = [name for name in _NEWER_SACCT_FIELDS if name in known]
+    names = [*_SACCT_FIELDS, *newer]
     flags = "--noheader", "--allocations", "--parsable2", f"--delimiter={_SEPARATOR}"
     records = []
     for line in client.ask("sacct", *flags, f"--jobs={job}", f"--format={','.join(names)}"):
@@ -101,7 +107,7 @@ def _from_accounting(client: SlurmClient, job: str) -> list[JobRecord]:
 
 
 def _record(fields: dict[str, str]) -> JobRecord:
-    """The keys are sacct's."""
+    """Return the record for fields that are named as sacct names them."""
     state = fields["State"].partition(" ")[0]  # CANCELLED by 1000
     has_ended = phase_of(state) in (Phase.STOPPING, Phase.ENDED)
     outputs = [fields[name] for name in ("StdOut", "StdErr") if fields.get(name)]

@@ -39,7 +39,7 @@ class JobId(NamedTuple):
         return self.job + self.component
 
 
-class Row(NamedTuple):
+class SqueueRow(NamedTuple):
     """A job, an array task or a component of a heterogeneous job, as squeue lists it."""
 
     id: str  # 7, 7_3 or 7+1
@@ -71,9 +71,9 @@ class Step(NamedTuple):
     srun_pid: int
 
 
-class SlurmJob(NamedTuple):
+class RunningJob(NamedTuple):
     id: str  # without the step
-    rows: list[Row]
+    rows: list[SqueueRow]
     whole: bool  # not just one component
     step: str | None
     client: SlurmClient
@@ -94,7 +94,9 @@ def list_steps(client: SlurmClient, raw_id: str) -> list[Step]:
     steps = []
     for line in client.ask("scontrol", "--all", "--oneliner", "show", "step", raw_id):
         step = _STEP.match(line)
-        if not step or step["name"] == STEP_NAME or step["number"] == "TBD":
+        if not step:
+            continue
+        if step["name"] == STEP_NAME or step["number"] == "TBD":  # ours, or not started yet
             continue
         srun = _SRUN.search(line)
         host, pid = (srun["host"], int(srun["pid"])) if srun else ("", 0)
@@ -102,59 +104,76 @@ def list_steps(client: SlurmClient, raw_id: str) -> list[Step]:
     return steps
 
 
-def list_rows(client: SlurmClient, job: str) -> list[Row]:
+def list_rows(client: SlurmClient, job: str) -> list[SqueueRow]:
     """Return every task and component of a job, in any state."""
     return _squeue(client, "--states=all", f"--jobs={job}")
 
 
-def own_running_jobs(client: SlurmClient) -> list[Row]:
+def own_running_jobs(client: SlurmClient) -> list[SqueueRow]:
     return _squeue(client, "--states=RUNNING", f"--user={os.getuid()}")
 
 
-def find_job(client: SlurmClient, text: str | None) -> SlurmJob:
+def find_job(client: SlurmClient, text: str | None) -> RunningJob:
     """Return the running job with this id; without one, the user's only running job."""
-    asked = JobId.parse(_only_running_job(client) if text is None else text)
+    if text is None:
+        text = _only_running_job(client)
+    asked = JobId.parse(text)
     rows = _rows_meant(list_rows(client, asked.job), asked.without_step)
     _check_running(asked.without_step, rows)
     name = rows[0].id if len(rows) == 1 else rows[0].job
-    job = SlurmJob(name, rows, "+" not in name, asked.step, client)
+    job = RunningJob(name, rows, whole="+" not in name, step=asked.step, client=client)
     if job.step is not None:
-        steps = list(job.steps())
-        if job.step not in steps:
-            steps.sort(key=lambda step: not step.isdigit())
-            choices = ", ".join(f"{name}.{step}" for step in steps[:_MAX_CHOICES]) or "none"
-            raise StacktreeError(f"Job {name} has no running step {job.step}.", f"Its steps: {choices}.")
+        _check_step_runs(job)
     return job
 
 
-def check_enterable(job: SlurmJob) -> None:
-    """Root may look at any job, but srun refuses it too."""
+def _check_step_runs(job: RunningJob) -> None:
+    steps = list(job.steps())
+    if job.step in steps:
+        return
+    steps.sort(key=lambda step: not step.isdigit())
+    choices = ", ".join(f"{job.id}.{step}" for step in steps[:_MAX_CHOICES])
+    raise StacktreeError(f"Job {job.id} has no running step {job.step}.", f"Its steps: {choices or 'none'}.")
+
+
+def check_enterable(job: RunningJob) -> None:
+    """Raise StacktreeError if srun would refuse us. It lets only the job's owner in, and not even root."""
     row = job.rows[0]
     if row.uid != str(os.getuid()):
         remedy = f"Slurm lets only its owner in: add --via ssh, or run stacktree as {row.user}."
         raise StacktreeError(f"Job {job.id} belongs to {row.user}.", remedy)
 
 
-def _squeue(client: SlurmClient, *filters: str) -> list[Row]:
+def _squeue(client: SlurmClient, *filters: str) -> list[SqueueRow]:
     lines = client.ask("squeue", "--noheader", "--all", *filters, "--format=%i|%A|%T|%U|%u|%N|%j")
-    rows = [Row(*line.split("|", 6)) for line in lines if line.count("|") >= 6]
-    return sorted(rows, key=lambda row: [int(number) for number in re.findall("[0-9]+", row.id)])
+    rows = [SqueueRow(*line.split("|", 6)) for line in lines if line.count("|") >= 6]
+    return sorted(rows, key=_numbers_in_id)
 
 
-def _rows_meant(rows: list[Row], asked: str) -> list[Row]:
-    if named := [row for row in rows if asked in (row.id, row.job)]:
+def _numbers_in_id(row: SqueueRow) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]+", row.id)]
+
+
+def _rows_meant(rows: list[SqueueRow], asked: str) -> list[SqueueRow]:
+    """Return the rows that an id stands for, of all those that squeue lists for it."""
+    named = [row for row in rows if asked in (row.id, row.job)]
+    if named:
         return named
     if task := _array_task(rows, asked):
         return task
-    if by_raw_id := [row for row in rows if row.raw_id == asked]:
+    by_raw_id = [row for row in rows if row.raw_id == asked]
+    if by_raw_id:
         return by_raw_id
     # Array tasks that have not started share one row, such as `7_[4-9]`.
     array = asked.partition("_")[0]
     return [row for row in rows if row.id.startswith(f"{array}_[")]
 
 
-def _array_task(rows: list[Row], array: str) -> list[Row]:
-    """An array's id is also the raw id of its last task, which srun would enter without a word."""
+def _array_task(rows: list[SqueueRow], array: str) -> list[SqueueRow]:
+    """Return the array's only running task, or else its last one. Raises StacktreeError if several run.
+
+    An array's id is also the raw id of its last task, which srun would enter without a warning.
+    """
     tasks = [row for row in rows if row.id.startswith(f"{array}_")]
     running = [row for row in tasks if row.phase is Phase.RUNNING]
     if len(running) > 1:
@@ -163,7 +182,8 @@ def _array_task(rows: list[Row], array: str) -> list[Row]:
 
 
 def _only_running_job(client: SlurmClient) -> str:
-    jobs = list({row.job: row for row in own_running_jobs(client)}.values())
+    row_of_job = {row.job: row for row in own_running_jobs(client)}  # a heterogeneous job has several rows
+    jobs = list(row_of_job.values())
     if not jobs:
         remedy = "Name processes on this host with --pid, other hosts with --hosts, or pods with --pods."
         raise StacktreeError("You have no running Slurm job.", remedy)
@@ -172,13 +192,13 @@ def _only_running_job(client: SlurmClient) -> str:
     return jobs[0].job
 
 
-def _choices(rows: list[Row]) -> str:
+def _choices(rows: list[SqueueRow]) -> str:
     listed = ", ".join(f"{row.job} ({row.name[:30]})" for row in rows[:_MAX_CHOICES])
     ending = ", ..." if len(rows) > _MAX_CHOICES else "."
     return f"Choose one with --job: {listed}{ending}"
 
 
-def _check_running(asked: str, rows: list[Row]) -> None:
+def _check_running(asked: str, rows: list[SqueueRow]) -> None:
     if not rows:
         remedy = f"`squeue --me` lists yours. If it has ended, run: stacktree report --job {asked}"
         raise StacktreeError(f"Slurm knows no job {asked}.", remedy)

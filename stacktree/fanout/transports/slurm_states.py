@@ -28,13 +28,15 @@ _STATES = {
         "TIMEOUT",
     ),
 }
-_PHASES = {state: phase for phase, states in _STATES.items() for state in states}
 
 
 def phase_of(state: str) -> Phase:
     """Return the phase of a state as squeue prints it.
 
-    All the others pass: PENDING, SUSPENDED, REQUEUE_HOLD, SIGNALING, EXPEDITING and so on. Slurm keeps adding such
-    states, and one that we do not know must not end a watch.
+    Any state that is not listed counts as waiting: PENDING, SUSPENDED, REQUEUE_HOLD, SIGNALING, EXPEDITING and so on.
+    Slurm keeps adding such states, and one that we do not know must not end a watch.
     """
-    return _PHASES.get(state, Phase.WAITING)
+    for phase, states in _STATES.items():
+        if state in states:
+            return phase
+    return Phase.WAITING
