@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import signal
 import subprocess
@@ -12,17 +11,12 @@ from contextlib import suppress
 
 from stacktree.agent.subprocesses import memory_file, tie
 from stacktree.fanout.output import OutputParser
+from stacktree.fanout.start_errors import cannot_run
 from stacktree.fanout.transports.base import Command, Launch, Message
-from stacktree.model.errors import StacktreeError
 
 _GRACE_SECONDS = 0.5
 _MAX_ERROR_BYTES = 4096
 _MAX_ERROR_LINE_CHARACTERS = 300
-_REMEDIES = {
-    errno.EMFILE: "Raise `ulimit -n`.",
-    errno.EAGAIN: "Raise `ulimit -u`, or end some of your processes.",
-    errno.ENOENT: "Check PATH.",
-}
 
 
 class ProcessLaunch(Launch):
@@ -82,8 +76,7 @@ def _start(command: Command, stdin: bytes) -> subprocess.Popen[bytes]:
                 preexec_fn=tie(signal.SIGTERM),
             )
     except OSError as error:
-        remedy = _REMEDIES.get(error.errno or 0, "")
-        raise StacktreeError(f"Cannot run {command.argv[0]}: {error.strerror}.", remedy) from error
+        raise cannot_run(command.argv[0], error) from error
 
 
 def stop(launches: Sequence[Launch]) -> None:

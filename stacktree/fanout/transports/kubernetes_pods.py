@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from stacktree.fanout.start_errors import cannot_run
 from stacktree.model.errors import StacktreeError, UsageError
 from stacktree.model.pods import Pod, PodState
 from stacktree.model.target import Target
@@ -134,7 +135,7 @@ def _kubectl(arguments: list[str], timeout: float) -> bytes:
     try:
         done = subprocess.run(["kubectl", *arguments], capture_output=True, stdin=subprocess.DEVNULL, timeout=timeout)
     except OSError as error:
-        raise StacktreeError(f"Cannot run kubectl: {error.strerror}.", "Install it, or put it on PATH.") from error
+        raise cannot_run("kubectl", error) from error
     except subprocess.TimeoutExpired as error:
         remedy = "Check that `kubectl get pods` works, or raise --timeout."
         raise StacktreeError(f"kubectl did not answer in {timeout:g} s.", remedy) from error

@@ -7,6 +7,7 @@ import re
 import subprocess
 from typing import NamedTuple
 
+from stacktree.fanout.start_errors import cannot_run
 from stacktree.model.errors import StacktreeError
 
 # Inside another allocation, these would reshape our step and filter squeue's answers. pyxis' would put the agent
@@ -38,7 +39,7 @@ class SlurmClient(NamedTuple):
             )
         except OSError as error:
             remedy = "Run stacktree where Slurm's commands work, or name the job with --pid, --hosts or --pods."
-            raise StacktreeError(f"Cannot run {program}: {error.strerror}.", remedy) from error
+            raise cannot_run(program, error, if_missing=remedy) from error
         except subprocess.TimeoutExpired as error:
             remedy = "Check the controller with `scontrol ping`, or name the job's nodes with --hosts."
             raise StacktreeError(f"{program} did not answer in {self.timeout:g} s.", remedy) from error
