@@ -202,12 +202,12 @@ class Collector:
         return host, Statements({}, [f"{alias} and {host} are the same host. It is shown as {host}."])
 
     def _why_no_py_spy(self, host: str, end: End) -> str:
-        install = "install py-spy there, on PATH or in the job's environment"
+        install = "install py-spy on that node, on PATH or in the job's environment"
         theirs, ours = end.wants_py_spy_for, os.uname().machine
         if theirs != ours:
-            return f"it is {theirs}, and our py-spy is built for {ours}; {install}"
+            return f"its architecture is {theirs}, but our py-spy is built for {ours}; {install}"
         if host in self._without_input:
-            cause = "it has no py-spy, and the command passes no standard input to send ours on"
+            cause = "it has no py-spy, and ours cannot be sent because the command passes no standard input"
             return f"{cause}; add -i to kubectl or docker in --exec, or {install}"
         return f"{end.problem}; {install}"
 
@@ -263,7 +263,10 @@ class Collector:
         self._launch(hosts)
 
     def _failure(self, launch: Launch, host: str) -> Lost:
-        error_line = self._transport.explain(launch.error_line(), host) or "the agent ended without a word"
+        error_line = (
+            self._transport.explain(launch.error_line(), host)
+            or "the agent exited without an answer or an error message"
+        )
         if self._transport.blames_node(error_line):
             has_answered = host in self._restarted or host in self._offered_py_spy
             return Lost(f"cannot be reached ({error_line})", silent=not has_answered)
@@ -272,9 +275,9 @@ class Collector:
     def _out_of_time(self, host: str, all_silent: bool) -> Lost:
         has_answered = host in self._answering or host in self._restarted or host in self._wants_py_spy
         if has_answered:
-            return Lost("it stopped answering; a longer --timeout may help")
+            return Lost("it stopped answering; try a longer --timeout")
         if host in self._offered_py_spy:
-            return Lost("py-spy could not be sent there in time; install it there, or raise --timeout")
+            return Lost("sending py-spy took too long; install py-spy on that node, or raise --timeout")
         if host in self._unasked:
             return Lost("no answer, and no time was left to ask it directly; raise --timeout")
         problem = f"no answer in {self._seconds:g} s, even when asked directly"

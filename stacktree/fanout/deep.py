@@ -172,7 +172,7 @@ def _signals_delayed(tell: Callable[[str], None]) -> Iterator[None]:
     def delay(number: int, _: object) -> None:
         caught.append(number)
         restore()
-        tell("Waiting for cuda-gdb to let go of the ranks. A second signal ends the wait, and can kill them.")
+        tell("Waiting for cuda-gdb to detach. A second signal ends this wait, but that can kill the ranks.")
 
     if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -20,7 +20,7 @@ def notes_on_choice(transport: Transport, chosen: Candidate, others: list[Candid
     for sibling in chosen.siblings[:MAX_NOTES]:
         yield _note_on_ray_sibling(sibling)
     if chosen.unnumbered:
-        yield "Some processes are shown by pid: the numbers that they carry are not ranks of the whole job."
+        yield "Some processes are shown by pid. Their launcher's numbers are not ranks of the whole job."
 
 
 def _note_on_other_job(transport: Transport, other: Candidate, chosen: Candidate) -> str:
@@ -29,12 +29,14 @@ def _note_on_other_job(transport: Transport, other: Candidate, chosen: Candidate
     if job.slurm_id and set(other.steps).isdisjoint(chosen.steps):
         return f"Not shown: {job.name}, with {what}. Attach to it with {job.again}."
     host, pid, label = other.example
-    remedy = "Give its launcher to --pid there" if job.slurm_id else "Choose it with --match"
-    return f"Not shown: another job, with {what}, such as `{label}`, pid {pid} on {host}. {remedy}."
+    remedy = "Choose it with --match."
+    if job.slurm_id:
+        remedy = "To see it, attach on that host with --pid and the pid of its launcher."
+    return f"Not shown: another job, with {what}, for example pid {pid} on {host} (`{label}`). {remedy}"
 
 
 def _note_on_ray_sibling(sibling: Candidate) -> str:
-    note = f"Not judged: another group of this Ray job, with ranks {sibling.ranks.brief()}."
+    note = f"Not analysed: another group of this Ray job, with ranks {sibling.ranks.brief()}."
     actor = min(group.actor for group in sibling.groups)
     if actor:
         note += f" Choose it with --match ray::{actor}."
@@ -48,9 +50,10 @@ def no_rank_error(transport: Transport, problems: Mapping[str, str], found: list
     if problems:
         host = min(problems)
         more = f" (and {len(problems) - 1:,} more nodes)" if len(problems) > 1 else ""
-        return StacktreeError(f"No rank of {job.name} could be sampled. {host}{more}: {problems[host].rstrip('.')}.")
+        what = f"any rank of {job.name}" if job.id else "any rank"  # other jobs are named after their hosts
+        return StacktreeError(f"Could not sample {what}. {host}{more}: {problems[host].rstrip('.')}.")
 
-    remedy = "Check that its ranks have started and are still running."
+    remedy = "Check that the ranks have started and are still running."
     if found:
         remedy = f"Try {transport.job(found[0].steps, alone=False).again}."
     selection = transport.selection()

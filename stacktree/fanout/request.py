@@ -50,9 +50,10 @@ class Request:
         window_is_valid = self.samples >= 1 and self.interval >= 0 and math.isfinite(self.window)
         timeout_is_valid = self.timeout > 0 and math.isfinite(self.timeout)
         if not (window_is_valid and timeout_is_valid):
-            raise UsageError("Samples, interval and timeout must be finite and above zero.")
+            remedy = "Give at least 1 sample, an interval of 0 or more, and a timeout above 0. All must be finite."
+            raise UsageError("Samples, interval or timeout is out of range.", remedy)
         if self.patience < 0 or not math.isfinite(self.patience):
-            raise UsageError("The patience must be finite and above zero.")
+            raise UsageError("The patience is out of range.", "Give a finite number of seconds, 0 or more.")
 
     @classmethod
     def of_flags(cls, samples: int | None, interval: float | None, patience: float | None, timeout: float) -> Request:
@@ -60,7 +61,8 @@ class Request:
         if samples is None and interval is None:
             return cls(timeout=timeout, patience=PATIENCE if patience is None else patience)
         if patience is not None:
-            raise UsageError("--samples and --interval fix how long to look.", "Leave them out, or --patience.")
+            cause = "--samples and --interval fix how long to look, so --patience cannot be used with them."
+            raise UsageError(cause, "Leave out --patience, or leave out both of the others.")
         return cls(
             samples=cls.samples if samples is None else samples,
             interval=cls.interval if interval is None else interval,

@@ -26,7 +26,7 @@ _COMPATIBLE = [
 def resolve(target: Target, timeout: float) -> Transport:
     check(target)
     if not sys.platform.startswith("linux"):
-        raise StacktreeError("Attaching needs Linux.", "Attach on the cluster; `stacktree report` runs anywhere.")
+        raise StacktreeError("Attaching needs Linux.", "Attach on the cluster. `stacktree report` runs anywhere.")
     if is_slurm(target):
         return _slurm(target, timeout)
     if target.pods:
@@ -66,7 +66,8 @@ def check(target: Target) -> None:
     try:
         re.compile(target.match or "")
     except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(f"--match is not a regular expression ({error}).", "Try the script's name.") from error
+        remedy = "Give a part of the command line, such as the script's name."
+        raise UsageError(f"--match is not a regular expression ({error}).", remedy) from error
 
 
 def _check_flags_go_together(target: Target) -> None:
@@ -110,7 +111,7 @@ def _hosts(target: Target) -> Transport:
     elif target.hosts is not None:
         names = hosts.expand(target.hosts)
     elif shell.names_host:
-        raise UsageError("--exec has a {host}, but no hosts are named.", "Add --hosts, --hostfile or --job.")
+        raise UsageError("--exec contains {host}, but no hosts are named.", "Add --hosts, --hostfile or --job.")
     else:
         return NamedHosts(target, shell, ["container"], "job in a container")
     if len(names) > 1 and not shell.names_host:
@@ -119,4 +120,4 @@ def _hosts(target: Target) -> Transport:
 
 
 def _missing_host_error() -> UsageError:
-    return UsageError("--exec would go to the same place for every host.", "Put {host} where the host's name belongs.")
+    return UsageError("--exec would run the same command for every host.", "Put {host} where the host's name belongs.")

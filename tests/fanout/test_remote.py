@@ -71,4 +71,4 @@ def test_mpi_with_two_processes_a_node_prints_one_error(lab, truth):
 def test_mpi_under_a_launcher_of_another_library_is_an_error(lab, truth):
     require("mpi4py")
     result = lab.run("srun", "--mpi=none", "-n2", STACKTREE, "attach", "--mpi")
-    assert (result.returncode, result.stderr.count("believes that it is alone")) == (1, 1), result
+    assert (result.returncode, result.stderr.count("MPI reports a world size of 1")) == (1, 1), result

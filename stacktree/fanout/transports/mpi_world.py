@@ -141,8 +141,8 @@ class World:
         try:
             error = self._started.get(timeout=seconds)
         except queue.Empty:
-            cause = f"MPI did not start within {timeout:g} s; one frozen node is enough for that."
-            remedy = "Press Ctrl-C if mpiexec waits for it, and use --hosts or --job, which get past it and name it."
+            cause = f"MPI did not start within {timeout:g} s. A node may be frozen."
+            remedy = "Use --hosts or --job, which work with a frozen node and name it. Press Ctrl-C if mpiexec hangs."
             raise StacktreeError(cause, remedy) from None
         if error:
             remedy = "Install mpi4py (the extra `mpi`) and an MPI library that matches the launcher, or use --hosts."
@@ -155,7 +155,7 @@ class World:
             self.rank = mpi.COMM_WORLD.rank
             launched = number(os.environ, *_SIZE_VARIABLES) or 1
             if mpi.COMM_WORLD.size == 1 and launched > 1:
-                raise RuntimeError("each process believes that it is alone")
+                raise RuntimeError("the launcher started several processes, but MPI reports a world size of 1")
             names = mpi.COMM_WORLD.gather(os.uname().nodename.partition(".")[0], ROOT) or []
         except Exception as error:
             self._started.put(error)

@@ -140,7 +140,7 @@ def check_enterable(job: RunningJob) -> None:
     """Raise StacktreeError if srun would refuse us. It lets only the job's owner in, and not even root."""
     row = job.rows[0]
     if row.uid != str(os.getuid()):
-        remedy = f"Slurm lets only its owner in: add --via ssh, or run stacktree as {row.user}."
+        remedy = f"Only the job's owner can use srun in it. Add --via ssh, or run stacktree as {row.user}."
         raise StacktreeError(f"Job {job.id} belongs to {row.user}.", remedy)
 
 
@@ -200,14 +200,14 @@ def _choices(rows: list[SqueueRow]) -> str:
 
 def _check_running(asked: str, rows: list[SqueueRow]) -> None:
     if not rows:
-        remedy = f"`squeue --me` lists yours. If it has ended, run: stacktree report --job {asked}"
+        remedy = f"`squeue --me` lists your jobs. If this one has ended, run: stacktree report --job {asked}"
         raise StacktreeError(f"Slurm knows no job {asked}.", remedy)
     row = rows[0]
     if row.phase in (Phase.STOPPING, Phase.ENDED):
-        remedy = f"To read what it has left, run: stacktree report --job {asked}"
+        remedy = f"To read its logs and dumps, run: stacktree report --job {asked}"
         raise StacktreeError(f"Job {asked} has ended ({row.state}).", remedy)
     if os.getuid() != 0 and row.uid != str(os.getuid()):
-        remedy = f"Slurm lets only its owner in: run stacktree as {row.user}."
+        remedy = f"Only the job's owner can attach to it. Run stacktree as {row.user}."
         raise StacktreeError(f"Job {asked} belongs to {row.user}.", remedy)
     if row.phase is Phase.WAITING:
         raise StacktreeError(f"Job {asked} is {row.state.lower()}.", "Attach when it is running.")
