@@ -12,8 +12,8 @@ from typing import Any
 from stacktree.agent import wire
 from stacktree.agent.memory import ledgers
 from stacktree.agent.memory.calls import Call, Position
-from stacktree.agent.memory.collectives import Collectives, Communicator, Entry
-from stacktree.agent.memory.interpreter import Place
+from stacktree.agent.memory.collectives import Collectives, Communicator, GroupPosition
+from stacktree.agent.memory.interpreter import SourceLine
 from stacktree.agent.sample.pyspy import Frame, Stack
 from stacktree.agent.sample.sampler import Look, Thread
 
@@ -96,7 +96,9 @@ def _ledger(node: int, ranks: int, noise: random.Random) -> tuple[object, ...]:
             waits_in = "data" if rank // stage_size == absent // stage_size else "default_pg"
         issued = time.time() - time.monotonic() + 4600 + node + noise.random()
         entries = [
-            Entry(group, _position(group.description == waits_in), issued if group.description == waits_in else None)
+            GroupPosition(
+                group, _position(group.description == waits_in), issued if group.description == waits_in else None
+            )
             for group in _groups_of(rank, ranks)
         ]
         found[rank] = Collectives(tuple(entries), whole=True)
@@ -120,7 +122,7 @@ def _groups_of(rank: int, ranks: int) -> Iterator[Communicator]:
 
 @lru_cache
 def _position(waits: bool) -> Position:
-    site = Place("train", "/job/train.py", 96)
+    site = SourceLine("train", "/job/train.py", 96)
     call = Call(0, "all_reduce", True, "[4096, 4096]", 4096 * 4096, "BFloat16", site=site)
     calls = [call._replace(number=number) for number in range(1197, 1201)]
     if waits:

@@ -17,9 +17,9 @@ mkdir -p "$reports" && touch "$HANGS" || exit
 try=$(($(wc -l <"$HANGS") + 1))
 
 hosts_to_exclude() {
-    local confidence hosts condemned
-    IFS='|' read -r confidence hosts condemned < <(tail -n 1 "$HANGS")
-    echo "$condemned"
+    local confidence hosts faulty
+    IFS='|' read -r confidence hosts faulty < <(tail -n 1 "$HANGS")
+    echo "$faulty"
     # A comma or a bracket means several hosts.
     if [[ $confidence != low && $hosts && $hosts != *[,[]* ]]; then
         (($(grep -v '^low|' "$HANGS" | grep -cF "|$hosts|") >= 2)) && echo "$hosts"

@@ -16,7 +16,7 @@ _MAX_BACKENDS = 8
 _MAX_WORKERS = 256
 _LOAD_FACTOR = 0x3F800000  # 1.0, in every `std::unordered_map`
 _DEQUE_BLOCK = 512
-_UNKNOWN = "this release of torch keeps its counters in an unknown layout"
+_UNKNOWN_LAYOUT = "this release of torch keeps its counters in an unknown layout"
 _P2P = ("send", "recv")
 _OPERATIONS = {
     "ALLREDUCE": "all_reduce",
@@ -32,17 +32,18 @@ _OPERATIONS = {
 class Backend(NamedTuple):
     kind: str  # `gloo` or `nccl`
     counters: int  # the address of gloo's queue, or of NCCL's sequence numbers
-    status: int
+    status: int  # the address of its `ProcessGroupStatus`
 
 
 def of_group(memory: Memory, group: int) -> list[Backend]:
-    """Raises Unreadable if any of the C++ group's backends is unknown, since it could hold unfinished calls."""
+    """Return a C++ group's backends. Raises Unreadable if one is unknown, since it could hold unfinished calls."""
     found = []
     for address, name in dict(_backend_objects(memory, group)).items():
         require(name in _KINDS, f"its backend {_readable(name)} is not supported")
         block = cpp.Block(memory, address, _BACKEND_BYTES)
-        counters = _gloo_queue(block) if _KINDS[name] == "gloo" else _nccl_numbers(block)
-        found.append(Backend(_KINDS[name], address + counters, _status(block)))
+        kind = _KINDS[name]
+        offset = _gloo_queue(block) if kind == "gloo" else _nccl_numbers(block)
+        found.append(Backend(kind, address + offset, _status(block)))
     require(found, "its backend is not supported")
     return found
 
@@ -58,11 +59,14 @@ def _backend_objects(memory: Memory, group: int) -> Iterator[tuple[int, str]]:
     """Yield the address and class of each backend in the group's hash tables."""
     words = cpp.Block(memory, group, _GROUP_BYTES).words
     for node, count, load_factor in zip(words, words[1:], words[2:]):
-        if cpp.is_pointer(node) and count <= _MAX_BACKENDS and load_factor & 0xFFFFFFFF == _LOAD_FACTOR:
-            for _ in range(count):
-                node, _, value = memory.words(node, 3)
-                if re.search("ProcessGroup(?!Status)|Backend", name := cpp.class_name(memory, value)):
-                    yield value, name
+        is_hash_table = cpp.is_pointer(node) and load_factor & 0xFFFFFFFF == _LOAD_FACTOR
+        if not is_hash_table or count > _MAX_BACKENDS:
+            continue
+        for _ in range(count):
+            node, _, value = memory.words(node, 3)
+            name = cpp.class_name(memory, value)
+            if re.search("ProcessGroup(?!Status)|Backend", name):
+                yield value, name
 
 
 def _readable(mangled: str) -> str:
@@ -76,20 +80,25 @@ def _readable(mangled: str) -> str:
 
 
 def _status(block: cpp.Block) -> int:
-    """A `shared_ptr` from `make_shared` is the object's address, and then that of its owner just before it."""
+    """Return the address of the backend's `ProcessGroupStatus`.
+
+    It is in a `shared_ptr` from `make_shared`: the object's address, and then that of its owner 16 bytes before it.
+    """
     for status, owner in zip(block.words, block.words[1:]):
         if status == owner + 16 and "ProcessGroupStatus" in cpp.class_name(block.memory, owner):
             return status
-    raise Unreadable(_UNKNOWN)
+    raise Unreadable(_UNKNOWN_LAYOUT)
 
 
 def _gloo_queue(block: cpp.Block) -> int:
     """Return the offset of its `std::deque`, which has two iterators that each span one block."""
     words = block.words
     for index in range(1, len(words) - 10):
-        if words[index + 4] - words[index + 3] == words[index + 8] - words[index + 7] == _DEQUE_BLOCK:
+        first_span = words[index + 4] - words[index + 3]
+        last_span = words[index + 8] - words[index + 7]
+        if first_span == _DEQUE_BLOCK and last_span == _DEQUE_BLOCK:
             return 8 * index
-    raise Unreadable(_UNKNOWN)
+    raise Unreadable(_UNKNOWN_LAYOUT)
 
 
 def _nccl_numbers(block: cpp.Block) -> int:
@@ -98,42 +107,52 @@ def _nccl_numbers(block: cpp.Block) -> int:
         for id_offset in (offset - 8, offset - 32):
             if id_offset >= 24 and text.startswith(f"[PG ID {block.words[id_offset // 8]} "):
                 return id_offset - 24
-    raise Unreadable(_UNKNOWN)
+    raise Unreadable(_UNKNOWN_LAYOUT)
 
 
 def _gloo_position(memory: Memory, queue: int, status: cpp.Block) -> Position:
-    """Its status counts sends and receives too, so the numbers come from its own counter and its queue."""
+    """Return the position from gloo's own counter and queue. Its status counts sends and receives too."""
     entered, *iterators, begin, end = memory.unpack("I16x10Q", queue - 4)
     first, first_block, _, first_node, last, last_block, _, last_node = iterators
     queued_bytes = (last_node - first_node) // 8 * _DEQUE_BLOCK + (last - last_block) - (first - first_block)
     require(0 <= end - begin <= 8 * _MAX_WORKERS)
-    unfinished = queued_bytes // 8 + sum(map(bool, memory.words(begin, (end - begin) // 8)))
+    workers = memory.words(begin, (end - begin) // 8)  # the call that each runs, or 0
+    unfinished = queued_bytes // 8 + sum(map(bool, workers))
     require(0 <= unfinished <= entered)
+    finished = entered - unfinished
     last_call = Call(entered, _operation(status.string(24)))
-    return Position(entered, entered - unfinished, _unfinished(entered - unfinished, last_call))
+    return Position(entered, finished, _unfinished(finished, last_call))
 
 
 def _nccl_position(memory: Memory, numbers: int, status: cpp.Block) -> Position:
-    """Its status has the number of a collective, or of a send or receive, whichever came last."""
+    """Return the position from NCCL's counts and status.
+
+    The status has the number of a collective, or of a send or receive, whichever came last.
+    """
     entered, transfers = memory.words(numbers, 2)
     enqueued, completed = status.unpack("q8xq", 0)
     last, last_completed = _operation(status.string(24)), _operation(status.string(88))
-    require(max(enqueued, completed) <= max(entered, transfers) < 1 << 62 and min(enqueued, completed) >= -1)
+    require(max(enqueued, completed) <= max(entered, transfers) < 1 << 62)
+    require(min(enqueued, completed) >= -1)
     if (enqueued, last) == (completed, last_completed):
         return Position(entered, entered)  # calls that a CUDA graph has captured are counted, but never enqueued
     (elements,) = status.unpack("Q", 120)
     call = Call(max(enqueued, 0), last, elements=min(elements, 1 << 62))
     if not transfers:
-        return Position(entered, max(completed, 0), _unfinished(max(completed, 0), call))
+        finished = max(completed, 0)
+        return Position(entered, finished, _unfinished(finished, call))
     p2p = last in _P2P or enqueued != entered
-    return Position(entered, entered if p2p else entered - 1, (call._replace(p2p=p2p, oldest=True),), rough=True)
+    finished = entered if p2p else entered - 1
+    return Position(entered, finished, (call._replace(p2p=p2p, oldest=True),), rough=True)
 
 
 def _unfinished(finished: int, last: Call) -> tuple[Call, ...]:
-    """Return the first calls after number `finished`. Only of the last one is more known than its number."""
-    numbers = range(finished + 1, last.number + 1)[:KEPT_CALLS]
-    calls = [last if number == last.number else Call(number, UNKNOWN_OPERATION) for number in numbers]
-    return tuple(call._replace(oldest=call.number == finished + 1) for call in calls)
+    """Return the first calls after number `finished`. Of all but the last call, only the number is known."""
+    calls = []
+    for number in range(finished + 1, last.number + 1)[:KEPT_CALLS]:
+        call = last if number == last.number else Call(number, UNKNOWN_OPERATION)
+        calls.append(call._replace(oldest=number == finished + 1))
+    return tuple(calls)
 
 
 def _operation(name: str) -> str:

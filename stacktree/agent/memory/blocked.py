@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stacktree.agent.memory import cpp, groups
 from stacktree.agent.memory.calls import Tensor, in_torch
-from stacktree.agent.memory.interpreter import Frame, Interpreter, Place
+from stacktree.agent.memory.interpreter import Interpreter, PyFrame, SourceLine
 from stacktree.agent.memory.raw import FAILURES, require
 from stacktree.agent.sample.pyspy import Stack
 
@@ -20,24 +20,41 @@ _INLINE_DIMENSIONS = 5
 class Blocked(NamedTuple):
     group: int  # the address of its Python object
     inputs: list[Tensor]  # empty if unknown
-    site: Place | None
+    site: SourceLine | None
 
 
-def blocked_call(python: Interpreter, frames: list[Frame], stack: Stack) -> Blocked | None:
-    """`stack` ends in torch.distributed, and `frames` are its outer frames."""
+def blocked_call(python: Interpreter, frames: list[PyFrame], stack: Stack) -> Blocked | None:
+    """Return the collective that a stack ends in, or None.
+
+    `stack` is py-spy's, and ends in torch.distributed. `frames` are those of its frames that are still in memory.
+    """
     if not frames or len(frames) != len(stack.frames):
         return None
     frame = frames[-1]
-    if "async_op" not in frame.code.names:
+    if "async_op" not in frame.code.names:  # every collective has this argument
         return None
     group = python.local(frame, "group")
     if not group or python.type_name(group) == "NoneType":
         group = groups.default_group(python)
-    name = next((name for name in _INPUTS if name in frame.code.names), "")
-    # For `scatter`, `tensor` is the output.
-    found = None if frame.code.function == "scatter" else _tensor(python, python.local(frame, name))
-    callers = [Place(*caller[:3]) for caller in stack.frames if not in_torch(caller.file)]
-    return Blocked(group, [found] if found else [], callers[-1] if callers else None)
+    return Blocked(group, _inputs(python, frame), _site(stack))
+
+
+def _inputs(python: Interpreter, frame: PyFrame) -> list[Tensor]:
+    if frame.code.function == "scatter":  # there, `tensor` is the output
+        return []
+    for name in _INPUTS:
+        if name in frame.code.names:
+            tensor = _tensor(python, python.local(frame, name))
+            return [tensor] if tensor else []
+    return []
+
+
+def _site(stack: Stack) -> SourceLine | None:
+    """Return the innermost caller outside torch."""
+    for caller in reversed(stack.frames):
+        if not in_torch(caller.file):
+            return SourceLine(*caller[:3])
+    return None
 
 
 def _tensor(python: Interpreter, address: int) -> Tensor | None:
@@ -49,13 +66,14 @@ def _tensor(python: Interpreter, address: int) -> Tensor | None:
         if "TensorImpl" in cpp.class_name(python.memory, native):
             for offset in (56, 64):
                 with suppress(*FAILURES):
-                    found.append(_sized(python, native + offset))
+                    found.append(_tensor_at(python, native + offset))
     return found[0] if len(found) == 1 else None
 
 
-def _sized(python: Interpreter, address: int) -> Tensor:
+def _tensor_at(python: Interpreter, address: int) -> Tensor:
     dimensions, elsewhere, elements, dtype, has_device = python.memory.unpack("QQ80xqH2xB", address)
     require(dimensions <= _MAX_DIMENSIONS and has_device == 1)
-    shape = python.memory.unpack(f"{dimensions}q", address + 8 if dimensions <= _INLINE_DIMENSIONS else elsewhere)
+    sizes = address + 8 if dimensions <= _INLINE_DIMENSIONS else elsewhere
+    shape = python.memory.unpack(f"{dimensions}q", sizes)
     require(prod(shape) == elements and min(shape, default=0) >= 0)
     return Tensor(shape, dtype)

@@ -6,7 +6,7 @@ import re
 from math import prod
 from typing import NamedTuple
 
-from stacktree.agent.memory.interpreter import Place
+from stacktree.agent.memory.interpreter import SourceLine
 
 UNKNOWN_OPERATION = "collective"
 KEPT_CALLS = 4  # finished ones of each group, and as many unfinished ones
@@ -35,7 +35,7 @@ class Call(NamedTuple):
     dtype: str = ""
     p2p: bool = False
     peer: int | None = None
-    site: Place | None = None
+    site: SourceLine | None = None
     oldest: bool = False
     started: bool = False
 
@@ -57,7 +57,7 @@ class Position(NamedTuple):
 
 
 def group_id(name: str, backend: str) -> str:
-    """A group with two backends has a count for each."""
+    """Return the group's id in the ledger. A group with two backends has a count, and so an id, for each."""
     return f"{name}:gloo" if backend == "gloo" else name
 
 

@@ -13,8 +13,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from stacktree.agent.memory.interpreter import Code, Frame, Interpreter
-from stacktree.agent.memory.objects import DICT, INT, Table
+from stacktree.agent.memory.interpreter import Interpreter, PyCode, PyFrame
+from stacktree.agent.memory.objects import DICT, INT, DictEntries
 from stacktree.agent.memory.raw import FAILURES
 from stacktree.agent.sample import masking, variables
 
@@ -50,6 +50,9 @@ class _Search(NamedTuple):
     shape: tuple[int, int]  # how many globals and locals the frame had
     time: float
 
+    def serves(self, shape: tuple[int, int], now: float) -> bool:
+        return shape <= self.shape and now < self.time + _SEARCH_AGAIN_SECONDS
+
 
 class CounterReader:
     """For one process."""
@@ -58,7 +61,7 @@ class CounterReader:
         self._rules = rules
         self._steps = [tuple(path.split(".")) for path in rules.steps]
         self._names = re.compile(rules.names or "(?!)", re.IGNORECASE)
-        self._searches: dict[Code, _Search] = {}
+        self._searches: dict[PyCode, _Search] = {}
         self._is_likely = lru_cache(maxsize=1024)(self._fits_rules)
         self._budget = 0
         self._visited: set[int] = set()
@@ -68,25 +71,33 @@ class CounterReader:
         if len(self._searches) > _MAX_SEARCHES:
             self._searches.clear()
 
-    def of_thread(self, python: Interpreter, frames: list[Frame]) -> list[Counter]:
+    def of_thread(self, python: Interpreter, frames: list[PyFrame]) -> list[Counter]:
         """Return each integer once, at the outermost frame that reaches it: that frame stays longest."""
-        wanted: list[tuple[int, Path]] = []
-        seen: set[Code] = set()
-        self._visited = set()
-        for depth, frame in enumerate(frames):
-            if frame.code not in seen and not variables.in_standard_library(frame.code.file):
-                seen.add(frame.code)
-                with suppress(*FAILURES):
-                    wanted += [(depth, path) for path in self._paths(python, frame)]
-        wanted.sort(key=lambda item: not self._is_likely(item[1]))
         found: dict[int, Counter] = {}
         owners: dict[int, dict[Path, int]] = defaultdict(dict)
-        for depth, path in wanted[:_MAX_PATHS]:
+        for depth, path in self._best_paths(python, frames):
             with suppress(*FAILURES):
                 slot = _follow(python, frames[depth], path, owners[depth])
-                if slot and slot not in found and (value := python.integer_in(slot)) is not None:
+                if not slot or slot in found:
+                    continue
+                value = python.integer_in(slot)
+                if value is not None:
                     found[slot] = Counter(depth, ".".join(path), value, self._is_likely(path))
         return list(found.values())
+
+    def _best_paths(self, python: Interpreter, frames: list[PyFrame]) -> list[tuple[int, Path]]:
+        """Return the paths to follow, the likely ones first, each with the depth of its frame."""
+        wanted: list[tuple[int, Path]] = []
+        seen: set[PyCode] = set()
+        self._visited = set()
+        for depth, frame in enumerate(frames):
+            if frame.code in seen or variables.in_standard_library(frame.code.file):
+                continue
+            seen.add(frame.code)
+            with suppress(*FAILURES):
+                wanted += [(depth, path) for path in self._paths(python, frame)]
+        wanted.sort(key=lambda item: not self._is_likely(item[1]))
+        return wanted[:_MAX_PATHS]
 
     def of_bars(self, python: Interpreter) -> Iterator[Counter]:
         """Yield the count of each kind of progress bar. Open bars are added up, so that any of them shows movement."""
@@ -94,58 +105,50 @@ class CounterReader:
             module, _, path = rule.partition(":")
             *steps, last = path.split(".")
             with suppress(*FAILURES):
-                owners = [python.module(module)]
-                for step in steps:
-                    owners = [found for owner in owners if owner for found in _step(python, owner, step)]
-                slots = [python.attribute_slot(owner, last) for owner in owners if owner]
-                if counts := [python.integer_in(slot) or 0 for slot in slots if slot]:
-                    yield Counter(0, f"{module.partition('.')[0]}.{last}", sum(counts), likely=True)
+                bars = _objects_at(python, python.module(module), steps)
+                slots = [python.attribute_slot(bar, last) for bar in bars]
+                counts = [python.integer_in(slot) or 0 for slot in filter(None, slots)]
+                if counts:
+                    package = module.partition(".")[0]
+                    yield Counter(0, f"{package}.{last}", sum(counts), likely=True)
 
     def _fits_rules(self, path: Path) -> bool:
         if self._names.fullmatch(path[-1].lstrip("_")):
             return True
         return any(step[0] in ("*", path[0]) and step[1:] == path[1:] for step in self._steps)
 
-    def _paths(self, python: Interpreter, frame: Frame) -> list[Path]:
+    def _paths(self, python: Interpreter, frame: PyFrame) -> list[Path]:
+        """Return the paths from a frame to integers. The last search serves until it is old, or the frame has grown."""
         library = variables.in_library(frame.code.file)
         shape = (0, 0) if library else _shape(python, frame)
-        last, now = self._searches.get(frame.code), time.monotonic()
-        if last and shape <= last.shape and now < last.time + _SEARCH_AGAIN_SECONDS:
+        now = time.monotonic()
+        last = self._searches.get(frame.code)
+        if last and last.serves(shape, now):
             self._visited.add(frame.globals)
             return last.paths
         found = self._in_library(python, frame) if library else self._in_own_code(python, frame)
-        paths = [path for path in dict.fromkeys(found) if self._may_leave(path)]
+        paths = list(filter(_may_be_sent, dict.fromkeys(found)))
         paths.sort(key=lambda path: not self._is_likely(path))
         self._searches[frame.code] = _Search(paths[:_MAX_PATHS], shape, now)
         return paths[:_MAX_PATHS]
 
-    def _may_leave(self, path: Path) -> bool:
-        plain = all(part.isidentifier() and len(part) <= 60 and not masking.is_secret(part) for part in path)
-        return plain and not _IDENTITY.search(path[-1])
-
-    def _in_library(self, python: Interpreter, frame: Frame) -> Iterator[Path]:
-        """A library's other integers are its own business, and many of them move while it waits."""
-        for name in dict.fromkeys(["self", *(step[0] for step in self._steps)]):
+    def _in_library(self, python: Interpreter, frame: PyFrame) -> Iterator[Path]:
+        """Yield only the paths that the rules know. Many of a library's other integers move while it waits."""
+        first_names = [step[0] for step in self._steps]
+        for name in dict.fromkeys(["self", *first_names]):
             if owner := python.local(frame, name):
                 yield from self._known_below(python, name, owner)
-        if (owner := python.local(frame, "self")) and owner not in self._visited:
-            for key, _ in python.entries(python.attributes(owner), _MAX_ATTRIBUTES):
-                if self._names.fullmatch(python.name(key).lstrip("_")):
-                    yield "self", python.name(key)
+        owner = python.local(frame, "self")
+        if not owner or owner in self._visited:
+            return
+        for key, _ in python.entries(python.attributes(owner), _MAX_ATTRIBUTES):
+            if self._names.fullmatch(python.name(key).lstrip("_")):
+                yield "self", python.name(key)
 
-    def _in_own_code(self, python: Interpreter, frame: Frame) -> Iterator[Path]:
-        roots: list[tuple[Path, int]] = []
-        for name in frame.code.names:
-            slot = python.local_slot(frame, name)
-            in_cell = not 0 <= slot - frame.locals < 8 * len(frame.code.names)
-            value = python.value_in(slot)
-            if value and (in_cell or not python.is_a(value, INT)):  # py-spy shows the other ints
-                roots.append(((name,), value))
-        if frame.globals not in self._visited:
-            self._visited.add(frame.globals)
-            found = self._contents(python, (), python.dictionary(frame.globals), _MAX_GLOBALS)
-            roots += [(path, value) for path, value in found if path[0] not in frame.code.names]
-        for path, value in roots:  # breadth first: the list grows
+    def _in_own_code(self, python: Interpreter, frame: PyFrame) -> Iterator[Path]:
+        """Yield the path to each integer in or below the frame's variables."""
+        queue = _locals_to_search(python, frame) + self._globals_to_search(python, frame)
+        for path, value in queue:  # breadth first: the list grows
             with suppress(*FAILURES):
                 if python.is_a(value, INT):
                     yield path
@@ -153,16 +156,28 @@ class CounterReader:
                     self._visited.add(value)
                     if len(path) == 1 and python.is_instance(value):
                         yield from self._known_below(python, path[0], value)
-                    roots += self._below(python, path, value)
+                    queue += self._below(python, path, value)
+
+    def _globals_to_search(self, python: Interpreter, frame: PyFrame) -> list[tuple[Path, int]]:
+        """Return the globals that no local hides, unless an outer frame has the same globals."""
+        if frame.globals in self._visited:
+            return []
+        self._visited.add(frame.globals)
+        found = self._contents(python, (), python.dictionary(frame.globals), _MAX_GLOBALS)
+        return [(path, value) for path, value in found if path[0] not in frame.code.names]
 
     def _known_below(self, python: Interpreter, name: str, owner: int) -> Iterator[Path]:
+        """Yield the paths of the rules that can start at this variable."""
         for first, *rest in self._steps:
-            if first in ("*", name) and rest and python.attribute(owner, rest[0]):
+            if first not in ("*", name) or not rest:
+                continue
+            if python.attribute(owner, rest[0]):
                 yield name, *rest
 
     def _below(self, python: Interpreter, path: Path, owner: int) -> list[tuple[Path, int]]:
+        """Return the items and attributes of an object that are worth a look, each with its path."""
         found = []
-        if python.is_a(owner, DICT):  # its keys can be the job's data, so only a counter's name may leave
+        if python.is_a(owner, DICT):  # its keys can be the job's data, so only a counter's name may be sent
             items = self._contents(python, path, python.dictionary(owner), _MAX_ITEMS)
             found += [item for item in items if self._is_likely(item[0])]
         if python.is_instance(owner):
@@ -171,7 +186,7 @@ class CounterReader:
                 found.append(((*path, name), python.memory.word(owner + offset)))
         return [(below, value) for below, value in found if value]
 
-    def _contents(self, python: Interpreter, path: Path, table: Table, limit: int) -> list[tuple[Path, int]]:
+    def _contents(self, python: Interpreter, path: Path, table: DictEntries, limit: int) -> list[tuple[Path, int]]:
         """Return the ints in a table, and the objects that may hold more."""
         entries = python.entries(table, min(limit, self._budget))
         self._budget -= len(entries)
@@ -179,17 +194,44 @@ class CounterReader:
         for key, value in entries:
             with suppress(*FAILURES):
                 holds_more = len(path) < _MAX_DEPTH and (python.is_a(value, DICT) or python.is_instance(value))
-                if (holds_more or python.integer(value) is not None) and not python.name(key).startswith("__"):
-                    found.append(((*path, python.name(key)), value))
+                if not holds_more and python.integer(value) is None:
+                    continue
+                name = python.name(key)
+                if not name.startswith("__"):
+                    found.append(((*path, name), value))
         return found
 
 
-def _shape(python: Interpreter, frame: Frame) -> tuple[int, int]:
+def _may_be_sent(path: Path) -> bool:
+    """Return whether the path has only plain names, none of a secret, and does not lead to a rank's identity."""
+    for name in path:
+        is_plain = name.isidentifier() and len(name) <= 60
+        if not is_plain or masking.is_secret(name):
+            return False
+    return not _IDENTITY.search(path[-1])
+
+
+def _locals_to_search(python: Interpreter, frame: PyFrame) -> list[tuple[Path, int]]:
+    """Return the frame's locals, without the ints that py-spy shows already. It does not show those in cells."""
+    found: list[tuple[Path, int]] = []
+    for name in frame.code.names:
+        slot = python.local_slot(frame, name)
+        value = python.value_in(slot)
+        if not value:
+            continue
+        in_cell = not 0 <= slot - frame.locals < 8 * len(frame.code.names)
+        if in_cell or not python.is_a(value, INT):
+            found.append(((name,), value))
+    return found
+
+
+def _shape(python: Interpreter, frame: PyFrame) -> tuple[int, int]:
+    """Return how many globals the frame has, and how many of its locals are set."""
     values = python.memory.words(frame.locals, len(frame.code.names))
     return python.dictionary(frame.globals).size, sum(value > 3 for value in values)
 
 
-def _follow(python: Interpreter, frame: Frame, path: Path, owners: dict[Path, int]) -> int:
+def _follow(python: Interpreter, frame: PyFrame, path: Path, owners: dict[Path, int]) -> int:
     """Return the slot at the end of a path, or 0. `owners` remembers the objects on the way."""
     if len(path) == 1:
         return python.local_slot(frame, path[0]) or python.find(python.dictionary(frame.globals), path[0])
@@ -199,5 +241,11 @@ def _follow(python: Interpreter, frame: Frame, path: Path, owners: dict[Path, in
     return python.attribute_slot(owners[above], path[-1]) if owners[above] else 0
 
 
-def _step(python: Interpreter, owner: int, step: str) -> list[int]:
-    return python.members(owner) if step == "*" else [python.attribute(owner, step)]
+def _objects_at(python: Interpreter, start: int, steps: list[str]) -> list[int]:
+    """Return the objects that a path of attributes leads to. The step `*` goes to each member of a set."""
+    found = [start]
+    for step in steps:
+        owners, found = found, []
+        for owner in filter(None, owners):
+            found += python.members(owner) if step == "*" else [python.attribute(owner, step)]
+    return list(filter(None, found))

@@ -41,7 +41,7 @@ class Block:
     def string(self, offset: int) -> str:
         """Return the `std::string` at an offset."""
         pointer, length, capacity = self.unpack("QQQ", offset)
-        if pointer == self.address + offset + 16 and length < 16:
+        if pointer == self.address + offset + 16 and length < 16:  # a short one is stored in place
             text = self.data[offset + 16 : offset + 17 + length]
         elif is_pointer(pointer) and length <= capacity <= _MAX_STRING:
             text = self.memory.read(pointer, length + 1)

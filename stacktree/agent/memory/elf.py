@@ -1,4 +1,4 @@
-"""The programs and libraries that a process has loaded, read from its memory: their files may hang."""
+"""The programs and libraries that a process has loaded. They are read from its memory, since their files may hang."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def images(maps: str, name: str) -> list[int]:
     """Return where each file begins whose path ends in a match of the pattern `name`."""
     starts = []
     for found in re.finditer(rf"{name}(?: \(deleted\))?$", maps, re.MULTILINE):
-        span, _, offset, _ = maps[maps.rfind("\n", 0, found.start()) + 1 : found.end()].split(maxsplit=3)
+        line_start = maps.rfind("\n", 0, found.start()) + 1
+        span, _, offset, _ = maps[line_start : found.end()].split(maxsplit=3)
         if int(offset, 16) == 0:
             starts.append(int(span.partition("-")[0], 16))
     return starts
@@ -39,16 +40,15 @@ def program_and_library(maps: str, program: str, library: str) -> list[int]:
 def lookup(memory: Memory, base: int, name: bytes) -> int | None:
     """Return the address of a symbol that a loaded 64-bit image defines."""
     shift, segments = _segments(memory, base)
-    dynamic = next((segment for segment in segments if segment.kind == _PT_DYNAMIC), None)
-    if dynamic is None:
-        return None
-    tags = dict(struct.iter_unpack("QQ", memory.read(shift + dynamic.address, min(dynamic.file_size, 4096))))
+    tags = _dynamic_tags(memory, shift, segments)
     if not tags.keys() >= {_DT_GNU_HASH, _DT_SYMTAB, _DT_STRTAB}:
         return None
-    # glibc has already made these addresses absolute; other loaders have not.
-    table, symbols, names = (
-        tags[tag] + (shift if tags[tag] < base else 0) for tag in (_DT_GNU_HASH, _DT_SYMTAB, _DT_STRTAB)
-    )
+
+    def address_of(tag: int) -> int:
+        # glibc has already made these addresses absolute; other loaders have not.
+        return tags[tag] + shift if tags[tag] < base else tags[tag]
+
+    table, symbols, names = map(address_of, (_DT_GNU_HASH, _DT_SYMTAB, _DT_STRTAB))
     for index in _hash_chain(memory, table, name):
         name_offset, _, _, section, value = memory.unpack("IBBHQ", symbols + 24 * index)
         if section and memory.read(names + name_offset, len(name) + 1) == name + b"\0":
@@ -59,11 +59,20 @@ def lookup(memory: Memory, base: int, name: bytes) -> int | None:
 def zeroed_data(memory: Memory, base: int) -> list[range]:
     """Return the addresses of an image's `.bss`, where its static variables are."""
     shift, segments = _segments(memory, base)
-    return [
-        range(shift + segment.address + segment.file_size, shift + segment.address + segment.memory_size)
-        for segment in segments
-        if segment.kind == _PT_LOAD and segment.memory_size > segment.file_size
-    ]
+    found = []
+    for segment in segments:
+        if segment.kind == _PT_LOAD and segment.memory_size > segment.file_size:
+            start = shift + segment.address
+            found.append(range(start + segment.file_size, start + segment.memory_size))
+    return found
+
+
+def _dynamic_tags(memory: Memory, shift: int, segments: list[_Segment]) -> dict[int, int]:
+    for segment in segments:
+        if segment.kind == _PT_DYNAMIC:
+            data = memory.read(shift + segment.address, min(segment.file_size, 4096))
+            return dict(struct.iter_unpack("QQ", data))
+    return {}
 
 
 def _segments(memory: Memory, base: int) -> tuple[int, list[_Segment]]:
@@ -89,5 +98,6 @@ def _hash_chain(memory: Memory, table: int, name: bytes) -> Iterator[int]:
         return
     for index in range(start, start + 256):
         yield index
-        if memory.unpack("I", buckets + 4 * (bucket_count + index - first_symbol))[0] & 1:
+        (code,) = memory.unpack("I", buckets + 4 * (bucket_count + index - first_symbol))
+        if code & 1:  # marks the last one
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from stacktree.agent.memory.interpreter import Interpreter, Place
+from stacktree.agent.memory.interpreter import Interpreter, SourceLine
 from stacktree.agent.memory.objects import EXCEPTION, STR
 from stacktree.agent.memory.raw import require
 
@@ -16,11 +16,12 @@ _TOP_LEVEL = ("<module>", "_run_module_as_main")
 class Raised(NamedTuple):
     type: str
     message: str
-    place: Place | None
+    place: SourceLine | None
     fatal: bool
 
 
 def current(python: Interpreter, thread: int) -> Raised | None:
+    """Return the exception that the thread is handling, or else the one that has ended the program."""
     if handled := _being_handled(python, thread):
         return _describe(python, _cause_of_exit(python, handled), fatal=False)
     last = python.in_sys("last_value")
@@ -34,6 +35,7 @@ def current(python: Interpreter, thread: int) -> Raised | None:
 
 
 def _being_handled(python: Interpreter, thread: int) -> int:
+    """Return the exception of the innermost `except` block that the thread is in, or 0."""
     layout, memory = python.layout, python.memory
     item = memory.word(thread + layout.thread_handling)
     for _ in range(_MAX_CHAIN):
@@ -49,7 +51,9 @@ def _being_handled(python: Interpreter, thread: int) -> int:
 def _cause_of_exit(python: Interpreter, exception: int) -> int:
     """Return the error that a handler answered with `sys.exit`, or else the exception itself."""
     context = python.memory.word(exception + python.layout.exception_traceback + 8)
-    return context if python.type_name(exception) == "SystemExit" and python.is_a(context, EXCEPTION) else exception
+    if python.type_name(exception) == "SystemExit" and python.is_a(context, EXCEPTION):
+        return context
+    return exception
 
 
 def _describe(python: Interpreter, exception: int, fatal: bool) -> Raised:
@@ -61,7 +65,7 @@ def _describe(python: Interpreter, exception: int, fatal: bool) -> Raised:
 
 
 def _traceback(python: Interpreter, exception: int) -> list[int]:
-    """Return its entries, the outermost first."""
+    """Return the entries of the exception's traceback, the outermost first."""
     found: list[int] = []
     entry = python.memory.word(exception + python.layout.exception_traceback)
     while entry and python.type_name(entry) == "traceback":
@@ -71,7 +75,7 @@ def _traceback(python: Interpreter, exception: int) -> list[int]:
     return found
 
 
-def _place(python: Interpreter, entry: int) -> Place:
+def _place(python: Interpreter, entry: int) -> SourceLine:
     frame, offset, line = python.memory.unpack("24xQii", entry)
     if python.layout.minor >= 11:
         frame = python.memory.word(frame + 24)

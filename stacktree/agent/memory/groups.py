@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stacktree.agent.memory import cpp
 from stacktree.agent.memory.interpreter import Interpreter
-from stacktree.agent.memory.objects import Table
+from stacktree.agent.memory.objects import DictEntries
 from stacktree.agent.memory.raw import Unreadable, require
 
 MODULE = "torch.distributed.distributed_c10d"
@@ -15,7 +15,7 @@ Run = tuple[int, int, int]  # of ranks: the first, the step and how many
 _MAX_GROUPS = 1024
 _MAX_LISTED = 1 << 14  # members of a group that follow no pattern
 _PROBES = 32
-_UNKNOWN = "this release of torch keeps its groups in an unknown layout"
+_UNKNOWN_LAYOUT = "this release of torch keeps its groups in an unknown layout"
 
 
 class Standing(NamedTuple):
@@ -23,7 +23,7 @@ class Standing(NamedTuple):
     world: int
 
 
-class Group(NamedTuple):
+class TorchGroup(NamedTuple):
     address: int  # of the Python object
     native: int  # of the C++ object
     name: str
@@ -33,18 +33,21 @@ class Group(NamedTuple):
 
 def standing(python: Interpreter) -> Standing | None:
     """Return the rank and size of the default group, or None while there is none."""
-    module = python.module(MODULE)
     default = default_group(python)
-    members = _table(python, module, "_pg_group_ranks").get(default) if default else None
+    if not default:
+        return None
+    members = _table(python, python.module(MODULE), "_pg_group_ranks").get(default)
     if not members:
         return None
     size = python.dictionary(members).size
-    group = cpp.Block(python.memory, _native(python, default), 64)
-    for index, (store, numbers) in enumerate(zip(group.words, group.words[1:])):
-        if index and numbers >> 32 == size and "Store" in cpp.class_name(python.memory, store):
-            require(numbers & 0xFFFFFFFF < size)
-            return Standing(numbers & 0xFFFFFFFF, size)
-    raise Unreadable(_UNKNOWN)
+    # After its table of methods, the C++ group has a pointer to its store, and then its rank and size in one word.
+    words = cpp.Block(python.memory, _native(python, default), 64).words
+    for store, numbers in zip(words[1:], words[2:]):
+        if numbers >> 32 == size and "Store" in cpp.class_name(python.memory, store):
+            rank = numbers & 0xFFFFFFFF
+            require(rank < size)
+            return Standing(rank, size)
+    raise Unreadable(_UNKNOWN_LAYOUT)
 
 
 def default_group(python: Interpreter) -> int:
@@ -52,12 +55,11 @@ def default_group(python: Interpreter) -> int:
 
 
 def groups_made(python: Interpreter) -> int | None:
-    module = python.module(MODULE)
-    slot = python.attribute_slot(module, "_group_count") if module else 0
-    return python.integer_in(slot) if slot else None
+    """Return torch's count of the groups that it has made."""
+    return python.integer_attribute(python.module(MODULE), "_group_count")
 
 
-def groups(python: Interpreter, known: list[Group]) -> list[Group]:
+def groups(python: Interpreter, known: list[TorchGroup]) -> list[TorchGroup]:
     """Return the groups that this process is in. A group never changes, so `known` ones are not read again."""
     module = python.module(MODULE)
     require(module)
@@ -73,11 +75,12 @@ def groups(python: Interpreter, known: list[Group]) -> list[Group]:
         elif address in ranks:
             native = _native(python, address)
             members = _members(python, python.dictionary(ranks[address]))
-            found.append(Group(address, native, name, _description(python, native), members))
+            found.append(TorchGroup(address, native, name, _description(python, native), members))
     return found
 
 
 def _table(python: Interpreter, module: int, name: str) -> dict[int, int]:
+    """Return one of the module's dicts, from the address of each key to that of its value."""
     address = python.attribute(module, name)
     require(address)  # a table that we have missed must not pass for an empty one
     table = python.dictionary(address)
@@ -87,22 +90,27 @@ def _table(python: Interpreter, module: int, name: str) -> dict[int, int]:
 
 def _native(python: Interpreter, group: int) -> int:
     address = python.memory.word(group + 16)
-    require("ProcessGroup" in cpp.class_name(python.memory, address), _UNKNOWN)
+    require("ProcessGroup" in cpp.class_name(python.memory, address), _UNKNOWN_LAYOUT)
     return address
 
 
 def _description(python: Interpreter, native: int) -> str:
-    _, text = next(cpp.Block(python.memory, native, 96).strings(), (0, ""))
-    return text
+    """Return the first string in the C++ group."""
+    for _, text in cpp.Block(python.memory, native, 96).strings():
+        return text
+    return ""
 
 
-def _members(python: Interpreter, table: Table) -> tuple[Run, ...]:
-    """Reading 100,000 members takes a second, so a large group counts as evenly spaced if it is so at 32 places."""
+def _members(python: Interpreter, table: DictEntries) -> tuple[Run, ...]:
+    """Return a group's members, or nothing if they are too many to list.
+
+    Reading 100,000 members takes a second, so a large group counts as evenly spaced if it is so at 32 places.
+    """
 
     def member(index: int) -> int:
         rank = python.integer_in(table.key_slot(index))
         if rank is None or not 0 <= rank < 1 << 24:
-            raise Unreadable(_UNKNOWN)
+            raise Unreadable(_UNKNOWN_LAYOUT)
         return rank
 
     size = table.size
@@ -111,7 +119,9 @@ def _members(python: Interpreter, table: Table) -> tuple[Run, ...]:
         probes = [(size - 1) * probe // _PROBES for probe in range(1, _PROBES + 1)]
         if all(member(index) == first + index * step for index in probes):
             return ((first, step, size),)
-    return runs([member(index) for index in range(size)]) if size <= _MAX_LISTED else ()
+    if size > _MAX_LISTED:
+        return ()
+    return runs([member(index) for index in range(size)])
 
 
 def runs(ranks: list[int]) -> tuple[Run, ...]:

@@ -15,7 +15,9 @@ _STACK_BYTES = 1024
 class JaxCalls:
     def __init__(self, pid: int, maps: str) -> None:
         self._pid = pid
-        self._code = [(int(start, 16), int(end, 16), path) for start, end, path in _CODE.findall(maps)]
+        self._code: list[tuple[int, int, str]] = []
+        for start, end, path in _CODE.findall(maps):
+            self._code.append((int(start, 16), int(end, 16), path))
 
     def holds(self, memory: Memory, tid: int) -> bool:
         """Return whether the nearest caller on the thread's C stack, outside the system's libraries, is jaxlib."""
@@ -30,4 +32,7 @@ class JaxCalls:
         return False
 
     def _library_at(self, address: int) -> str:
-        return next((path for start, end, path in self._code if start <= address < end), "")
+        for start, end, path in self._code:
+            if start <= address < end:
+                return path
+        return ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Layout(NamedTuple):
+class PythonLayout(NamedTuple):
     """The defaults are those of Python 3.9."""
 
     minor: int = 9
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     exception_traceback: int = 32
 
 
-_3_9 = Layout()
+_3_9 = PythonLayout()
 _3_10 = _3_9._replace(minor=10, frame_locals=352, type_shared_keys=872)
 _3_11 = _3_10._replace(
     minor=11,

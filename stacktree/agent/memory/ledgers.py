@@ -21,15 +21,19 @@ def fields(members: list[Member], readings: Mapping[int, Reading]) -> list[tuple
     groups = list(dict.fromkeys(member.group for member in members))
     by_group: dict[int, dict[int, Collectives]] = defaultdict(dict)
     for (program, claim), group, _ in members:
-        if claim and claim.rank <= MAX_RANK and program.pid in readings:
-            collectives = _within_job(readings[program.pid], claim)
-            if collectives != Collectives():
-                by_group[groups.index(group)][claim.rank] = collectives
+        if not claim or claim.rank > MAX_RANK:
+            continue
+        collectives = _within_job(readings.get(program.pid, Reading()), claim)
+        if collectives != Collectives():
+            by_group[groups.index(group)][claim.rank] = collectives
     return [(group, *ledger(ranks)) for group, ranks in by_group.items()]
 
 
 def ledger(ranks: Mapping[int, Collectives]) -> tuple[object, ...]:
-    """Ranks at one position in one group share a row."""
+    """Return the distinct positions, the rows, the ranks that were read whole, and the unread ranks by reason.
+
+    Ranks at one position in one group share a row.
+    """
     positions: dict[Position, int] = {}
     alike: dict[tuple[Communicator, int], list[int]] = defaultdict(list)
     issued: dict[tuple[Communicator, int], list[float]] = defaultdict(list)
@@ -46,11 +50,15 @@ def ledger(ranks: Mapping[int, Collectives]) -> tuple[object, ...]:
         (_text(group), position, sharing, max(issued[group, position], default=None))
         for (group, position), sharing in alike.items()
     ]
-    return list(positions), rows, [rank for rank, collectives in ranks.items() if collectives.whole], dict(unread)
+    whole = [rank for rank, collectives in ranks.items() if collectives.whole]
+    return list(positions), rows, whole, dict(unread)
 
 
 def _within_job(reading: Reading, claim: Claim) -> Collectives:
-    """A world that is only a part of the job has other rank numbers, and its groups' names recur in the other parts."""
+    """Return the rank's collectives, unless its torch world is only a part of the job.
+
+    Such a world has other rank numbers, and the names of its groups recur in the other parts.
+    """
     if reading.standing in (None, (claim.rank, claim.world)):
         return reading.collectives
     if reading.standing and reading.standing.world == 1:

@@ -1,4 +1,4 @@
-"""The memory of a node's ranks, and which of it leaves the node."""
+"""Reads the memory of a node's ranks, and chooses which of their counters are sent."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stacktree.agent import parallel
 from stacktree.agent.discover.roles import Rank
 from stacktree.agent.memory.counters import Counter, CounterRules
-from stacktree.agent.memory.interpreter import Place
+from stacktree.agent.memory.interpreter import SourceLine
 from stacktree.agent.memory.reader import RankReader, Reading
 from stacktree.agent.sample import variables
 from stacktree.agent.sample.sampler import Look
@@ -25,21 +25,30 @@ class NodeMemory:
         self._rules = rules
         self._readers: dict[tuple[int, int], RankReader] = {}
         self._values: dict[tuple[int, int, Variable], int] = {}  # by pid and thread too, from the look before
-        self._shown: set[Variable] = set()  # from then on, and for all ranks, so that they keep sharing their views
+        self._shown: set[Variable] = set()  # a variable stays shown, and for all ranks, so that their views stay equal
         self.readings: dict[int, Reading] = {}  # by pid
 
     def read(self, ranks: list[Rank], looks: dict[int, Look], seconds: float) -> dict[int, Look]:
         """Return the looks with their counters. It has its own time limit, so that a stuck read costs no stack."""
-        programs = [rank.program for rank in ranks if rank.program.python and looks[rank.program.pid].threads]
-        keys = [(program.pid, program.stat.born) for program in programs]
-        readers = self._readers = {key: self._readers.get(key) or RankReader(key[0], self._rules) for key in keys}
-        found = parallel.gather(lambda key: readers[key].read(looks[key[0]].threads), keys, seconds)
-        self.readings = {key[0]: found.get(key) or readers[key].timed_out() for key in keys}
+        readers = self._readers_for(ranks, looks)
+        found = parallel.gather(lambda pid: readers[pid].read(looks[pid].threads), list(readers), seconds)
+        self.readings = {pid: found.get(pid) or reader.timed_out() for pid, reader in readers.items()}
         looks = looks | {pid: _with_whole_stacks(looks[pid], reading) for pid, reading in self.readings.items()}
         self._choose(looks)
         return looks | {pid: self._with_counters(looks[pid], reading) for pid, reading in self.readings.items()}
 
-    def places(self, pid: int) -> Iterator[Place]:
+    def _readers_for(self, ranks: list[Rank], looks: dict[int, Look]) -> dict[int, RankReader]:
+        """Return a reader for each rank that has Python threads, by pid. A rank keeps its reader from look to look."""
+        earlier, self._readers = self._readers, {}
+        by_pid = {}
+        for program, _ in ranks:
+            if program.python and looks[program.pid].threads:
+                key = program.pid, program.stat.born
+                reader = earlier.get(key) or RankReader(program.pid, self._rules)
+                self._readers[key] = by_pid[program.pid] = reader
+        return by_pid
+
+    def places(self, pid: int) -> Iterator[SourceLine]:
         """Yield the lines that a reading names."""
         reading = self.readings.get(pid, Reading())
         if reading.exception and reading.exception.place:
@@ -52,35 +61,41 @@ class NodeMemory:
         pids = []
         for program, claim in ranks:
             standing = self.readings.get(program.pid, Reading()).standing
-            if standing and not (claim and (claim.rank, claim.world) == standing):
+            ours = (claim.rank, claim.world) if claim else None
+            if standing and standing != ours:
                 pids.append(program.pid)
         return frozenset(pids)
 
     def _choose(self, looks: dict[int, Look]) -> None:
-        """An integer is shown once it moves, differs between ranks, or looks like a counter and is not zero."""
+        """Add to the shown variables those that move, differ between ranks, or look like a counter and are not zero."""
         earlier, self._values = self._values, {}
         across_ranks = defaultdict(set)
-        telling = set()
+        worth_showing = set()
         for pid, reading in self.readings.items():
-            for place, variable, counter in _variables(looks[pid], reading):
-                self._values[pid, place, variable] = counter.value
-                across_ranks[place, variable].add(counter.value)
-                moved = earlier.get((pid, place, variable), counter.value) != counter.value
-                if moved or (counter.likely and counter.value):
-                    telling.add(variable)
-        telling |= {variable for (_, variable), values in across_ranks.items() if len(values) > 1}
-        self._shown.update(sorted(telling - self._shown)[: _MAX_SHOWN - len(self._shown)])
+            for index, variable, counter in _variables(looks[pid], reading):
+                self._values[pid, index, variable] = counter.value
+                across_ranks[index, variable].add(counter.value)
+                moved = earlier.get((pid, index, variable), counter.value) != counter.value
+                has_counted = counter.likely and counter.value != 0
+                if moved or has_counted:
+                    worth_showing.add(variable)
+        for (_, variable), values in across_ranks.items():
+            if len(values) > 1:
+                worth_showing.add(variable)
+        room = _MAX_SHOWN - len(self._shown)
+        self._shown.update(sorted(worth_showing - self._shown)[:room])
 
     def _with_counters(self, look: Look, reading: Reading) -> Look:
         shown = defaultdict(list)
-        for place, variable, counter in _variables(look, reading):
+        for index, variable, counter in _variables(look, reading):
             if variable in self._shown and variables.is_short(counter.value):
-                shown[place].append(counter)
+                shown[index].append(counter)
         threads = []
-        for place, thread in enumerate(look.threads):
-            best = sorted(shown[place], key=lambda counter: not counter.likely)[:_MAX_PER_THREAD]
+        for index, thread in enumerate(look.threads):
+            best = sorted(shown[index], key=lambda counter: not counter.likely)[:_MAX_PER_THREAD]
             counters = [(counter.depth, counter.name, counter.value) for counter in best]
-            if place == 0 and reading.groups_made and thread.stack.frames:
+            is_main = index == 0 and bool(thread.stack.frames)
+            if is_main and reading.groups_made:
                 counters.append((0, GROUPS_MADE, reading.groups_made))
             wchan = f"{thread.wchan} under jaxlib" if thread.tid in reading.in_jax else thread.wchan
             threads.append(thread._replace(wchan=wchan, counters=tuple(sorted(counters))))
@@ -89,13 +104,14 @@ class NodeMemory:
 
 def _with_whole_stacks(look: Look, reading: Reading) -> Look:
     threads = list(look.threads)
-    for place, stack in reading.stacks.items():
-        threads[place] = threads[place]._replace(stack=stack)
+    for index, stack in reading.stacks.items():
+        threads[index] = threads[index]._replace(stack=stack)
     return look._replace(threads=threads)
 
 
 def _variables(look: Look, reading: Reading) -> Iterator[tuple[int, Variable, Counter]]:
-    for place, counters in reading.counters.items():
-        frames = look.threads[place].stack.frames
+    """Yield each counter, after the index of its thread and its variable."""
+    for index, counters in reading.counters.items():
+        frames = look.threads[index].stack.frames
         for counter in counters:
-            yield place, (frames[counter.depth].function, counter.name), counter
+            yield index, (frames[counter.depth].function, counter.name), counter

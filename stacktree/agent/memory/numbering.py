@@ -21,12 +21,10 @@ def standing_of(pid: int, maps: str) -> Standing | None:
 
 
 def in_jax(python: Interpreter) -> Standing | None:
-    """Return its process index and the number of processes, once `jax.distributed.initialize` has been called."""
+    """Return JAX's process index and the number of processes, once `jax.distributed.initialize` has been called."""
     state = python.attribute(python.module("jax._src.distributed"), "global_state")
-    if not state:
+    rank = python.integer_attribute(state, "process_id")
+    world = python.integer_attribute(state, "num_processes")
+    if rank is None or world is None:
         return None
-    slots = [python.attribute_slot(state, name) for name in ("process_id", "num_processes")]
-    rank, world = (python.integer_in(slot) if slot else None for slot in slots)
-    if rank is None or world is None or not 0 <= rank < world:
-        return None
-    return Standing(rank, world)
+    return Standing(rank, world) if 0 <= rank < world else None

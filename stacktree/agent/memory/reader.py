@@ -13,7 +13,7 @@ from stacktree.agent.memory.collectives import Collectives, CollectivesReader
 from stacktree.agent.memory.counters import Counter, CounterReader, CounterRules
 from stacktree.agent.memory.exceptions import Raised
 from stacktree.agent.memory.groups import Standing
-from stacktree.agent.memory.interpreter import Frame, Interpreter, Runtime, find_runtime
+from stacktree.agent.memory.interpreter import Interpreter, PyFrame, Runtime, find_runtime
 from stacktree.agent.memory.jax_calls import JaxCalls
 from stacktree.agent.memory.raw import FAILURES, TORN, Memory, Unreadable
 from stacktree.agent.memory.skipped import with_skipped_frames
@@ -25,7 +25,7 @@ _ATTEMPTS = 3
 
 
 class Reading(NamedTuple):
-    counters: dict[int, list[Counter]] = {}  # noqa: RUF012 # by the thread's place in the look
+    counters: dict[int, list[Counter]] = {}  # noqa: RUF012 # by the thread's index in the look
     groups_made: int | None = None
     exception: Raised | None = None
     standing: Standing | None = None
@@ -42,12 +42,12 @@ class RankReader:
         self._has_torch = False
         self._counter_reader = CounterReader(rules)
         self._counters: dict[int, tuple[Stack, list[Counter]]] = {}  # by thread state, from the look before
-        self._whole: dict[int, tuple[Stack, Stack]] = {}  # likewise: as py-spy saw it, and with all its frames
+        self._stacks: dict[int, tuple[Stack, Stack]] = {}  # likewise: each as py-spy saw it, and with all its frames
         self._collectives = CollectivesReader(pid)
         self._jax_calls: JaxCalls | None = None
 
     def read(self, threads: list[Thread]) -> Reading:
-        """`threads` are those of a look that was just taken."""
+        """Return what the rank's memory shows now. `threads` are those of a look that was just taken."""
         if not self._busy.acquire(blocking=False):
             return self.timed_out()
         try:
@@ -64,7 +64,7 @@ class RankReader:
         return self._unread("reading it timed out")
 
     def _unread(self, reason: str) -> Reading:
-        """The reason matters only where there could have been collectives."""
+        """Return an empty reading. It has the reason only if the rank has torch, and so could have had collectives."""
         return Reading(collectives=Collectives(problem=reason if self._has_torch else ""))
 
     def _find_runtime(self, memory: Memory) -> Runtime:
@@ -75,16 +75,22 @@ class RankReader:
     def _read(self, python: Interpreter, threads: list[Thread]) -> Reading:
         states = python.threads()
         stacks = self._whole_stacks(python, states, threads)
-        threads = [thread._replace(stack=stacks.get(place, thread.stack)) for place, thread in enumerate(threads)]
+        threads = [thread._replace(stack=stacks.get(index, thread.stack)) for index, thread in enumerate(threads)]
         reading = Reading(self._read_counters(python, states, threads), stacks=stacks)
-        with suppress(*FAILURES):
-            reading = reading._replace(exception=exceptions.current(python, states[0]) if states else None)
+        if states:
+            with suppress(*FAILURES):
+                reading = reading._replace(exception=exceptions.current(python, states[0]))
         with suppress(*FAILURES):
             reading = reading._replace(standing=numbering.in_jax(python))
             reading = reading._replace(in_jax=self._threads_in_jax(python, threads))
         if not python.module(groups.MODULE):
             return reading
-        self._has_torch, problem = True, ""
+        self._has_torch = True
+        return self._with_torch(reading, python, states, threads)
+
+    def _with_torch(self, reading: Reading, python: Interpreter, states: list[int], threads: list[Thread]) -> Reading:
+        """Return the reading with the state of torch.distributed, or with the reason why that cannot be read."""
+        problem = ""
         for _ in range(_ATTEMPTS):
             try:
                 standing = groups.standing(python) or reading.standing
@@ -96,39 +102,45 @@ class RankReader:
         return reading._replace(collectives=Collectives(problem=problem))
 
     def _whole_stacks(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, Stack]:
-        """Return, by the thread's place, the stacks that have a frame which py-spy could not decode."""
-        earlier, self._whole = self._whole, {}
+        """Return, by the thread's index, the stacks that have a frame which py-spy could not decode."""
+        earlier, self._stacks = self._stacks, {}
         found = {}
-        for place, (state, thread) in enumerate(zip(states[:_MAX_THREADS], threads)):
+        for index, (state, thread) in enumerate(zip(states[:_MAX_THREADS], threads)):
             seen, whole = earlier.get(state, (None, thread.stack))
             if seen != thread.stack:
                 whole = thread.stack
                 with suppress(*FAILURES):
                     whole = with_skipped_frames(thread.stack, python.frames(state))
-            self._whole[state] = thread.stack, whole
+            self._stacks[state] = thread.stack, whole
             if whole != thread.stack:
-                found[place] = whole
+                found[index] = whole
         return found
 
     def _threads_in_jax(self, python: Interpreter, threads: list[Thread]) -> frozenset[int]:
         if not python.module("jax._src.distributed"):
             return frozenset()
-        calls = self._jax_calls = self._jax_calls or JaxCalls(self._pid, proc.read(f"/proc/{self._pid}/maps"))
-        asleep = [thread.tid for thread in threads[:_MAX_THREADS] if thread.state == "S" and thread.stack.frames]
-        return frozenset(tid for tid in asleep if calls.holds(python.memory, tid))
+        if self._jax_calls is None:
+            self._jax_calls = JaxCalls(self._pid, proc.read(f"/proc/{self._pid}/maps"))
+        found = []
+        for thread in threads[:_MAX_THREADS]:
+            sleeps = thread.state == "S" and thread.stack.frames
+            if sleeps and self._jax_calls.holds(python.memory, thread.tid):
+                found.append(thread.tid)
+        return frozenset(found)
 
     def _read_counters(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, list[Counter]]:
-        """py-spy lists the threads in the interpreter's order too."""
+        """Return the counters by the index of their thread. py-spy lists threads in the same order as `states`."""
         earlier, self._counters = self._counters, {}
         self._counter_reader.begin_look()
         found: dict[int, list[Counter]] = {}
-        for place, (state, thread) in enumerate(zip(states[:_MAX_THREADS], threads)):
+        for index, (state, thread) in enumerate(zip(states[:_MAX_THREADS], threads)):
             stack, counters = earlier.get(state, (None, []))
             # What changes while a thread sleeps, such as a heartbeat's count, is not that thread's progress.
-            if not (thread.rested and stack == thread.stack):
+            has_slept = thread.rested and stack == thread.stack
+            if not has_slept:
                 counters = self._of_thread(python, state, thread.stack)
             self._counters[state] = thread.stack, counters
-            found[place] = counters
+            found[index] = counters
         if threads and threads[0].stack.frames:
             found[0] = [*found.get(0, ()), *self._counter_reader.of_bars(python)]
         return found
@@ -136,7 +148,7 @@ class RankReader:
     def _of_thread(self, python: Interpreter, state: int, stack: Stack) -> list[Counter]:
         for _ in range(_ATTEMPTS):  # a running thread's frames can end under us
             with suppress(*FAILURES):
-                return self._counter_reader.of_thread(python, _still_there(python.frames(state), stack))
+                return self._counter_reader.of_thread(python, _unchanged_frames(python.frames(state), stack))
         return []
 
 
@@ -145,14 +157,15 @@ def _reason(error: Exception) -> str:
 
 
 def _blocked_call(python: Interpreter, states: list[int], threads: list[Thread]) -> Blocked | None:
+    """Return the call of the first thread that is inside torch.distributed."""
     for state, thread in zip(states[:_MAX_THREADS], threads):
         if thread.stack.frames and thread.stack.frames[-1].file.endswith("/distributed_c10d.py"):
             with suppress(*FAILURES):
-                return blocked_call(python, _still_there(python.frames(state), thread.stack), thread.stack)
+                return blocked_call(python, _unchanged_frames(python.frames(state), thread.stack), thread.stack)
     return None
 
 
-def _still_there(frames: list[Frame], stack: Stack) -> list[Frame]:
+def _unchanged_frames(frames: list[PyFrame], stack: Stack) -> list[PyFrame]:
     """Return the outer frames that py-spy saw too: a running thread has moved on since."""
     for depth, (ours, theirs) in enumerate(zip(frames, stack.frames)):
         if (ours.code.file, ours.code.function) != (theirs.file, theirs.function.rpartition(".")[2]):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from stacktree.agent.memory import interpreter
+from stacktree.agent.memory.interpreter import PyFrame
 from stacktree.agent.sample.pyspy import Frame, Stack
 
 _UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 
-def with_skipped_frames(stack: Stack, frames: list[interpreter.Frame]) -> Stack:
+def with_skipped_frames(stack: Stack, frames: list[PyFrame]) -> Stack:
     """Return the stack with those frames put back, without their lines. `frames` are as the memory has them."""
     decodable = [frame.code.file for frame in frames if _UNDECODABLE not in frame.code.file]
-    if len(decodable) == len(frames) or decodable != [frame.file for frame in stack.frames]:
+    if len(decodable) == len(frames):
+        return stack
+    if decodable != [frame.file for frame in stack.frames]:  # the thread has moved on
         return stack
     seen = iter(stack.frames)
     whole = []

@@ -9,7 +9,7 @@ import pytest
 
 from stacktree.agent import proc
 from stacktree.agent.discover import programs
-from stacktree.agent.memory import numbering, raw, reader, recorder
+from stacktree.agent.memory import numbering, raw, reader, ring
 from stacktree.agent.memory.counters import CounterRules
 from stacktree.agent.memory.lines import line_at
 from stacktree.agent.sample.pyspy import PySpy
@@ -152,5 +152,5 @@ def test_a_static_pointer_is_found_wherever_the_heap_lies():
     statics = array("Q", [word for pointer in [0, 16, *pointers] for word in (1, pointer)])
     start, words = statics.buffer_info()
     with raw.Memory(os.getpid()) as memory:
-        found = recorder._static_pointers(memory, range(start, start + 8 * words))
+        found = ring._static_pointers(memory, range(start, start + 8 * words))
         assert [pointer for _, pointer in found] == pointers
