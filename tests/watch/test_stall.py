@@ -78,7 +78,7 @@ def snapshots(tmp_path_factory):
         stacktree.attach(pids=pids, samples=2, interval=0.5, timeout=60)  # lets them reach their last line
         whole = stacktree.attach(pids=pids, samples=4, interval=0.7, timeout=60)
     (node,) = whole.nodes
-    alone = {each.pid: replace(whole, nodes=(replace(node, processes=(each,)),)) for each in node.processes}
+    alone = {process.pid: replace(whole, nodes=(replace(node, processes=(process,)),)) for process in node.processes}
     return {name: alone[job.pid] for name, job in jobs.items()}
 
 
@@ -139,7 +139,7 @@ def ranks_at(*programs):
     ranks, sources, kinds = [], {}, {}
     for rank, (script, (state, wchan, usage)) in enumerate(programs):
         file = f"/{abs(hash(script))}.py"
-        [(line, text)] = [each for each in enumerate(script.splitlines(), 1) if "# here" in each[1]]
+        [(line, text)] = [numbered for numbered in enumerate(script.splitlines(), 1) if "# here" in numbered[1]]
         sources[file] = {line: text.strip()}
         kinds[file] = loops.around(ast.parse(script), [line])
         view = View((Thread((Frame("<module>", file, line),), "MainThread", True, state, wchan),))

@@ -80,7 +80,7 @@ def test_a_real_gloo_rank_that_is_30_percent_slower(start_job, stacktree):
     job.wait_for_output("ready", 2)
     # A crowded machine gives fewer samples, and makes every rank wait. Then look for longer, as a user would.
     reports = (stacktree("why-slow", "--pid", job.pid, "--duration", time, "-f", "json").json() for time in (6, 20, 60))
-    report = next(each for each in reports if each["verdict"]["suspects"])
+    report = next(report for report in reports if report["verdict"]["suspects"])
     assert report["verdict"]["suspects"] == "1"
     assert report["verdict"]["lines"][0]["source"] == "time.sleep(0.015)"
     assert report["ranks"][0]["host_memory_total_mib"] > report["ranks"][0]["host_memory_used_mib"] > 0
