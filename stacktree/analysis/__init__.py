@@ -33,7 +33,7 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
         raise UsageError(f"There is no sample {options.sample}.", f"This snapshot has {case.sample_count}.")
     conclusion = Conclusion(case)
     classified = classify(case, conclusion)
-    classes = tuple(each.rank_class for each in classified)
+    classes = tuple(found.rank_class for found in classified)
     traces = traces_of(case, classified, options.all_threads)
     seen = case.seen
     return Report(
@@ -63,7 +63,7 @@ def analyze(snapshot: Snapshot, rules: Rules | None = None, options: TreeOptions
 
 
 def _coverage(case: Case, seen: RankSet) -> str:
-    """`512 of 512 ranks on 64 nodes`"""
+    """Return `512 of 512 ranks on 64 nodes`."""
     world, nodes = case.snapshot.job.world_size, case.snapshot.nodes
     unranked = size(case.cohorts) - len(case.roll.found)
     parts = []

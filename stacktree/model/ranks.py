@@ -129,12 +129,19 @@ class RankSet:
 
 def _parse_span(text: str) -> Span:
     match = _SPAN.fullmatch(text)
-    if not match or int(match[1]) > int(match[2] or match[1]):
-        raise ValueError(f"{text[:40]!r} is not a rank or a rising range such as 0-7")
-    first, last = int(match[1]), int(match[2] or match[1])
+    if not match:
+        raise _not_a_span(text)
+    first = int(match[1])
+    last = int(match[2] or first)
+    if first > last:
+        raise _not_a_span(text)
     if last > MAX_RANK:
         raise ValueError(f"rank {last} is above the limit of {MAX_RANK}")
     return first, last
+
+
+def _not_a_span(text: str) -> ValueError:
+    return ValueError(f"{text[:40]!r} is not a rank or a rising range such as 0-7")
 
 
 def _span_text(span: Span) -> str:

@@ -128,13 +128,9 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
 def merge(snapshots: Iterable[Snapshot]) -> Snapshot:
     """Join parts of one job's evidence. Neither their order nor their grouping changes the result."""
     parts = list(snapshots)
-    by_host = defaultdict(list)
-    for part in parts:
-        for node in part.nodes:
-            by_host[node.host].append(node)
     return Snapshot(
         job=max((part.job for part in parts), key=_job_detail, default=Job()),
-        nodes=tuple(_merge_nodes(by_host[host]) for host in sorted(by_host)),
+        nodes=_one_node_per_host(parts),
         sources=merge_by_line(part.sources for part in parts),
         notes=tuple(sorted({note for part in parts for note in part.notes})),
         events=merge_events(part.events for part in parts),
@@ -166,6 +162,14 @@ def _job_detail(job: Job) -> tuple[bool, bool, int, str]:
     return job.origin != "files", job.whole, job.world_size or 0, repr(job)
 
 
+def _one_node_per_host(parts: list[Snapshot]) -> tuple[Node, ...]:
+    by_host = defaultdict(list)
+    for part in parts:
+        for node in part.nodes:
+            by_host[node.host].append(node)
+    return tuple(_merge_nodes(by_host[host]) for host in sorted(by_host))
+
+
 def _merge_nodes(nodes: list[Node]) -> Node:
     processes: dict[tuple[int, int, str], Process] = {}
     for node in nodes:
@@ -173,7 +177,7 @@ def _merge_nodes(nodes: list[Node]) -> Node:
             key = _identity(process)
             rival = processes.setdefault(key, process)
             if rival is not process:
-                processes[key] = max(rival, process, key=lambda each: (len(each.samples), repr(each)))
+                processes[key] = max(rival, process, key=lambda one: (len(one.samples), repr(one)))
     best = max(nodes, key=lambda node: (get_args(Reach).index(node.reach), len(node.times), node.times, node.problem))
     return msgspec.structs.replace(
         best,

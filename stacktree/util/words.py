@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from stacktree.model.ranks import Members, RankSet
 
 _PLAIN_HOST = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+_MOST_FOLDED = 1000  # folding more takes too long for a name that may not fit
 
 
 def subject(members: Members | RankSet) -> str:
-    """`rank 1`, `ranks 0,2-3`, `pid 12`"""
+    """Return `rank 1`, `ranks 0,2-3` or `pid 12`."""
     members = Members(members) if isinstance(members, RankSet) else members
     if not members.ranks:
         return members.brief()
@@ -19,7 +20,7 @@ def subject(members: Members | RankSet) -> str:
 
 
 def says(members: Members | RankSet, singular: str, plural: str) -> str:
-    """`rank 1 waits`, `ranks 0,2-3 wait`"""
+    """Return `rank 1 waits` or `ranks 0,2-3 wait`."""
     return f"{subject(members)} {singular if len(members) == 1 else plural}"
 
 
@@ -40,20 +41,28 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def listing(items: Sequence[str], limit: int = 3, separator: str = ", ") -> str:
-    shown = [*items[:limit], f"{len(items) - limit:,} more"] if len(items) > limit + 1 else list(items)
+    """Return `a, b and c`, or `a, b, c and 5 more`. A single item over the limit is shown, not counted."""
+    shown = list(items)
+    if len(items) > limit + 1:
+        shown = [*items[:limit], f"{len(items) - limit:,} more"]
     if len(shown) < 2:
         return "".join(shown)
-    return f"{separator.join(shown[:-1])}{' and ' if separator == ', ' else separator}{shown[-1]}"
+    last_separator = " and " if separator == ", " else separator
+    return separator.join(shown[:-1]) + last_separator + shown[-1]
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.95:
+        return f"{seconds:.1f} s"
     if seconds < 120:
-        return f"{seconds:.0f} s" if seconds >= 0.95 else f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def fold_hosts(hosts: Iterable[str]) -> str:
-    """`gpu[01-02]`"""
+    """Return `gpu[01-02]`."""
     names = sorted(set(hosts) - {""})
     if len(names) < 2 or not all(map(_PLAIN_HOST.fullmatch, names)):
         return ",".join(names)
@@ -66,6 +75,12 @@ def fold_hosts(hosts: Iterable[str]) -> str:
 
 
 def brief_hosts(hosts: Iterable[str], width: int = 40) -> str:
+    """Return `gpu[01-02]`, or `37 hosts` if that would be wider than `width`."""
     names = set(hosts) - {""}
-    folded = fold_hosts(names) if len(names) <= 1000 else ""
-    return folded if len(names) < 2 or 0 < len(folded) <= width else count(len(names), "host")
+    if len(names) < 2:
+        return fold_hosts(names)
+    if len(names) <= _MOST_FOLDED:
+        folded = fold_hosts(names)
+        if len(folded) <= width:
+            return folded
+    return count(len(names), "host")

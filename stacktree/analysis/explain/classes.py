@@ -160,20 +160,26 @@ def _suspect_details(case: Case, cohort: Cohort, member: Member) -> Iterator[Det
     if len(helpers) > _HELPERS_SHOWN:
         yield Detail(f"and {len(helpers) - _HELPERS_SHOWN} more threads or child processes that are not idle")
 
-    activity, thread = cohort.activity, cohort.thread
-    if activity.block is State.DISK_WAIT and thread.wchan:
+    thread = cohort.thread
+    if cohort.activity.block is State.DISK_WAIT and thread.wchan:
         yield Detail(f"in the kernel's {thread.wchan}, where no signal can reach it")
-    elif not helpers and activity.role == "task" and activity.block:
-        phrase = STATES[activity.block].phrase
-        innermost = case.reader.locations(thread)[-1]
-        if innermost == case.site(cohort):
-            yield Detail(phrase)
-        else:
-            yield Detail(f"{phrase} in", innermost)
+    elif not helpers:
+        yield from _what_blocks_the_task(case, cohort)
 
     has_main_thread = any(other.main for other in cohort.view.threads)
     if has_main_thread and not thread.main:
         yield Detail(f"on thread {thread.name}" if thread.name else "on an unnamed thread")
+
+
+def _what_blocks_the_task(case: Case, cohort: Cohort) -> list[Detail]:
+    activity = cohort.activity
+    if activity.role != "task" or not activity.block:
+        return []
+    phrase = STATES[activity.block].phrase
+    innermost = case.reader.locations(cohort.thread)[-1]
+    if innermost == case.site(cohort):
+        return [Detail(phrase)]
+    return [Detail(f"{phrase} in", innermost)]
 
 
 def _helper_detail(case: Case, cohort: Cohort, helper: Helper) -> Detail:

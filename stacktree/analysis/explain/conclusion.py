@@ -6,7 +6,7 @@ from functools import cached_property
 
 from stacktree.analysis.explain.step import step_counter
 from stacktree.analysis.facts import gather
-from stacktree.analysis.facts.certainty import SOME_STAND_STILL
+from stacktree.analysis.facts.certainty import SOME_STAND_STILL, Caveat
 from stacktree.analysis.facts.progress import job_moves, standing_still
 from stacktree.analysis.facts.types import Wait
 from stacktree.analysis.observe.case import Case
@@ -15,6 +15,7 @@ from stacktree.analysis.solve.graph import WaitGraph
 from stacktree.analysis.solve.solution import Solution
 from stacktree.analysis.solve.status import status_of
 from stacktree.model.report import Confidence, StepCounter
+from stacktree.model.states import State
 
 _CONFIDENCE: tuple[Confidence, ...] = ("low", "medium", "high")
 
@@ -36,6 +37,16 @@ class Conclusion:
         self.suspects = case.members(self.blamed) if self.blamed else []
         self.absent = self.blamed.ranks - case.roll.found  # the suspects that have no process in the snapshot
         self.hosts = self.solution.fault.hosts if self.solution.fault else ()  # besides those of `suspects`
+
+    @property
+    def ends_at_idle_ranks(self) -> bool:
+        """Whether the waits end only at ranks that have nothing to do."""
+        states = {end.cohort.state if end.cohort else None for end in self.solution.ends}
+        return states == {State.IDLE}
+
+    def an_end_has(self, caveat: Caveat) -> bool:
+        """Return whether the caveat holds for any of the ranks at which the waits end."""
+        return any(caveat in end.caveats for end in self.solution.ends)
 
     @cached_property
     def counter(self) -> StepCounter | None:

@@ -21,26 +21,33 @@ class Common(NamedTuple):
 
 def in_common(conclusion: Conclusion) -> Common:
     """Return what the suspects share, as sentences, and the hosts that are to blame."""
-    case = conclusion.case
-    ranks = conclusion.blamed.ranks
+    job = conclusion.case.snapshot.job
     hosts = _whole_hosts(conclusion)
-    if hosts and len(ranks) > len(hosts):
+    if hosts and len(conclusion.blamed.ranks) > len(hosts):
         evidence = [f"All ranks on {brief_hosts(hosts)} are suspects. No other rank is."]
-        is_sure = conclusion.confidence != "low" and conclusion.status != "stalled"
-        if is_sure and conclusion.kind in _KINDS_THAT_A_HOST_CAN_CAUSE:
-            return Common(evidence, fold_hosts(case.snapshot.job.machines(hosts)))
+        if _a_host_may_be_the_cause(conclusion):
+            return Common(evidence, fold_hosts(job.machines(hosts)))
         return Common(evidence)
 
     fault = conclusion.solution.fault
     if fault and fault.condemns_hosts:
         suspects_hosts = {member.host for member in conclusion.suspects}
-        return Common([], fold_hosts(case.snapshot.job.machines(suspects_hosts.union(conclusion.hosts))))
-    if len(ranks) < 2 or ranks == case.roll.found:
-        return Common([])
+        return Common([], fold_hosts(job.machines(suspects_hosts.union(conclusion.hosts))))
+    return Common(_patterns_of_ranks(conclusion))
 
+
+def _a_host_may_be_the_cause(conclusion: Conclusion) -> bool:
+    is_sure = conclusion.confidence != "low" and conclusion.status != "stalled"
+    return is_sure and conclusion.kind in _KINDS_THAT_A_HOST_CAN_CAUSE
+
+
+def _patterns_of_ranks(conclusion: Conclusion) -> list[str]:
+    case, ranks = conclusion.case, conclusion.blamed.ranks
+    if len(ranks) < 2 or ranks == case.roll.found:
+        return []
     world_size = case.snapshot.job.world_size or len(case.roll.found)
     pattern = _one_local_rank(conclusion) or _one_block(ranks, world_size) or _one_stride(ranks, world_size)
-    return Common(_one_host(conclusion) + pattern)
+    return _one_host(conclusion) + pattern
 
 
 def _whole_hosts(conclusion: Conclusion) -> list[str]:
@@ -66,8 +73,10 @@ def _one_host(conclusion: Conclusion) -> list[str]:
 
 
 def _one_local_rank(conclusion: Conclusion) -> list[str]:
+    if conclusion.absent:
+        return []
     local_ranks = {member.process.local_rank for member in conclusion.suspects}
-    if len(local_ranks) > 1 or None in local_ranks or conclusion.absent:
+    if len(local_ranks) > 1 or None in local_ranks:
         return []
     return [f"Each suspect is local rank {local_ranks.pop()} of its host. Look at what only that rank does or uses."]
 

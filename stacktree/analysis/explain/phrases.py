@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from stacktree.analysis.facts.positions import call_name
 from stacktree.analysis.facts.types import Elsewhere, Wait
@@ -16,8 +17,13 @@ _AFTER_IN = {"wait": "wait()", "device wait": "a device wait", "store wait": "th
 _SHOWN = 50  # waits that are looked at for a sentence, which names only a few
 
 
+class Account(NamedTuple):
+    summary: str
+    evidence: list[str]  # the weightiest first
+
+
 def operations(waits: Iterable[Wait]) -> str:
-    """`all_reduce and barrier`, the commonest first."""
+    """Return `all_reduce and barrier`, the commonest first."""
     waiting: dict[str, int] = defaultdict(int)
     for wait in waits:
         waiting[_AFTER_IN.get(wait.operation, wait.operation)] += len(wait.who)
@@ -25,12 +31,12 @@ def operations(waits: Iterable[Wait]) -> str:
 
 
 def issued_at(call: Call) -> str:
-    """`model.py:88`, or nothing if the line is unknown."""
+    """Return `model.py:88`, or nothing if the line is unknown."""
     return f"{call.site.file.rpartition('/')[2]}:{call.site.line}" if call.site else ""
 
 
-def tensors(call: Call) -> str:
-    """`all_reduce of Float [8] at model.py:88`"""
+def with_tensors(call: Call) -> str:
+    """Return `all_reduce of Float [8] at model.py:88`."""
     text = call.operation
     if inputs := " ".join(filter(None, (call.dtype, call.sizes))):
         text += f" of {inputs}"
@@ -38,7 +44,7 @@ def tensors(call: Call) -> str:
 
 
 def in_call(case: Case, wait: Wait) -> str:
-    """`in all_reduce #4 of group 1 (data) at model.py:88`"""
+    """Return `in all_reduce #4 of group 1 (data) at model.py:88`."""
     if wait.call:
         at = f" at {issued_at(wait.call)}" if wait.call.site else ""
         return f"in {call_name(wait.call, wait.group)}{at}"
@@ -46,7 +52,7 @@ def in_call(case: Case, wait: Wait) -> str:
 
 
 def where_they_wait(case: Case, waits: Iterable[Wait]) -> str:
-    """`ranks 0,2 are in all_reduce at train.py:43; rank 1 is in barrier at train.py:50`"""
+    """Return `ranks 0,2 are in all_reduce at train.py:43; rank 1 is in barrier at train.py:50`."""
     places = []
     for wait in waits:
         if wait.cohorts and len(wait.who) == sum(map(len, wait.cohorts)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -57,12 +57,7 @@ def _sample(case: Case, last: list[Classified], number: int, all_threads: bool) 
         if not classified.rank_class.frames:
             without_stacks.append(classified)
             continue
-        for part in classified.parts:
-            glimpse = next((glimpse for glimpse in part.cohort.glimpses if glimpse.number == number), None)
-            if glimpse is None:  # ranks that could not be read in this sample are in none of its classes
-                continue
-            activity = _activity(case, part.cohort, glimpse)
-            seen = _PartInSample(part, glimpse, activity, classified.rank_class.suspect)
+        for seen in _parts_in_sample(case, classified, number):
             alike[_class_key(case, seen)].append(seen)
 
     classes = [_classify(case, parts) for parts in alike.values()] + without_stacks
@@ -73,6 +68,15 @@ def _sample(case: Case, last: list[Classified], number: int, all_threads: bool) 
         tuple(trace for trace in traces_of(case, classes, all_threads) if number in trace.samples),
         differing_locals(classified.columns for classified in classes),
     )
+
+
+def _parts_in_sample(case: Case, classified: Classified, number: int) -> Iterator[_PartInSample]:
+    """Yield the parts of a class that could be read in that sample."""
+    for part in classified.parts:
+        for glimpse in part.cohort.glimpses:
+            if glimpse.number == number:
+                activity = _activity(case, part.cohort, glimpse)
+                yield _PartInSample(part, glimpse, activity, classified.rank_class.suspect)
 
 
 def _activity(case: Case, cohort: Cohort, glimpse: Glimpse) -> Activity:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from stacktree.analysis.observe.case import Case
@@ -21,41 +21,54 @@ _STEPS = re.compile(r"step|iter|^it$", re.IGNORECASE)
 
 def step_counter(case: Case) -> StepCounter | None:
     """Return the variable that best counts the job's steps, or None if no rank shows one."""
-    name = _choose(case)
+    name = _best_name(case)
     if name is None:
         return None
-    ranks = defaultdict(list)
+    ranks_at = _ranks_by_value(case, name)
+    values = [CounterValue(RankSet(ranks), value) for value, ranks in ranks_at.items() if value is not None]
+    if not values:
+        return None
+    values.sort(key=lambda value: (-len(value.ranks), value.value))
+    return StepCounter(name, tuple(values), _per_second(case, name))
+
+
+def _ranks_by_value(case: Case, name: str) -> dict[int | None, list[int]]:
+    ranks_at = defaultdict(list)
     for cohort in case.cohorts:
-        slot = _slot(cohort.glimpses[-1], name) if cohort.glimpses else None
+        if not cohort.glimpses:
+            continue
+        last = cohort.glimpses[-1]
+        slot = _slot(last, name)
         if slot is None:
             continue
-        number = cohort.glimpses[-1].number
         for member in cohort.members:
             if member.process.rank is not None:
-                ranks[_value(member, number, slot)].append(member.process.rank)
-    values = [CounterValue(RankSet(some), value) for value, some in ranks.items() if value is not None]
-    values.sort(key=lambda value: (-len(value.ranks), value.value))
-    return StepCounter(name, tuple(values), _per_second(case, name)) if values else None
+                ranks_at[_value(member, last.number, slot)].append(member.process.rank)
+    return ranks_at
 
 
-def _choose(case: Case) -> str | None:
-    shown_by: dict[str, int] = defaultdict(int)
+def _best_name(case: Case) -> str | None:
+    ranks_with: Counter[str] = Counter()
     moved: set[str] = set()
     for cohort in sorted(case.cohorts, key=len, reverse=True)[:_COMPARED]:
         if cohort.advanced:
             moved |= changed_locals(cohort.glimpses, case.reader)
         for name in {name for _, name in cohort.thread.variables}:
-            shown_by[name] += len(cohort)
-    priorities = {name: case.reader.rules.counter_priority(name) for name in shown_by}
-    names = [name for name in shown_by if priorities[name] is not None or name in moved - {GROUPS_MADE, CHANGES}]
+            ranks_with[name] += len(cohort)
 
-    def rank(name: str) -> tuple[bool, bool, int, int, int, str]:
-        priority = _UNNAMED if priorities[name] is None else priorities[name] or 0
+    rules = case.reader.rules
+    names = set(filter(rules.is_counter, ranks_with))
+    names |= (moved - {GROUPS_MADE, CHANGES}) & ranks_with.keys()
+
+    def best_first(name: str) -> tuple[bool, bool, int, int, int, str]:
+        priority = rules.counter_priority(name)
+        if priority is None:
+            priority = _UNNAMED
+        stands_while_others_move = bool(moved) and name not in moved
         is_epoch = "epoch" in name.rpartition(".")[2].lower()
-        stands = bool(moved) and name not in moved
-        return stands, is_epoch, priority, -shown_by[name], case.reader.rules.counter_order(name), name
+        return stands_while_others_move, is_epoch, priority, -ranks_with[name], rules.counter_order(name), name
 
-    return min(names, key=rank, default=None)
+    return min(names, key=best_first, default=None)
 
 
 def _slot(glimpse: Glimpse, name: str) -> int | None:
@@ -75,22 +88,31 @@ def _per_second(case: Case, name: str) -> float | None:
     """Return the highest rate among the cohorts, or None if the counter was not read twice or has started again."""
     if not case.window:
         return None
-    rises = [rise for cohort in case.cohorts[:_COMPARED] if (rise := _rise(cohort, name)) is not None]
-    return round(max(rises) / case.window, 3) if rises and max(rises) >= 0 else None
+    rises = [_rise(cohort, name) for cohort in case.cohorts[:_COMPARED]]
+    highest = max((rise for rise in rises if rise is not None), default=-1)
+    if highest < 0:
+        return None
+    return round(highest / case.window, 3)
 
 
 def _rise(cohort: Cohort, name: str) -> int | None:
-    values = []
-    for glimpse in (*cohort.glimpses[:1], *cohort.glimpses[1:][-1:]):
-        slot = _slot(glimpse, name)
-        values.append(None if slot is None else _value(cohort.first, glimpse.number, slot))
-    if len(values) < 2 or values[0] is None or values[1] is None:
+    """Return the counter's last value less its first, or None if either is unknown."""
+    if len(cohort.glimpses) < 2:
         return None
-    return values[1] - values[0]
+    first = _value_in(cohort, cohort.glimpses[0], name)
+    last = _value_in(cohort, cohort.glimpses[-1], name)
+    if first is None or last is None:
+        return None
+    return last - first
+
+
+def _value_in(cohort: Cohort, glimpse: Glimpse, name: str) -> int | None:
+    slot = _slot(glimpse, name)
+    return None if slot is None else _value(cohort.first, glimpse.number, slot)
 
 
 def position(counter: StepCounter) -> str:
-    """`at step 18,204`"""
+    """Return `at step 18,204`."""
     name = counter.name.rpartition(".")[2].strip("_")
     value = counter.values[0].value
     if _STEPS.search(name) or not name:
@@ -99,7 +121,7 @@ def position(counter: StepCounter) -> str:
 
 
 def speed(counter: StepCounter) -> str:
-    """`9.1 steps a second`, or nothing if it was not seen to rise."""
+    """Return `9.1 steps a second`, or nothing if it was not seen to rise."""
     if not counter.per_second:
         return ""
     unit = " steps" if position(counter).startswith("at step") else ""
@@ -107,7 +129,7 @@ def speed(counter: StepCounter) -> str:
     return f"{figure}{unit} a second"
 
 
-def standing(counter: StepCounter | None) -> Iterator[str]:
+def values_in_words(counter: StepCounter | None) -> Iterator[str]:
     """Yield the counter's values in a sentence, as they would be written in the job's own log."""
     if counter:
         values = [f"{value.value} on {subject(value.ranks)}" for value in counter.values]
@@ -115,13 +137,29 @@ def standing(counter: StepCounter | None) -> Iterator[str]:
 
 
 def movement(case: Case, counter: StepCounter | None) -> list[str]:
-    """Return what shows that the job moves."""
+    """Return the sentences that show that the job moves."""
     advanced = [cohort for cohort in case.cohorts if cohort.advanced]
     within = f" in {duration(case.window)}" if case.window else ""
     lines = []
-    if counter and any(counter.name in changed_locals(cohort.glimpses, case.reader) for cohort in advanced[:_COMPARED]):
-        lines.append(f"`{counter.name}` advanced to {max(value.value for value in counter.values)}{within}.")
-    if calls := max((entry.moved or 0 for entry in case.snapshot.ledger.entries), default=0):
+    if counter and _has_changed(case, counter.name, advanced):
+        lines.append(f"`{counter.name}` advanced to {_highest(counter)}{within}.")
+    calls = _most_calls_finished(case)
+    if calls:
         finishers = subject(RankSet(case.records.moving))
         lines.append(sentence(f"{finishers} finished calls{within}: {count(calls, 'call')} in the busiest group"))
-    return lines or [sentence(f"{subject(who_in(advanced))} came out of a wait for peers{within}")]
+    if not lines:
+        lines.append(sentence(f"{subject(who_in(advanced))} came out of a wait for peers{within}"))
+    return lines
+
+
+def _has_changed(case: Case, name: str, cohorts: list[Cohort]) -> bool:
+    return any(name in changed_locals(cohort.glimpses, case.reader) for cohort in cohorts[:_COMPARED])
+
+
+def _highest(counter: StepCounter) -> int:
+    return max(value.value for value in counter.values)
+
+
+def _most_calls_finished(case: Case) -> int:
+    """Return how many calls the busiest group finished between the first read and the last."""
+    return max((entry.moved or 0 for entry in case.snapshot.ledger.entries), default=0)

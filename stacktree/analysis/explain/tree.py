@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ import msgspec
 from stacktree.analysis.explain.classes import Classified
 from stacktree.analysis.observe.activity import frame_key
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Part, who
+from stacktree.analysis.observe.cohorts import Cohort, Member, Part, who
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import Members
 from stacktree.model.report import RankClass
@@ -52,10 +53,7 @@ def traces_of(case: Case, classes: list[Classified], all_threads: bool) -> tuple
 def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Stack, Members]]:
     """Yield the part's stacks. Where a rank's native frames were read, that longer stack replaces its last one."""
     deep_stacks = list(case.depths.branches(part, all_threads))
-    extended = {id(deep.member) for deep in deep_stacks if deep.extends}
-    not_extended = part.who
-    if extended:
-        not_extended = who(member for member in part.members if id(member) not in extended)
+    not_extended = _without(part, [deep.member for deep in deep_stacks if deep.extends])
 
     samples_at_last_stack: list[int] = []
     for (thread, name), samples in _samples_by_stack(part.cohort, all_threads).items():
@@ -70,6 +68,13 @@ def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Sta
     for locations, member, name, extends in deep_stacks:
         samples = sorted(samples_at_last_stack) if extends else samples_at_last_stack[-1:]
         yield _Stack(locations, len(locations), name, tuple(samples)), who([member])
+
+
+def _without(part: Part, left_out: list[Member]) -> Members:
+    if not left_out:
+        return part.who
+    ids = set(map(id, left_out))
+    return who(member for member in part.members if id(member) not in ids)
 
 
 def _samples_by_stack(cohort: Cohort, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:
@@ -138,12 +143,17 @@ def _filtered(traces: Sequence[Trace], options: TreeOptions) -> Iterator[Trace]:
             continue
         if focused and not any(map(focused, trace.locations)):
             continue
-        locations = trace.locations if options.full_stacks else trace.locations[: trace.shown]
-        if hidden:
-            locations = tuple(location for location in locations if not hidden(location))
-        if trace.thread:
-            locations = (Location(f"thread {trace.thread}", kind="note"), *locations)
+        locations = _shown_frames(trace, options.full_stacks, hidden)
         yield msgspec.structs.replace(trace, locations=locations, members=members)
+
+
+def _shown_frames(trace: Trace, full_stacks: bool, hidden: Callable[[Location], bool] | None) -> tuple[Location, ...]:
+    locations = trace.locations if full_stacks else trace.locations[: trace.shown]
+    if hidden:
+        locations = tuple(filterfalse(hidden, locations))
+    if trace.thread:
+        locations = (Location(f"thread {trace.thread}", kind="note"), *locations)
+    return locations
 
 
 def _matcher(pattern: str | None, flag: str) -> Callable[[Location], bool] | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Hashable
-from itertools import islice
+from collections.abc import Container, Hashable, Iterable
+from itertools import chain, islice, product
 
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.facts.positions import group_name
@@ -16,35 +16,49 @@ _MOST_COLLECTIVES = 200
 _MOST_EDGES = 2000
 
 
-def edges(found: Conclusion) -> tuple[report.Wait, ...]:
+def edges(conclusion: Conclusion) -> tuple[report.Wait, ...]:
     """Return the shown edges, those of cycles first.
 
     Ranks that wait in the same way for the same nodes are one node. So a pipeline of any width has about as many
     nodes as stages.
     """
-    in_cycle = {wait: None for cycle in found.solution.cycles for wait in cycle.waits if wait.awaited}
-    waits = [wait for wait in {**in_cycle, **found.distances, **dict.fromkeys(found.graph.waits)} if wait.awaited]
-    on_cycle = {rank for wait in in_cycle for rank in wait.awaited}
-    node_of = _nodes(found, waits, in_cycle.keys(), on_cycle)
-    ranks_in = defaultdict(list)
-    for rank, node in node_of.items():
-        ranks_in[node].append(rank)
-    members = {node: Members(RankSet(ranks)) for node, ranks in ranks_in.items()}
-    between: dict[tuple[int, int], list[Wait]] = defaultdict(list)
-    for wait in waits:
-        targets = {node_of[rank] for rank in wait.awaited}
-        for source in {node_of[rank] for rank in wait.who.ranks}:
-            for target in targets:
-                between[source, target].append(wait)
+    in_cycle = _distinct_with_edges(*(cycle.waits for cycle in conclusion.solution.cycles))
+    waits = _distinct_with_edges(in_cycle, conclusion.distances, conclusion.graph.waits)
+    on_cycle = set(chain.from_iterable(wait.awaited for wait in in_cycle))
+    node_of = _nodes(conclusion, waits, set(in_cycle), on_cycle)
+    members = _members_of_nodes(node_of)
     cyclic = {node_of[rank] for rank in on_cycle}
     shown = []
-    for (source, target), alike in islice(between.items(), _MOST_EDGES):
+    for (source, target), alike in islice(_waits_between(waits, node_of).items(), _MOST_EDGES):
         label = _label(alike[0], numbered=len(alike) == 1)
         shown.append(report.Wait(members[source], members[target], label, {source, target} <= cyclic))
     return tuple(sorted(shown, key=lambda edge: (not edge.in_cycle, edge.waiter.order(), edge.awaited.order())))
 
 
-def _nodes(found: Conclusion, waits: list[Wait], in_cycle: Container[Wait], on_cycle: set[int]) -> dict[int, int]:
+def _distinct_with_edges(*lists: Iterable[Wait]) -> list[Wait]:
+    """Return, in order and once each, the waits that name whom they wait for."""
+    return [wait for wait in dict.fromkeys(chain(*lists)) if wait.awaited]
+
+
+def _members_of_nodes(node_of: dict[int, int]) -> dict[int, Members]:
+    ranks_in = defaultdict(list)
+    for rank, node in node_of.items():
+        ranks_in[node].append(rank)
+    return {node: Members(RankSet(ranks)) for node, ranks in ranks_in.items()}
+
+
+def _waits_between(waits: list[Wait], node_of: dict[int, int]) -> dict[tuple[int, int], list[Wait]]:
+    """Return the waits for each pair of a waiting node and an awaited one."""
+    between = defaultdict(list)
+    for wait in waits:
+        sources = {node_of[rank] for rank in wait.who.ranks}
+        targets = {node_of[rank] for rank in wait.awaited}
+        for pair in product(sources, targets):
+            between[pair].append(wait)
+    return between
+
+
+def _nodes(conclusion: Conclusion, waits: list[Wait], in_cycle: Container[Wait], on_cycle: set[int]) -> dict[int, int]:
     """Return the number of each rank's node. `waits` has those nearest to the suspects first."""
     numbers: dict[Hashable, int] = {}
     node_of: dict[int, int] = {}
@@ -53,31 +67,38 @@ def _nodes(found: Conclusion, waits: list[Wait], in_cycle: Container[Wait], on_c
         node_of.setdefault(rank, numbers.setdefault(node, len(numbers)))
 
     waiting = {rank for wait in waits for rank in wait.who.ranks}
-    for rank in {*found.graph.awaiting, *on_cycle} - waiting:
-        place(rank, ("end", rank in found.blamed.ranks))
+    for rank in {*conclusion.graph.awaiting, *on_cycle} - waiting:
+        place(rank, ("end", rank in conclusion.blamed.ranks))
     for wait in waits:
         targets = frozenset(node_of.get(rank) for rank in wait.awaited)
         alike = wait if wait in in_cycle or targets == {None} else (_label(wait, numbered=False), targets)
         for rank in wait.who.ranks:
-            place(rank, (alike, rank in on_cycle, rank in found.graph.awaiting))
+            place(rank, (alike, rank in on_cycle, rank in conclusion.graph.awaiting))
     return node_of
 
 
 def _label(wait: Wait, numbered: bool) -> str:
-    """`all_reduce #4, tp`"""
+    """Return `all_reduce #4, tp`."""
     label = wait.operation
-    if numbered and wait.call and not wait.is_message:
-        label += f" #{wait.call.number}"
-    if wait.group and wait.group.name:
+    collective = None if wait.is_message else wait.call
+    if numbered and collective:
+        label += f" #{collective.number}"
+    if not wait.group:
+        return label
+    if wait.group.name:
         return f"{label}, {wait.group.name}"
-    return f"{label}, {group_name(wait.group)}" if numbered and wait.group and wait.group.id[0] != ":" else label
+    has_id = not wait.group.id.startswith(":")
+    if numbered and has_id:
+        return f"{label}, {group_name(wait.group)}"
+    return label
 
 
-def collectives(found: Conclusion) -> tuple[report.Collective, ...]:
+def collectives(conclusion: Conclusion) -> tuple[report.Collective, ...]:
     """Return the calls, those nearest to the suspects first."""
-    ordered = dict.fromkeys((*found.nearest, *found.distances, *found.graph.waits))
+    ordered = dict.fromkeys((*conclusion.nearest, *conclusion.distances, *conclusion.graph.waits))
     calls = []
-    for wait in islice((wait for wait in ordered if wait.group), _MOST_COLLECTIVES):
+    numbered = (wait for wait in ordered if wait.group)
+    for wait in islice(numbered, _MOST_COLLECTIVES):
         assert wait.group and wait.call
         entered = wait.who.ranks
         collective = report.Collective(
@@ -88,7 +109,7 @@ def collectives(found: Conclusion) -> tuple[report.Collective, ...]:
             operation=wait.operation,
             entered=entered,
             missing=RankSet() if wait.has_met else wait.awaited,
-            site=found.case.reader.locate(wait.call.site) if wait.call.site else None,
+            site=conclusion.case.reader.locate(wait.call.site) if wait.call.site else None,
             age=wait.age,
         )
         calls.append(collective)
