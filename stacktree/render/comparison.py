@@ -19,19 +19,25 @@ def text(comparison: Comparison) -> str:
     steps: list[str] = []
     for step in comparison.next_steps:
         steps.append(f"      {step}" if steps else f"Next: {step}")
-    paragraphs = [lines for lines in (verdict, _table(comparison.hangs), steps) if lines]
+    paragraphs = [verdict, _table(comparison.hangs)]
+    if steps:
+        paragraphs.append(steps)
     return "\n\n".join("\n".join(map(plain, lines)) for lines in paragraphs) + "\n"
 
 
 def _table(hangs: tuple[Hang, ...]) -> list[str]:
     rows = [("hang", "kind", "step", "line", "collective", "suspects", "hosts"), *map(_row, hangs)]
-    clipped = [[clip(cell, _CELL_WIDTH) or _UNKNOWN for cell in row] for row in rows]
+    clipped = [_clipped(row) for row in rows]
     widths = [max(map(cells, column)) for column in zip(*clipped, strict=True)]
     lines = []
     for row in clipped:
         padded = [cell + " " * (width - cells(cell)) for cell, width in zip(row, widths, strict=True)]
         lines.append(f"  {'  '.join(padded).rstrip()}")
     return lines
+
+
+def _clipped(row: tuple[str, ...]) -> list[str]:
+    return [clip(cell, _CELL_WIDTH) or _UNKNOWN for cell in row]
 
 
 def _row(hang: Hang) -> tuple[str, ...]:

@@ -40,8 +40,12 @@ def _origin(location: Location) -> str:
 
 def fold(chain: Sequence[Location], limit: int, focus: str | None, keep_libraries: bool) -> list[Location | Fold]:
     """Return about `limit` rows. The last frame stays, since stacks part or end there; so does what --focus matches."""
-    always_shown = {len(chain) - 1, *_depths_matching(chain, focus)[-limit // 2 :]}
-    candidates = [depth for depth in range(len(chain)) if keep_libraries or _is_informative(chain, depth)]
+    focused = _depths_matching(chain, focus)[-limit // 2 :]
+    always_shown = {len(chain) - 1, *focused}
+    candidates = list(range(len(chain)))
+    if not keep_libraries:
+        candidates = [depth for depth in candidates if _is_informative(chain, depth)]
+    # Keep fewer and fewer of them: a third from the outer end, and the rest from the inner end.
     for kept in range(min(len(candidates), limit), 0, -1):
         outer = (kept + 1) // 3
         inner = kept - outer

@@ -9,14 +9,13 @@ from stacktree.render import text
 from stacktree.render.safe import clip
 
 _MAX_REPORT = 60_000  # characters; GitHub drops a summary of over 1 MiB, and a step can have several
-_TREE = re.compile(r"^Call tree", re.MULTILINE)
 
 
 def render(report: Report, reason: str = "") -> bytes:
-    """Return the summary. Whatever comes from the job stands in code, where no link, mention or tag is made of it."""
-    whole = text.render(report).decode()[:_MAX_REPORT]
-    start = max((match.start() for match in _TREE.finditer(whole)), default=len(whole))
-    first_screen, tree = whole[:start], whole[start:]
+    """Return the summary. All text from the job is marked as code, so that it cannot become a link, mention or tag."""
+    first_screen, tree = text.screen_and_tree(report)
+    first_screen = first_screen[:_MAX_REPORT]
+    tree = tree[: _MAX_REPORT - len(first_screen)]
     parts = [
         f"### stacktree: {report.verdict.status}",
         _inline(reason),

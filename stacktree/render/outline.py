@@ -20,7 +20,7 @@ STACKS_WITH_ALL_THREADS = 16
 ROWS_WITH_FULL_STACKS = 120
 
 
-class Size(NamedTuple):
+class OutlineSize(NamedTuple):
     """The most that an outline shows."""
 
     stacks: int
@@ -39,7 +39,7 @@ class Omitted:
 
 
 @dataclass(frozen=True)
-class Ending:
+class StackEnd:
     """What is said where a stack ends."""
 
     text: str
@@ -47,18 +47,18 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Branch:
+class TreeBranch:
     """A chain of frames with no fork that is shown."""
 
     members: Members
     suspect: bool
     classes: tuple[int, ...]  # those that pass through
     rows: list[Location | Fold]
-    endings: list[Ending]
-    children: list[Branch]
+    endings: list[StackEnd]
+    children: list[TreeBranch]
     omitted: Omitted | None
 
-    def walk(self) -> Iterator[Branch]:
+    def walk(self) -> Iterator[TreeBranch]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -67,14 +67,17 @@ class Branch:
         return not any(branch.omitted for branch in self.walk())
 
 
-def outline(report: Report, sizes: Sequence[Size], fits: Callable[[Branch], bool]) -> Branch:
-    """Return the outline of the first size that fits, or else of the last. One who asks for more gets more."""
+def outline(report: Report, sizes: Sequence[OutlineSize], fits: Callable[[TreeBranch], bool]) -> TreeBranch:
+    """Return the outline of the first size that fits, or else of the last.
+
+    With --all-threads or --full-stacks it is larger, and need not fit.
+    """
     index = _TreeIndex(report)
     options = report.options
     if options.all_threads or options.full_stacks:
         stacks = STACKS_WITH_ALL_THREADS if options.all_threads else sizes[0].stacks
         rows = ROWS_WITH_FULL_STACKS if options.full_stacks else sizes[0].rows
-        return _Pruner(report, index, Size(stacks, rows)).branch(0)
+        return _Pruner(report, index, OutlineSize(stacks, rows)).branch(0)
     for size in sizes:
         root = _Pruner(report, index, size).branch(0)
         if fits(root):
@@ -100,7 +103,7 @@ class _TreeIndex:
                 self.stacks_below[index] += self.stacks_below[child]
 
     def is_latest(self, trace: Trace) -> bool:
-        """Return whether its class ended with this stack. A class's name says nothing of its earlier stacks."""
+        """Return whether this is its class's stack in the last sample. The class's label holds only for that one."""
         return not trace.thread and self.last_sample[trace.rank_class] in trace.samples
 
     def _ends_by_class(self) -> dict[int, list[int]]:
@@ -139,7 +142,7 @@ class _TreeIndex:
 class _Pruner:
     """Builds the outline of one size."""
 
-    def __init__(self, report: Report, index: _TreeIndex, size: Size) -> None:
+    def __init__(self, report: Report, index: _TreeIndex, size: OutlineSize) -> None:
         self.report = report
         self.nodes = report.tree.nodes
         self.index = index
@@ -147,17 +150,19 @@ class _Pruner:
         self.shown_ends = index.leading_ends(size.stacks)
         self.shown_nodes = index.on_the_way_to(self.shown_ends)
         # An inference server is a library from top to bottom.
-        has_own_code = any(rank_class.site and not rank_class.site.library for rank_class in report.classes)
+        sites = [rank_class.site for rank_class in report.classes if rank_class.site]
+        has_own_code = any(not site.library for site in sites)
         self.keep_libraries = report.options.full_stacks or not has_own_code
 
-    def branch(self, start: int) -> Branch:
+    def branch(self, start: int) -> TreeBranch:
         chain = self._chain(start)
-        first, last = self.nodes[start], chain[-1]
+        first = self.nodes[start]
+        last = chain[-1]
         locations = [self.nodes[node].location for node in chain if node != 0]  # the root is no frame
         endings = []
         if last in self.shown_ends:
             endings = self._endings(self.nodes[last].traces, first.members)
-        return Branch(
+        return TreeBranch(
             members=first.members,
             suspect=first.suspect,
             classes=first.classes,
@@ -167,7 +172,7 @@ class _Pruner:
             omitted=self._omitted(chain),
         )
 
-    def _endings(self, traces: Sequence[Trace], on_the_branch: Members) -> list[Ending]:
+    def _endings(self, traces: Sequence[Trace], on_the_branch: Members) -> list[StackEnd]:
         """Return what to say where these traces end."""
         if all(trace.thread for trace in traces):
             return []
@@ -176,7 +181,7 @@ class _Pruner:
             members_of_class[trace.rank_class].append(trace.members)
         if not members_of_class:
             sample = self.report.options.sample
-            return [Ending(f"in sample {sample}" if sample else "in an earlier sample")]
+            return [StackEnd(f"in sample {sample}" if sample else "in an earlier sample")]
 
         class_indices = sorted(members_of_class)
         classes = [self.report.classes[class_index] for class_index in class_indices]
@@ -184,9 +189,10 @@ class _Pruner:
         for position in leading_classes(classes, MAX_ENDINGS):
             class_index = class_indices[position]
             members = Members.union(members_of_class[class_index])
-            endings.append(Ending(_label(classes[position], members, on_the_branch), class_index))
-        if more := len(classes) - len(endings):
-            endings.append(Ending(count(more, "more class", "more classes")))
+            endings.append(StackEnd(_label(classes[position], members, on_the_branch), class_index))
+        more = len(classes) - len(endings)
+        if more:
+            endings.append(StackEnd(count(more, "more class", "more classes")))
         return endings
 
     def _shown_children(self, node: int) -> list[int]:

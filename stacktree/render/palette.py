@@ -48,7 +48,9 @@ def swatches(classes: Sequence[RankClass]) -> dict[int, Swatch]:
 def _take(free: list[tuple[str, str]], rank_class: RankClass) -> tuple[str, str]:
     if rank_class.suspect:
         return free.pop(0)
-    return _UNREACHED if rank_class.state is State.UNREACHED else free.pop()
+    if rank_class.state is State.UNREACHED:
+        return _UNREACHED
+    return free.pop()
 
 
 def unlettered(rank_class: RankClass) -> Swatch:

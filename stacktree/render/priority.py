@@ -8,7 +8,10 @@ from stacktree.model.report import RankClass, Wait
 
 
 def leading_classes(classes: Sequence[RankClass], limit: int) -> list[int]:
-    """Return the indices of the first `limit` classes. Many suspects still leave a third for those they hold up."""
+    """Return the indices of at most `limit` classes, suspects before others.
+
+    However many suspects there are, a third of the places is kept for the classes that wait for them.
+    """
     suspects = [index for index, rank_class in enumerate(classes) if rank_class.suspect]
     others = [index for index, rank_class in enumerate(classes) if not rank_class.suspect]
     kept_for_others = min(len(others), limit // 3)
@@ -37,6 +40,7 @@ def leading_waits(waits: Sequence[Wait], limit: int) -> tuple[list[Wait], list[W
 
 
 def _first_chain(ordered: list[Wait]) -> list[Wait]:
+    """Return the first waits, as far as each one's awaited ranks are the next one's waiters."""
     for position in range(1, len(ordered)):
         if ordered[position - 1].awaited != ordered[position].waiter:
             return ordered[:position]

@@ -68,7 +68,8 @@ def _aligned(heading: str, cells: list[str]) -> list[str]:
 
 
 def _cells(row: RankTime) -> tuple[str, ...]:
-    process, load, gpu = row.process, row.load, row.gpu
+    process, load = row.process, row.load
+    gpu_percent = _gpu_percent(row)
     name = f"pid {process.pid}" if process.rank is None else str(process.rank)
     return (
         f"{name} (slow)" if row.slow else name,
@@ -76,8 +77,14 @@ def _cells(row: RankTime) -> tuple[str, ...]:
         *(f"{share:.0%}" for share in row.shares),
         f"{load.cpu_percent}%" if load else "",
         f"{load.memory_used / 1024:.0f}/{load.memory_total / 1024:.0f} GiB" if load else "",
-        f"{mean(gpu.utilization):.0f}%" if gpu and gpu.utilization else "",
+        "" if gpu_percent is None else f"{gpu_percent}%",
     )
+
+
+def _gpu_percent(row: RankTime) -> int | None:
+    if not row.gpu or not row.gpu.utilization:
+        return None
+    return round(mean(row.gpu.utilization))
 
 
 def as_json(profile: Profile) -> str:
@@ -120,6 +127,6 @@ def _rank(row: RankTime) -> dict[str, object]:
         "host_cpu_percent": load.cpu_percent if load else None,
         "host_memory_used_mib": load.memory_used if load else None,
         "host_memory_total_mib": load.memory_total if load else None,
-        "gpu_percent": round(mean(gpu.utilization)) if gpu and gpu.utilization else None,
+        "gpu_percent": _gpu_percent(row),
         "gpu_memory_used_mib": gpu.memory_used if gpu else None,
     }

@@ -27,8 +27,10 @@ def suspect_nodes(report: Report) -> list[Members]:
     for rank_class in report.classes:
         if rank_class.suspect:
             names.update(rank_class.members.unranked)
-    nodes = nodes_of(report.waits)
-    suspects = [node for node in nodes if node.ranks <= report.verdict.suspects and names.issuperset(node.unranked)]
+    suspects = []
+    for node in nodes_of(report.waits):
+        if node.ranks <= report.verdict.suspects and names.issuperset(node.unranked):
+            suspects.append(node)
     return sorted(suspects, key=Members.order)
 
 
@@ -51,8 +53,10 @@ def short_lines(text: str) -> list[str]:
 def decisive_waits(report: Report) -> set[Wait]:
     """Return the waits that stand out: those of a cycle, or else those for a suspect."""
     cycle = {wait for wait in report.waits if wait.in_cycle}
+    if cycle:
+        return cycle
     suspects = set(suspect_nodes(report))
-    return cycle or {wait for wait in report.waits if wait.awaited in suspects}
+    return {wait for wait in report.waits if wait.awaited in suspects}
 
 
 def waits_from_the_root(report: Report) -> list[Wait]:
@@ -64,13 +68,15 @@ def waits_from_the_root(report: Report) -> list[Wait]:
     for wait in report.waits:
         waits_for[wait.awaited].append(wait)
     waiters = {wait.waiter for wait in report.waits}
-    cycles = sorted((wait.awaited for wait in report.waits if wait.in_cycle), key=Members.order)
+    cycles = [wait.awaited for wait in report.waits if wait.in_cycle]
+    cycles.sort(key=Members.order)
     ends = [node for node in nodes_of(report.waits) if node not in waiters]
 
     ordered: dict[Wait, None] = {}
     for start in cycles:
         _walk_back([start], waits_for, ordered, only_cycles=True)
-    for starts in ([*suspect_nodes(report), *cycles], ends, list(waits_for)):
+    roots = suspect_nodes(report) + cycles
+    for starts in (roots, ends, list(waits_for)):
         _walk_back(starts, waits_for, ordered, only_cycles=False)
     return list(ordered)
 
@@ -82,10 +88,11 @@ def _walk_back(
     queue = deque(starts)
     while queue:
         for wait in waits_for.get(queue.popleft(), ()):
-            if wait in ordered or (only_cycles and not wait.in_cycle):
+            if only_cycles and not wait.in_cycle:
                 continue
-            ordered[wait] = None
-            queue.append(wait.waiter)
+            if wait not in ordered:
+                ordered[wait] = None
+                queue.append(wait.waiter)
 
 
 def links_to_the_rest(shown: list[Wait], hidden: list[Wait]) -> tuple[list[Members], list[Members]]:
@@ -94,7 +101,10 @@ def links_to_the_rest(shown: list[Wait], hidden: list[Wait]) -> tuple[list[Membe
     One box stands for all hidden waits. With these links, a long ring still closes.
     """
     nodes = set(nodes_of(shown))
-    linked = [wait for wait in hidden if wait.in_cycle] or hidden
-    awaited = [wait.awaited for wait in linked if wait.awaited in nodes and wait.waiter not in nodes]
-    waiters = [wait.waiter for wait in linked if wait.waiter in nodes and wait.in_cycle]
+    hidden_cycle = [wait for wait in hidden if wait.in_cycle]
+    waiters = [wait.waiter for wait in hidden_cycle if wait.waiter in nodes]
+    awaited = []
+    for wait in hidden_cycle or hidden:
+        if wait.awaited in nodes and wait.waiter not in nodes:
+            awaited.append(wait.awaited)
     return list(dict.fromkeys(awaited)), list(dict.fromkeys(waiters))

@@ -22,11 +22,18 @@ def who(members: Members, width: int = 40) -> str:
         return text or "nobody"
     if len(members.ranks) == 1:
         return f"rank {text}"
+    if _needs_size(members, text):
+        return f"ranks {text} ({len(members):,})"
+    return f"ranks {text}"
+
+
+def _needs_size(members: Members, text: str) -> bool:
+    """Return whether a reader could not tell from `text` how many they are."""
+    if members.unranked or len(members) <= _EASY_TO_COUNT:
+        return False
     has_its_size = text.endswith(")")
     starts_at_zero = text == f"0-{len(members) - 1}"
-    if has_its_size or starts_at_zero or members.unranked or len(members) <= _EASY_TO_COUNT:
-        return f"ranks {text}"
-    return f"ranks {text} ({len(members):,})"
+    return not has_its_size and not starts_at_zero
 
 
 def function(location: Location, width: int = 60) -> str:
@@ -34,7 +41,10 @@ def function(location: Location, width: int = 60) -> str:
     name = location.function[:1000]
     if location.library:
         name = name.rpartition(".<locals>.")[2]
-    while len(name) > width and (qualifier := _QUALIFIER.match(name)):
+    while len(name) > width:
+        qualifier = _QUALIFIER.match(name)
+        if not qualifier:
+            break
         name = name[qualifier.end() :]
     return name
 
@@ -51,11 +61,13 @@ def label(rank_class: RankClass) -> str:
 
 def scope(report: Report) -> list[str]:
     """Return the clauses of the first line: `job 4242, 512 of 512 ranks on 64 nodes;` and what moved."""
-    # The headline has another pid, the suspect's.
+    # Without "attached to", the job's pid could be taken for the suspect's, which the headline has.
     name = f"attached to {report.job}" if report.attached_by_pid else report.job
     job = ", ".join(filter(None, (name, report.coverage)))
     window = report.verdict.window
-    return [f"{job};", window] if job and window else [job or window]
+    if job and window:
+        return [f"{job};", window]
+    return [job or window]
 
 
 def headline(report: Report) -> str:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from stacktree.model.ranks import Members
 from stacktree.render.frame_runs import Fold
-from stacktree.render.outline import Size, outline
+from stacktree.render.outline import OutlineSize, outline
 from tests.render import reports
 
 frames = st.sampled_from([reports.own("a", 1), reports.own("b", 2), reports.library("c", "lib/c.py", 3)])
@@ -25,7 +25,7 @@ def whole_stacks(branch, above=()):
 @given(jobs, st.integers(1, 6), st.integers(5, 8))
 def test_every_stack_and_rank_is_shown_or_counted(job, stacks, rows):
     classes = [reports.rank_class(str(rank), "x", stack, suspect=bad) for rank, (stack, bad) in enumerate(job)]
-    root = outline(reports.report_of(classes), [Size(stacks, rows)], lambda _: True)
+    root = outline(reports.report_of(classes), [OutlineSize(stacks, rows)], lambda _: True)
     shown, distinct = list(whole_stacks(root)), {stack for stack, _ in job}
     omitted = [branch.omitted for branch in root.walk() if branch.omitted]
     assert set(shown) <= distinct

@@ -40,7 +40,7 @@ def heading(report: Report, colours: dict[int, Swatch]) -> str:
         rows += _paragraph("Confidence: low. Read the evidence before you act.", CAUTION)
     for sentence in verdict.evidence[:MAX_EVIDENCE]:
         rows += _paragraph(sentence, TEXT)
-    rows += _paragraph(" ".join(_small_print(report)), QUIET)
+    rows += _paragraph(" ".join(_footnotes(report)), QUIET)
     if colours:
         rows += [SPACE, nested(table(_legend(report, colours, columns), cellspacing=2))]
     return table([*rows, *_problems(report), SPACE], cellpadding=0)
@@ -69,10 +69,11 @@ def _status(report: Report, width: int) -> str:
     return table([badge + nested(table(scope, cellpadding=0), width=width - room + 12, cellpadding=5)])
 
 
-def _small_print(report: Report) -> Iterator[str]:
+def _footnotes(report: Report) -> Iterator[str]:
     if report.verdict.confidence != "low":
         yield f"Confidence: {report.verdict.confidence}."
-    if (more := len(report.verdict.evidence) - MAX_EVIDENCE) > 0:
+    more = len(report.verdict.evidence) - MAX_EVIDENCE
+    if more > 0:
         yield f"{count(more, 'more finding')} in the report."
     if report.taken:
         yield f"Taken {words.timestamp(report.taken)}."
@@ -88,8 +89,9 @@ def _paragraph(text: str, font: Font) -> list[str]:
 def _legend(report: Report, colours: dict[int, Swatch], columns: list[int]) -> Iterator[str]:
     for index, swatch in colours.items():
         rank_class = report.classes[index]
-        loud = Font(colour=ALARM, bold=True) if rank_class.suspect else Font()
-        texts = zip(_description(rank_class), (loud, loud, Font(), Font(colour=GREY)), columns, strict=True)
+        name_font = Font(colour=ALARM, bold=True) if rank_class.suspect else Font()
+        fonts = (name_font, name_font, Font(), Font(colour=GREY))
+        texts = zip(_description(rank_class), fonts, columns, strict=True)
         yield _key(swatch) + "".join(cell(text, font, width=width) for text, font, width in texts)
         if swatch.letter == "A":
             yield from map(_detail, rank_class.details[:MAX_DETAILS])
@@ -122,5 +124,6 @@ def _problems(report: Report) -> Iterator[str]:
         yield SPACE
     for problem in report.problems[:MAX_PROBLEMS]:
         yield from _paragraph(f"! {words.problem(problem)}", TEXT)
-    if (more := len(report.problems) - MAX_PROBLEMS) > 0:
+    more = len(report.problems) - MAX_PROBLEMS
+    if more > 0:
         yield cell(f"... {count(more, 'more problem')} in the report", QUIET)

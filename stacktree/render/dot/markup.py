@@ -78,7 +78,8 @@ def tooltip(lines: Iterable[str]) -> str:
 
 def statement(subject: str, **attributes: object) -> str:
     """Return `subject [name=value];`. The values are already in DOT's syntax."""
-    return f"  {subject} [{', '.join(f'{name}={value}' for name, value in attributes.items())}];"
+    pairs = ", ".join(f"{name}={value}" for name, value in attributes.items())
+    return f"  {subject} [{pairs}];"
 
 
 def arrow(tail: str, head: str, label: str, tip: str, alarming: bool) -> str:

@@ -10,11 +10,18 @@ from stacktree.model.tree import Location
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, arrow, cell, nested, panel, statement, table, tooltip
 from stacktree.render.frame_runs import Fold
-from stacktree.render.outline import Branch, Ending, Omitted, Size, outline
+from stacktree.render.outline import Omitted, OutlineSize, StackEnd, TreeBranch, outline
 from stacktree.render.palette import Swatch, unlettered
 from stacktree.util.words import count
 
-SIZES = (Size(7, 10), Size(7, 5), Size(5, 5), Size(4, 5), Size(3, 5), Size(2, 5))
+SIZES = (
+    OutlineSize(7, 10),
+    OutlineSize(7, 5),
+    OutlineSize(5, 5),
+    OutlineSize(4, 5),
+    OutlineSize(3, 5),
+    OutlineSize(2, 5),
+)
 # The most that stay legible on a page.
 MAX_BOXES = 13
 MAX_LEVELS = 4
@@ -47,7 +54,7 @@ class TreeDrawing:
             body.reverse()  # Graphviz then puts what comes first at the bottom
         return panel("tree", words.tree_title(self.report), body)
 
-    def _branch(self, branch: Branch, name: str) -> Iterator[str]:
+    def _branch(self, branch: TreeBranch, name: str) -> Iterator[str]:
         yield statement(name, label=f"<{self._box(branch)}>", tooltip=tooltip(_tooltip_lines(branch)))
         for number, child in enumerate(branch.children):
             yield from self._branch(child, f"{name}_{number}")
@@ -55,24 +62,25 @@ class TreeDrawing:
         if branch.omitted:
             yield from _omitted(branch.omitted, name)
 
-    def _box(self, branch: Branch) -> str:
+    def _box(self, branch: TreeBranch) -> str:
         is_root = branch is self.root
         rows = []
         if is_root:  # it has no arrow to carry its ranks
             rows.append(cell(words.who(branch.members), Font(bold=True), colspan=2))
+        rows += self._frames(branch)
+        content = [nested(table(rows, cellpadding=1), cellpadding=5), *map(self._ending, branch.endings)]
+        shared_by_all = is_root and bool(branch.children)
+        if branch.suspect and not shared_by_all:
+            return table(content, border=3, color=ALARM, bgcolor="#fff6ef")
+        return table(content, border=1, color=RULE, bgcolor="#f7f8fa")
+
+    def _frames(self, branch: TreeBranch) -> Iterator[str]:
         # Only the classes' own lines show their source; in a recursion, the innermost.
         sites = {self.report.classes[index].site for index in branch.classes}
         last_position = {row: position for position, row in enumerate(branch.rows)}
         for position, row in enumerate(branch.rows):
-            rows += self._frame(row, with_source=row in sites and position == last_position[row])
-        shared_by_all = is_root and bool(branch.children)
-        alarming = branch.suspect and not shared_by_all
-        return table(
-            [nested(table(rows, cellpadding=1), cellpadding=5), *map(self._ending, branch.endings)],
-            border=3 if alarming else 1,
-            color=ALARM if alarming else RULE,
-            bgcolor="#fff6ef" if alarming else "#f7f8fa",
-        )
+            is_innermost = position == last_position[row]
+            yield from self._frame(row, with_source=is_innermost and row in sites)
 
     def _frame(self, row: Location | Fold, with_source: bool) -> Iterator[str]:
         if isinstance(row, Fold):
@@ -85,7 +93,7 @@ class TreeDrawing:
             if row.source and with_source:
                 yield cell(f"  {row.source}", Font(), 52, colspan=2)
 
-    def _ending(self, ending: Ending) -> str:
+    def _ending(self, ending: StackEnd) -> str:
         if ending.rank_class is None:
             return cell(ending.text, FAINT, cellpadding=5)
         swatch = self.colours.get(ending.rank_class) or unlettered(self.report.classes[ending.rank_class])
@@ -93,7 +101,7 @@ class TreeDrawing:
         return cell(text, Font(colour=swatch.ink, bold=True), 52, bgcolor=swatch.colour, cellpadding=5)
 
 
-def _fits(root: Branch) -> bool:
+def _fits(root: TreeBranch) -> bool:
     branches = list(root.walk())
     boxes = len(branches) + sum(1 for branch in branches if branch.omitted)
     rows = sum(len(branch.rows) for branch in branches)
@@ -102,13 +110,13 @@ def _fits(root: Branch) -> bool:
     return root.is_whole() or _depth(root) <= MAX_LEVELS
 
 
-def _leaves(branch: Branch) -> int:
+def _leaves(branch: TreeBranch) -> int:
     """Return the number of boxes that have none below them."""
     leaves = sum(map(_leaves, branch.children)) if branch.children else 1
     return leaves + 1 if branch.omitted else leaves
 
 
-def _depth(branch: Branch) -> int:
+def _depth(branch: TreeBranch) -> int:
     return 1 + max(map(_depth, branch.children), default=0)
 
 
@@ -122,7 +130,7 @@ def _omitted(omitted: Omitted, parent: str) -> Iterator[str]:
     yield _edge(parent, f"{parent}_more", omitted.members, suspect=False)
 
 
-def _tooltip_lines(branch: Branch) -> list[str]:
+def _tooltip_lines(branch: TreeBranch) -> list[str]:
     """Return the branch's ranks, and its frames with their full paths."""
     frames: list[Location] = []
     for row in branch.rows:

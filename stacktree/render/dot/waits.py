@@ -46,23 +46,26 @@ def _those_that_fit(waits: list[Wait], longest_chain: int, widest_level: int) ->
     """Return the first waits. A waiter's level is its distance from the root."""
     levels: dict[Members, int] = {}
     widths: Counter[int] = Counter()
-    for number, wait in enumerate(waits):
+    # The last wait always fits: it takes no more room than the box that would stand for it.
+    for number, wait in enumerate(waits[:-1]):
         level = levels.setdefault(wait.awaited, 0) + 1
         if wait.waiter not in levels:
             levels[wait.waiter] = level
             widths[level] += 1
         too_large = levels[wait.waiter] > longest_chain or widths[level] > widest_level
         too_many = number >= longest_chain * widest_level
-        is_last = number == len(waits) - 1  # it takes no more room than the box that would stand for it
-        if (too_large or too_many) and not is_last:
+        if too_large or too_many:
             return waits[:number]
     return waits
 
 
 def _keys(node: Members, report: Report, colours: dict[int, Swatch]) -> str:
     """Return the cells with the letters of the classes that these ranks are in."""
-    present = (swatch for index, swatch in colours.items() if node.ranks & report.classes[index].members.ranks)
-    return "".join(key(swatch, fixedsize="true", width=22, height=22) for swatch in present)
+    keys = []
+    for index, swatch in colours.items():
+        if node.ranks & report.classes[index].members.ranks:
+            keys.append(key(swatch, fixedsize="true", width=22, height=22))
+    return "".join(keys)
 
 
 def _box(name: str, node: Members, keys: str, operation: list[str], is_root: bool) -> str:

@@ -9,7 +9,7 @@ from stacktree.model.ranks import RankSet
 from stacktree.model.report import HOST_MARK, PID_MARK, Collective, Placement, Report, StepCounter, Wait
 from stacktree.model.steps import ShellCommand
 from stacktree.render import palette, words
-from stacktree.render.html.tables import Data, Tables, differences
+from stacktree.render.html.tables import Data, PageTables, differences
 from stacktree.render.html.views import views
 from stacktree.render.html.wait_graph import Box, draw_waits
 from stacktree.render.safe import plain
@@ -18,7 +18,7 @@ from stacktree.util.words import duration
 
 
 def page_data(report: Report) -> Data:
-    tables = Tables()
+    tables = PageTables()
     data: Data = {
         "verdict": _verdict(report),
         "options": _options(report),
@@ -108,7 +108,7 @@ def _hosts(placements: Sequence[Placement]) -> Data:
     }
 
 
-def _wait(wait: Wait, tables: Tables) -> Data:
+def _wait(wait: Wait, tables: PageTables) -> Data:
     return {
         "waiter": tables.members(wait.waiter),
         "awaited": tables.members(wait.awaited),
@@ -117,7 +117,7 @@ def _wait(wait: Wait, tables: Tables) -> Data:
     }
 
 
-def _wait_graph(report: Report, tables: Tables) -> Data:
+def _wait_graph(report: Report, tables: PageTables) -> Data:
     drawing = draw_waits(report)
     return {
         "title": words.waits_title(report.waits),
@@ -128,7 +128,7 @@ def _wait_graph(report: Report, tables: Tables) -> Data:
     }
 
 
-def _box(box: Box, tables: Tables) -> Data:
+def _box(box: Box, tables: PageTables) -> Data:
     return {
         "members": tables.members(box.members),
         "title": box.title,
@@ -142,7 +142,7 @@ def _box(box: Box, tables: Tables) -> Data:
     }
 
 
-def _collective(call: Collective, tables: Tables) -> Data:
+def _collective(call: Collective, tables: PageTables) -> Data:
     title = call.operation if call.number is None else f"{call.operation} #{call.number}"
     group = f"group {call.group} ({call.description})" if call.description else f"group {call.group}"
     return {
@@ -157,9 +157,10 @@ def _collective(call: Collective, tables: Tables) -> Data:
     }
 
 
-def _steps(counter: StepCounter | None, tables: Tables) -> list[Data]:
+def _steps(counter: StepCounter | None, tables: PageTables) -> list[Data]:
     if counter is None:
         return []
-    return [
-        {"label": plain(f"{counter.name}={step.value}"), "members": tables.ranks(step.ranks)} for step in counter.values
-    ]
+    steps: list[Data] = []
+    for step in counter.values:
+        steps.append({"label": plain(f"{counter.name}={step.value}"), "members": tables.ranks(step.ranks)})
+    return steps

@@ -14,7 +14,7 @@ from stacktree.render.safe import plain
 Data = dict[str, object]
 
 
-class Tables:
+class PageTables:
     def __init__(self) -> None:
         self._locations: dict[Location, int] = {}
         self._member_sets: dict[Members, int] = {}
@@ -40,7 +40,7 @@ class Tables:
 
 
 def differences(numbers: Iterable[int]) -> list[int]:
-    """Return each number less the one before. Any regular pattern then compresses to almost nothing."""
+    """Return each number minus the one before it. Any regular pattern then compresses to almost nothing."""
     listed = list(numbers)
     return list(map(sub, listed, chain([0], listed)))
 

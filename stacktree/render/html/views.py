@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from stacktree.model.report import Detail, HelperStack, Local, ProcessRef, RankClass, Report
 from stacktree.model.states import State
 from stacktree.model.tree import Trace
-from stacktree.render.html.tables import Data, Tables, differences
+from stacktree.render.html.tables import Data, PageTables, differences
 from stacktree.render.palette import Swatch, spare_swatches, swatches, unlettered
 from stacktree.render.safe import plain
 
@@ -16,7 +16,7 @@ _UNREADABLE_STATES = (State.DEAD, State.STOPPED, State.TRACED, State.UNREADABLE,
 _EXACT_IN_JAVASCRIPT = 2**52  # with room for the difference between two numbers
 
 
-def views(report: Report, tables: Tables) -> list[Data]:
+def views(report: Report, tables: PageTables) -> list[Data]:
     """Return the last sample's view, then the others, each with its sample counted from 1."""
     colours = swatches(report.classes)
     found = [_view(report.classes, report.traces, report.locals, colours, tables)]
@@ -49,7 +49,7 @@ class _EarlierColours:
 
 
 def _identity(rank_class: RankClass) -> Hashable:
-    """Return what makes a class the same in two samples. The line of a running class is chance."""
+    """Return what makes a class the same in two samples. A running class is at a random line, which is left out."""
     site = None if rank_class.state is State.RUNNING else rank_class.site
     return rank_class.suspect, rank_class.label, site
 
@@ -59,7 +59,7 @@ def _view(
     traces: Sequence[Trace],
     differing: Sequence[Local],
     colours: dict[int, Swatch],
-    tables: Tables,
+    tables: PageTables,
 ) -> Data:
     packed_classes = []
     for index, rank_class in enumerate(classes):
@@ -72,7 +72,7 @@ def _view(
     }
 
 
-def _rank_class(rank_class: RankClass, tables: Tables) -> Data:
+def _rank_class(rank_class: RankClass, tables: PageTables) -> Data:
     return {
         "members": tables.members(rank_class.members),
         "label": plain(rank_class.label),
@@ -99,11 +99,11 @@ def _process(process: ProcessRef) -> Data:
     return {"rank": process.rank, "name": name, "program": plain(process.label)}
 
 
-def _detail(detail: Detail, tables: Tables) -> Data:
+def _detail(detail: Detail, tables: PageTables) -> Data:
     return {"text": plain(detail.text), "location": tables.frame(detail.location), "locals": plain(detail.locals)}
 
 
-def _helper(helper: HelperStack, tables: Tables) -> Data:
+def _helper(helper: HelperStack, tables: PageTables) -> Data:
     return {
         "name": plain(helper.name),
         "doing": plain(helper.doing),
@@ -112,7 +112,7 @@ def _helper(helper: HelperStack, tables: Tables) -> Data:
     }
 
 
-def _trace(trace: Trace, tables: Tables) -> Data:
+def _trace(trace: Trace, tables: PageTables) -> Data:
     return {
         "frames": tables.stack(trace.locations),
         "shown": trace.shown,
@@ -130,9 +130,10 @@ def _local(local: Local) -> Data:
         "ranks": differences(local.ranks),
         "unranked": [plain(name) for name in local.unranked],
     }
-    # Other values go as indices of texts: JavaScript would round a number such as a 64-bit seed.
-    numbers = [value for value in local.values if type(value) is int and abs(value) < _EXACT_IN_JAVASCRIPT]
-    if len(numbers) == len(local.values):
+    # Only small integers go as numbers: JavaScript would round a 64-bit seed. Other values go as indices of texts.
+    numbers = [value for value in local.values if type(value) is int]
+    all_numbers = len(numbers) == len(local.values)
+    if all_numbers and max(map(abs, numbers), default=0) < _EXACT_IN_JAVASCRIPT:
         return data | {"numbers": differences(numbers)}
     index_of: dict[str, int] = {}
     indices = [index_of.setdefault(str(value), len(index_of)) for value in local.values]

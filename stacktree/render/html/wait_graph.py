@@ -53,7 +53,7 @@ class Box(msgspec.Struct):
         return 28 + 15 * len(self.doing)
 
 
-class Link(NamedTuple):
+class BoxLink(NamedTuple):
     tail: int  # indices of boxes
     head: int
     style: ArrowStyle
@@ -86,31 +86,40 @@ def draw_waits(report: Report) -> Drawing:
     return drawing
 
 
-def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], list[Link]]:
+def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], list[BoxLink]]:
     shown, hidden = waits[:limit], waits[limit:]
+    nodes = nodes_of(shown)
+    boxes = _boxes(report, waits, nodes)
+    index = {node: number for number, node in enumerate(nodes)}
+    decisive = decisive_waits(report)
+    links = []
+    for wait in shown:
+        style: ArrowStyle = "decisive" if wait in decisive else "plain"
+        links.append(BoxLink(index[wait.waiter], index[wait.awaited], style))
+    if hidden:
+        rest = len(boxes)
+        boxes.append(_box_for_the_rest(hidden))
+        heads, tails = links_to_the_rest(shown, hidden)
+        links += [BoxLink(rest, index[head], "rest") for head in heads]
+        links += [BoxLink(index[tail], rest, "rest") for tail in tails]
+    return boxes, list(dict.fromkeys(links))
+
+
+def _boxes(report: Report, waits: list[Wait], nodes: list[Members]) -> list[Box]:
     roots = set(suspect_nodes(report))
     operations = operation_lines(waits)
-    nodes = nodes_of(shown)
     boxes = []
     for node in nodes:
         doing = operations[node] if node in operations else short_lines(_class_labels(node, report))
         if node in roots and not doing:
             doing = ["suspect"]
         boxes.append(Box(node, words.who(node, 20), doing, root=node in roots))
+    return boxes
 
-    index = {node: number for number, node in enumerate(nodes)}
-    decisive = decisive_waits(report)
-    links = []
-    for wait in shown:
-        links.append(Link(index[wait.waiter], index[wait.awaited], "decisive" if wait in decisive else "plain"))
-    if hidden:
-        rest = len(boxes)
-        waiters = Members.union(wait.waiter for wait in hidden)
-        boxes.append(Box(waiters, count(len(hidden), "more wait"), [words.who(waiters, 20)], rest=True))
-        heads, tails = links_to_the_rest(shown, hidden)
-        links += [Link(rest, index[head], "rest") for head in heads]
-        links += [Link(index[tail], rest, "rest") for tail in tails]
-    return boxes, list(dict.fromkeys(links))
+
+def _box_for_the_rest(hidden: list[Wait]) -> Box:
+    waiters = Members.union(wait.waiter for wait in hidden)
+    return Box(waiters, count(len(hidden), "more wait"), [words.who(waiters, 20)], rest=True)
 
 
 def _class_labels(node: Members, report: Report) -> str:
@@ -135,7 +144,7 @@ class _PlacedGraph(msgspec.Struct):
     edges: list[_PlacedEdge]
 
 
-def _lay_out(boxes: list[Box], links: list[Link], direction: str) -> Drawing:
+def _lay_out(boxes: list[Box], links: list[BoxLink], direction: str) -> Drawing:
     source = _dot(boxes, links, direction)
     placed = msgspec.json.decode(graphviz.draw(source.encode(), "json0"), type=_PlacedGraph)
     _, _, width, height = map(float, placed.bb.split(","))
@@ -156,7 +165,7 @@ def _lay_out(boxes: list[Box], links: list[Link], direction: str) -> Drawing:
     return Drawing(width + 2 * PADDING, height + 2 * PADDING, placed_boxes, arrows)
 
 
-def _dot(boxes: list[Box], links: list[Link], direction: str) -> str:
+def _dot(boxes: list[Box], links: list[BoxLink], direction: str) -> str:
     """Return the graph in DOT. Its edges start at the awaited ranks, so that Graphviz puts the root first."""
     deep = len(links) > 8 and direction == "TB"
     lines = [

@@ -19,6 +19,12 @@ def render(report: Report) -> bytes:
     return _compose(report, FILE_WIDTH, UNICODE, colour=False).encode()
 
 
+def screen_and_tree(report: Report) -> tuple[str, str]:
+    """Return the two parts of the plain text. The tree is empty if there are no stacks."""
+    screen = _join(first_screen(report, FILE_WIDTH, saved_in=""), colour=False)
+    return screen, _join([tree(report, FILE_WIDTH, UNICODE)], colour=False)
+
+
 def show(report: Report, stream: TextIO, saved_in: str = "") -> None:
     encoding = _encoding(stream)
     glyphs = UNICODE if _can_encode("".join(UNICODE), encoding) else ASCII
@@ -29,8 +35,13 @@ def show(report: Report, stream: TextIO, saved_in: str = "") -> None:
 
 def _compose(report: Report, width: int, glyphs: Glyphs, colour: bool, saved_in: str = "") -> str:
     paragraphs = [*first_screen(report, width, saved_in), tree(report, width, glyphs)]
+    return _join(paragraphs, colour) + "\n"
+
+
+def _join(paragraphs: list[list[Line]], colour: bool) -> str:
     paint = _coloured if colour else _uncoloured
-    return "\n\n".join("\n".join(map(paint, lines)) for lines in paragraphs if lines) + "\n"
+    texts = ["\n".join(map(paint, lines)) for lines in paragraphs if lines]
+    return "\n\n".join(texts)
 
 
 def _uncoloured(line: Line) -> str:
@@ -41,8 +52,11 @@ def _coloured(line: Line) -> str:
     from rich.color import ColorSystem
     from rich.style import Style
 
-    spans = (Style.parse(style or "none").render(text, color_system=ColorSystem.STANDARD) for text, style in line)
-    return "".join(spans).rstrip()
+    pieces = []
+    for text, style_name in line:
+        style = Style.parse(style_name or "none")
+        pieces.append(style.render(text, color_system=ColorSystem.STANDARD))
+    return "".join(pieces).rstrip()
 
 
 def _encoding(stream: TextIO) -> str:
@@ -53,12 +67,15 @@ def _encoding(stream: TextIO) -> str:
 
 
 def _wants_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    return stream.isatty()
 
 
 def _width(stream: TextIO) -> int:
     # What goes through `less` or `tee` ends up on the same terminal as stderr.
-    columns = _columns_asked_for() or _columns_of(stream) or _columns_of(sys.stderr) or FILE_WIDTH
+    terminal = _columns_of(stream) or _columns_of(sys.stderr)
+    columns = _columns_asked_for() or terminal or FILE_WIDTH
     return min(max(columns, MIN_WIDTH), MAX_WIDTH)
 
 

@@ -18,7 +18,7 @@ GAP = 2
 LOCALS_ROOM = 20  # the least that locals are cut to
 
 
-class Row(NamedTuple):
+class ClassRow(NamedTuple):
     ranks: Line
     label: Line
     site: Line
@@ -50,28 +50,30 @@ def class_table(classes: Sequence[RankClass], width: int) -> list[Line]:
     return lines
 
 
-def _rows(rank_class: RankClass, max_details: int, width: int) -> list[Row]:
+def _rows(rank_class: RankClass, max_details: int, width: int) -> list[ClassRow]:
     style = SUSPECT if rank_class.suspect else ""
-    ranks = [Span("> " if rank_class.suspect else "  ", style), span(rank_class.members.brief(width // 4), style)]
+    marker = "> " if rank_class.suspect else "  "
+    ranks = [Span(marker, style), span(rank_class.members.brief(width // 4), style)]
     label = fit([span(rank_class.label, style or "bold")], width // 3)
-    rows = [Row(fit(ranks, width // 3 + 2), label, *_code(rank_class.site, rank_class.locals))]
+    rows = [ClassRow(fit(ranks, width // 3 + 2), label, *_code(rank_class.site, rank_class.locals))]
     for detail in rank_class.details[:max_details]:
-        rows.append(Row([], [], *_code(detail.location, detail.locals), note=detail.text))
+        rows.append(ClassRow([], [], *_code(detail.location, detail.locals), note=detail.text))
     more = len(rank_class.details) - max_details
     if more > 0:
-        rows.append(Row([], [], [], [], [], note=f"... {count(more, 'more detail')} in --format html"))
+        rows.append(ClassRow([], [], [], [], [], note=f"... {count(more, 'more detail')} in --format html"))
     return rows
 
 
 def _code(location: Location | None, values: str) -> tuple[Line, Line, Line]:
     """Return the site, the source and the locals of a row."""
-    site = [span(words.frame(location))] if location else []
-    source = [span(location.source, FAINT)] if location and location.source else []
     shown_values = [span(values, LOCALS)] if values else []
-    return site, source, shown_values
+    if not location:
+        return [], [], shown_values
+    source = [span(location.source, FAINT)] if location.source else []
+    return [span(words.frame(location))], source, shown_values
 
 
-def _lay_out(rows: list[Row], width: int) -> list[Line]:
+def _lay_out(rows: list[ClassRow], width: int) -> list[Line]:
     """Return the table. Each row is one line if all fit in one; otherwise each has its source below."""
     columns = _columns(rows)
     all_fit = all(columns.source + _least_room(row) <= width for row in rows)
@@ -87,7 +89,7 @@ def _lay_out(rows: list[Row], width: int) -> list[Line]:
     return [line for line in lines if not _is_blank(line)]
 
 
-def _columns(rows: list[Row]) -> Columns:
+def _columns(rows: list[ClassRow]) -> Columns:
     label = max(length(row.ranks) for row in rows) + GAP
     # A label with no site after it may run on.
     before_a_site = [row for row in rows if row.site]
@@ -100,24 +102,25 @@ def _is_blank(line: Line) -> bool:
     return not any(text.strip() for text, _ in line)
 
 
-def _stacked(row: Row, lead: Line, columns: Columns, width: int) -> list[Line]:
+def _stacked(row: ClassRow, lead: Line, columns: Columns, width: int) -> list[Line]:
     """Return a row with its source below its site. On a narrow screen, the site too gets a line of its own."""
     sites_fit = columns.source - GAP <= width
     indent = columns.site if sites_fit else columns.label + GAP
     margin = [Span(" " * indent)]
-    lines = [lead + row.site] if length(lead) == indent else [lead, margin + row.site]
+    site_follows_label = length(lead) == indent
+    lines = [lead + row.site] if site_follows_label else [lead, margin + row.site]
     lines.append([*margin, Span(" " * GAP), *_statement(row, width - indent - GAP)])
     return [fit(line, width) for line in lines]
 
 
-def _least_room(row: Row) -> int:
+def _least_room(row: ClassRow) -> int:
     """Return the cells that the source and the start of the locals need."""
     if not row.locals:
         return length(row.source)
     return length(row.source) + GAP + min(length(row.locals), LOCALS_ROOM)
 
 
-def _statement(row: Row, room: int) -> Line:
+def _statement(row: ClassRow, room: int) -> Line:
     """Return the source and the locals. The source is cut first, since no editor can show the locals."""
     if not row.source:
         return _whole_values(row.locals, room)

@@ -9,10 +9,17 @@ from stacktree.model.report import Report
 from stacktree.model.tree import Location
 from stacktree.render import words
 from stacktree.render.frame_runs import Fold
-from stacktree.render.outline import Branch, Ending, Size, outline
+from stacktree.render.outline import OutlineSize, StackEnd, TreeBranch, outline
 from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, fit, length, pad, span, wrap
 
-SIZES = (Size(8, 12), Size(8, 6), Size(6, 6), Size(4, 6), Size(3, 6), Size(2, 5))
+SIZES = (
+    OutlineSize(8, 12),
+    OutlineSize(8, 6),
+    OutlineSize(6, 6),
+    OutlineSize(4, 6),
+    OutlineSize(3, 6),
+    OutlineSize(2, 5),
+)
 MAX_LINES = 36
 MAX_LINES_OF_A_PART = 24  # a tree that cannot be shown whole gets less room
 GUIDE_WIDTH = 3  # for each level of the tree
@@ -30,7 +37,7 @@ UNICODE = Glyphs("├─ ", "└─ ", "│", "└▸ ")
 ASCII = Glyphs("|- ", "`- ", "|", "=> ")
 
 
-class Row(NamedTuple):
+class TreeRow(NamedTuple):
     guides: str
     text: Line
     source: str = ""
@@ -50,7 +57,7 @@ def tree(report: Report, width: int, glyphs: Glyphs) -> list[Line]:
     return lines
 
 
-def _fits(root: Branch) -> bool:
+def _fits(root: TreeBranch) -> bool:
     lines = 0
     for branch in root.walk():
         lines += 1 + len(branch.rows) + len(branch.endings)
@@ -59,40 +66,55 @@ def _fits(root: Branch) -> bool:
     return lines <= (MAX_LINES if root.is_whole() else MAX_LINES_OF_A_PART)
 
 
-def _rows(report: Report, branch: Branch, first: str, rest: str, glyphs: Glyphs) -> Iterator[Row]:
+def _rows(report: Report, branch: TreeBranch, first: str, rest: str, glyphs: Glyphs) -> Iterator[TreeRow]:
     """Yield the branch and all below it. `first` has the guides of its first row, and `rest` those of the others."""
-    only_suspects = branch.suspect and all(report.classes[index].suspect for index in branch.classes)
-    yield Row(first, [span(words.who(branch.members), SUSPECT if only_suspects else "bold")])
-    inner = rest + (f"{glyphs.stem} " if branch.children or branch.omitted else "  ")
-    yield from (_frame(row, inner) for row in branch.rows)
-    yield from (Row(inner, _ending(report, ending, glyphs)) for ending in branch.endings)
+    yield TreeRow(first, _ranks(report, branch))
+    yield from _frames_and_endings(report, branch, rest, glyphs)
     for child in branch.children:
-        if child is branch.children[-1] and not branch.omitted:
+        is_last = child is branch.children[-1] and not branch.omitted
+        if is_last:
             yield from _rows(report, child, rest + glyphs.last, rest + "   ", glyphs)
         else:
             yield from _rows(report, child, rest + glyphs.fork, f"{rest}{glyphs.stem}  ", glyphs)
     if branch.omitted:
-        yield Row(rest + glyphs.last, [span(f"... {branch.omitted}: {words.who(branch.omitted.members)}", FAINT)])
+        yield TreeRow(rest + glyphs.last, [span(f"... {branch.omitted}: {words.who(branch.omitted.members)}", FAINT)])
 
 
-def _frame(row: Location | Fold, guides: str) -> Row:
+def _ranks(report: Report, branch: TreeBranch) -> Line:
+    only_suspects = branch.suspect and all(report.classes[index].suspect for index in branch.classes)
+    return [span(words.who(branch.members), SUSPECT if only_suspects else "bold")]
+
+
+def _frames_and_endings(report: Report, branch: TreeBranch, guides: str, glyphs: Glyphs) -> Iterator[TreeRow]:
+    goes_on_below = branch.children or branch.omitted
+    guides += f"{glyphs.stem} " if goes_on_below else "  "
+    for row in branch.rows:
+        yield _frame(row, guides)
+    for ending in branch.endings:
+        yield TreeRow(guides, _ending(report, ending, glyphs))
+
+
+def _frame(row: Location | Fold, guides: str) -> TreeRow:
     if isinstance(row, Fold):
-        return Row(guides, [span(f"... {row}", FAINT)])
+        return TreeRow(guides, [span(f"... {row}", FAINT)])
     if row.kind == "note":
-        return Row(guides, [span(f"[{row.function}]")])
+        return TreeRow(guides, [span(f"[{row.function}]")])
     if row.library:
-        return Row(guides, [span(words.frame(row), FAINT)])
-    return Row(guides, [span(words.frame(row))], row.source)
+        return TreeRow(guides, [span(words.frame(row), FAINT)])
+    return TreeRow(guides, [span(words.frame(row))], row.source)
 
 
-def _ending(report: Report, ending: Ending, glyphs: Glyphs) -> Line:
-    style = FAINT
-    if ending.rank_class is not None:
-        style = SUSPECT if report.classes[ending.rank_class].suspect else ""
+def _ending(report: Report, ending: StackEnd, glyphs: Glyphs) -> Line:
+    if ending.rank_class is None:
+        style = FAINT
+    elif report.classes[ending.rank_class].suspect:
+        style = SUSPECT
+    else:
+        style = ""
     return [span(glyphs.end + ending.text, style)]
 
 
-def _with_sources(rows: list[Row], width: int) -> list[Line]:
+def _with_sources(rows: list[TreeRow], width: int) -> list[Line]:
     """Return the rows as lines, with their source in one column where there is room."""
     heads = [[Span(_inner_guides(row.guides, width), FAINT), *row.text] for row in rows]
     ends = [length(head) for head, row in zip(heads, rows, strict=True) if row.source]
