@@ -87,7 +87,7 @@ def other_classes(classes: Sequence[RankClass]) -> str:
     text = count(len(classes), "more class", "more classes")
     suspects = sum(rank_class.suspect for rank_class in classes)
     if suspects == len(classes):
-        text += ", suspect too"
+        text += ", also suspect"
     elif suspects:
         text += f", {suspects:,} of them suspect"
     members = Members.union(rank_class.members for rank_class in classes)

@@ -126,7 +126,7 @@ def _edge(tail: str, head: str, members: Members, suspect: bool) -> str:
 
 def _omitted(omitted: Omitted, parent: str) -> Iterator[str]:
     box = table([cell(f"... {omitted}", FAINT)], border=1, color=RULE, style="dashed", cellpadding=5)
-    yield statement(f"{parent}_more", label=f"<{box}>", tooltip='"report.html has them all"')
+    yield statement(f"{parent}_more", label=f"<{box}>", tooltip='"report.html shows all stacks"')
     yield _edge(parent, f"{parent}_more", omitted.members, suspect=False)
 
 

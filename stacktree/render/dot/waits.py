@@ -105,4 +105,4 @@ def _rest(shown: list[Wait], hidden: list[Wait], names: dict[Members, str]) -> l
     links = [f"w_more -> {names[head]}" for head in heads]
     links += [f"{names[tail]} -> w_more" for tail in tails]
     arrows = [statement(link, style="dashed", color=f'"{GREY}"') for link in links]
-    return [statement("w_more", label=f"<{box}>", tooltip='"report.html has them all"'), *arrows]
+    return [statement("w_more", label=f"<{box}>", tooltip='"report.html shows all waits"'), *arrows]

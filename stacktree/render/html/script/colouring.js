@@ -12,7 +12,7 @@ class Colouring {
     this.indices = indexByRank(this.categories, report.size);
     // Ranks of no category are empty cells.
     this.emptyLabel = name.startsWith("call") ? "not in the group" : "no stack";
-    if (name === "step") this.emptyLabel = "no counter read";
+    if (name === "step") this.emptyLabel = "step unknown";
   }
 
   categoryOf(rank) {
@@ -67,7 +67,7 @@ function groupCategories(report) {
     label: `waits in ${name}`,
   }));
   return [
-    { ...palette.otherSuspect, members: report.seen, label: "not seen to wait", background: true },
+    { ...palette.otherSuspect, members: report.seen, label: "no wait found", background: true },
     { ...palette.alarm, members: report.suspects, label: "suspect", background: true },
     ...withColours(groups, palette, "other groups"),
   ];
@@ -76,7 +76,7 @@ function groupCategories(report) {
 // A rank that is missing because it waits elsewhere must not look like a suspect.
 function callCategories(call, { palette, suspects }) {
   return [
-    { ...palette.other, members: call.members, label: "in the group, but not waited for", background: true },
+    { ...palette.other, members: call.members, label: "in the group, but nobody waits for it", background: true },
     { ...palette.cool[0], members: call.entered, label: "has entered" },
     { ...palette.otherSuspect, members: call.missing, label: "has not entered" },
     { ...palette.alarm, members: intersect(call.missing, suspects), label: "has not entered (suspect)" },

@@ -14,7 +14,7 @@ function showVerdict(verdict) {
     unsure && el("p", "caution", "This is not certain. Read the evidence before you act on it."),
     hasSummary && el("p", "summary", prose(verdict.summary)),
     titled("Evidence", paged(verdict.evidence, 8, ["more finding"], sentence)),
-    titled("Gaps", paged(verdict.problems, 5, ["more gap"], sentence)),
+    titled("Missing evidence", paged(verdict.problems, 5, ["more problem"], sentence)),
     titled("Next", verdict.steps.map(step)),
   );
   byId("footer").textContent = verdict.footer;
