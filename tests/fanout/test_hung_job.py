@@ -68,4 +68,4 @@ def test_a_frozen_node_is_named_and_loses_no_other_stacks(lab, job):
     with lab.frozen("node2"), ThreadPoolExecutor() as pool:
         for report in pool.map(report_of, ("srun", "ssh", "exec")):
             assert essence(report) == ("hung", "straggler", "5", "node3", "0-1,4-7")
-            assert [(each["ranks"], each["hosts"]) for each in report["problems"]] == [("2-3", "node2")]
+            assert [(problem["ranks"], problem["hosts"]) for problem in report["problems"]] == [("2-3", "node2")]

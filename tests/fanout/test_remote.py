@@ -25,7 +25,7 @@ def test_a_host_that_would_ask_a_question_fails_at_once(lab, truth):
     snapshot, report = attach_in(lab, "--hostfile", "hosts", *QUICK, "--timeout", "10m")
     assert found(snapshot) == {0: truth[0], 1: truth[1]}
     assert [node.reach for node in snapshot.nodes] == ["answered", "answered", "failed", "failed"]
-    reasons = {each["hosts"]: each["reason"] for each in report["problems"]}
+    reasons = {problem["hosts"]: problem["reason"] for problem in report["problems"]}
     assert reasons["10.77.0.3"] == "Host key verification failed; make `ssh HOST true` work without a prompt"
     assert "Permission denied" in reasons["bob@node4"]
 

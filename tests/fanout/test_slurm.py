@@ -72,7 +72,7 @@ class TestFullJob:
             snapshot, report = attach_in(lab, "--job", job, "--samples", 2, "--interval", 4, "--timeout", 8)
         assert found(snapshot) == {rank: place for rank, place in truth.items() if place[0] != "node3"}
         assert [node.reach for node in snapshot.nodes] == ["answered", "answered", "silent", "answered"]
-        assert [(each["ranks"], each["hosts"]) for each in report["problems"]] == [("4-5", "node3")]
+        assert [(problem["ranks"], problem["hosts"]) for problem in report["problems"]] == [("4-5", "node3")]
 
     def test_check_access_passes(self, lab, full):
         result = lab.stacktree("check", "access", "--job", full[0])

@@ -62,7 +62,7 @@ LOADING = (
 def rank_class(ranks, label, frames, **more):
     who = members(ranks) if isinstance(ranks, str) else ranks
     rank = next(iter(who.ranks), None)
-    site = next((each for each in reversed(frames) if not each.library), None)
+    site = next((frame for frame in reversed(frames) if not frame.library), None)
     process = ProcessRef(rank, f"gpu{(rank or 0) // 8 + 1:03}", 15102, "python train.py")
     defaults = {"state": State.COLLECTIVE, "site": site, "representative": process}
     return RankClass(members=who, label=label, frames=frames, **defaults | more)
@@ -91,12 +91,12 @@ def _node(location, traces, ending, children, classes):
 
 def report_of(classes, traces=None, verdict=None, **more):
     if traces is None:
-        stacks = [each.frames or (Location("no stack", kind="note"),) for each in classes]
+        stacks = [rank_class.frames or (Location("no stack", kind="note"),) for rank_class in classes]
         traces = [Trace(stack, len(stack), classes[at].members, at, (0, 1, 2)) for at, stack in enumerate(stacks)]
-    seen = RankSet.union(each.members.ranks for each in classes)
+    seen = RankSet.union(rank_class.members.ranks for rank_class in classes)
     size = seen.spans[-1][1] + 1 if seen else 0
     hosts = [Placement(f"gpu{r // 8 + 1:03}", tuple(range(r, min(r + 8, size))), True) for r in range(0, size, 8)]
-    suspects = RankSet.union(each.members.ranks for each in classes if each.suspect)
+    suspects = RankSet.union(rank_class.members.ranks for rank_class in classes if rank_class.suspect)
     fields = {
         "status": "hung",
         "kind": "straggler",
@@ -211,7 +211,7 @@ def absent():
     ]
     problems = (Problem("killed by SIGKILL", RankSet([21]), "gpu003"), Problem("no answer in 15 s", hosts="gpu002"))
     report = report_of(classes, verdict={"kind": "dead-rank"}, problems=problems)
-    hosts = [Placement("gpu002", (), False) if each.host == "gpu002" else each for each in report.placements]
+    hosts = [Placement("gpu002", (), False) if place.host == "gpu002" else place for place in report.placements]
     return msgspec.structs.replace(report, placements=tuple(hosts))
 
 

@@ -30,9 +30,9 @@ def test_every_stack_and_rank_is_shown_or_counted(job, stacks, rows):
     omitted = [branch.omitted for branch in root.walk() if branch.omitted]
     assert set(shown) <= distinct
     assert len(shown) == min(stacks, len(distinct))
-    assert len(shown) + sum(each.stacks for each in omitted) == len(distinct)
+    assert len(shown) + sum(part.stacks for part in omitted) == len(distinct)
     unseen = [rank for rank, (stack, _) in enumerate(job) if stack not in shown]
-    assert list(Members.union(each.members for each in omitted).ranks) == unseen
+    assert list(Members.union(part.members for part in omitted).ranks) == unseen
     assert all(len(branch.rows) <= rows for branch in root.walk())
     if suspects := [stack for stack, bad in job if bad]:
         assert suspects[0] in shown

@@ -39,17 +39,17 @@ def svg(report):
 
 
 def texts(picture):
-    lines = ((each.text or "").replace("\xa0", " ").strip() for each in picture.iter(f"{SVG}text"))
+    lines = ((text.text or "").replace("\xa0", " ").strip() for text in picture.iter(f"{SVG}text"))
     return [line for line in lines if line]
 
 
 def tooltips(picture):
-    return [each.attrib[TITLE] for each in picture.iter(f"{SVG}a")]
+    return [link.attrib[TITLE] for link in picture.iter(f"{SVG}a")]
 
 
 def arrows(picture):
     """Each as the words in its tail's box, on itself and in its head's box, and whether it stands out."""
-    parts = {each.findtext(f"{SVG}title"): each for each in picture.iter(f"{SVG}g")}
+    parts = {group.findtext(f"{SVG}title"): group for group in picture.iter(f"{SVG}g")}
     for name, edge in parts.items():
         if edge.get("class") == "edge":
             tail, head = (" ".join(texts(parts[end])) for end in name.split("->"))
@@ -70,8 +70,8 @@ def test_it_fits_a_page_and_plain_dot_draws_the_same(shape, capfd):
 
 
 def test_the_verdict_is_on_top():
-    from_the_top = sorted(svg(reports.straggler()).iter(f"{SVG}text"), key=lambda each: float(each.get("y")))
-    first = " ".join(each.text for each in from_the_top[:6])
+    from_the_top = sorted(svg(reports.straggler()).iter(f"{SVG}text"), key=lambda text: float(text.get("y")))
+    first = " ".join(text.text for text in from_the_top[:6])
     assert "HUNG" in first
     assert "Look at rank 137 on gpu018" in first
 
@@ -106,16 +106,16 @@ def test_a_long_chain_keeps_its_root():
 def test_tooltips_hold_the_ranks_and_frames_that_labels_fold():
     picture = svg(reports.strided(4096))
     assert "ranks 3,11,19,27,35,... (512)" in texts(picture)
-    assert any(str(RankSet(range(3, 4096, 8))) in each for each in tooltips(picture))
+    assert any(str(RankSet(range(3, 4096, 8))) in tip for tip in tooltips(picture))
     assert "_next_data" not in texts(picture)
     assert any("_next_data /venv/site-packages/torch/utils/data/dataloader.py:1524" in t for t in tooltips(picture))
 
 
 def test_hostile_text_stays_text():
     picture = svg(reports.hostile())
-    tags = {each.tag.removeprefix(SVG) for each in picture.iter()}
+    tags = {element.tag.removeprefix(SVG) for element in picture.iter()}
     assert tags <= {"svg", "g", "a", "title", "text", "path", "polygon", "polyline"}
-    assert not [name for each in picture.iter() for name in each.attrib if re.search(r"^on|href", name)]
+    assert not [name for element in picture.iter() for name in element.attrib if re.search(r"^on|href", name)]
     assert """</script><img src=x onerror="window.hacked=1"> <!-- ]]> &amp; 'q' \\N \\G \\l""" in texts(picture)
 
 
@@ -134,8 +134,8 @@ def as_seen(colour, matrix):
 @pytest.mark.parametrize("vision", VISION)
 def test_colour_blind_readers_can_tell_the_classes_apart(vision):
     used = swatches(reports.all_different(20).classes).values()
-    assert [each.letter for each in used] == list("ABCDEFG")
-    seen = [as_seen(each.colour, VISION[vision]) for each in used]
+    assert [swatch.letter for swatch in used] == list("ABCDEFG")
+    seen = [as_seen(swatch.colour, VISION[vision]) for swatch in used]
     assert min(dist(*pair) for pair in combinations(seen, 2)) > 35
 
 
