@@ -31,7 +31,7 @@ def __getattr__(name: str) -> object:
 
 
 def require_torch() -> None:
-    """Without importing it, which takes seconds."""
+    """Raise an error if torch is not installed. It is not imported here, since that takes seconds."""
     from importlib.util import find_spec
 
     from stacktree.model.errors import StacktreeError

@@ -5,16 +5,16 @@ from __future__ import annotations
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from stacktree.agent.sample.access import REFUSED
-from stacktree.checks.result import Problem, Result
+from stacktree.checks.result import CheckProblem, Result
 from stacktree.fanout import Request, Target, collect
 from stacktree.fanout.targets import resolve
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Process, Snapshot
-from stacktree.util.words import count, fold_hosts
+from stacktree.util.words import count, fold_hosts, sentence, subject
 
 # Like a job, it is no descendant of the agent, which is what Yama asks about. It ends when we do.
 _PROBE = "import sys; print(flush=True); sys.stdin.read()"
@@ -22,7 +22,7 @@ _ELSEWHERE = "Compute nodes can differ from this host. Check them with `srun sta
 
 
 def check(target: Target, timeout: float, progress: Callable[[int, int], None] | None = None) -> Result:
-    """With an empty target, on a process of our own."""
+    """Read each rank of the target once. With an empty target, read a process that is started for the purpose."""
     request = Request(samples=1, timeout=timeout, source=False, gpus=False)
     if target == Target():
         return _check_this_host(request)
@@ -30,7 +30,8 @@ def check(target: Target, timeout: float, progress: Callable[[int, int], None] |
     try:
         snapshot = collect(transport, request, progress)
     except StacktreeError as error:  # the job exists, and none of it could be read
-        return Result(check="access", scope=transport.job([], alone=True).name, problems=[Problem("agent", str(error))])
+        scope = transport.job([], alone=True).name
+        return Result(check="access", scope=scope, problems=[CheckProblem("agent", str(error))])
     processes = sum(len(node.processes) for node in snapshot.nodes)
     scope = f"{snapshot.job.name}, {count(processes, 'rank')} on {count(len(snapshot.nodes), 'node')}"
     return Result(check="access", scope=scope, problems=_problems(snapshot), notes=list(snapshot.notes))
@@ -45,38 +46,44 @@ def _check_this_host(request: Request) -> Result:
         try:
             snapshot = collect(Target(pids=(probe.pid,)), request)
         except StacktreeError as error:
-            return Result(check="access", scope="a test process on this host", problems=[Problem("agent", str(error))])
+            return Result(
+                check="access", scope="a test process on this host", problems=[CheckProblem("agent", str(error))]
+            )
     scope = f"a test process on {snapshot.nodes[0].host}"
     return Result(check="access", scope=scope, problems=_problems(snapshot), notes=[_ELSEWHERE])
 
 
-def _problems(snapshot: Snapshot) -> list[Problem]:
-    """Each reason once."""
+def _problems(snapshot: Snapshot) -> list[CheckProblem]:
+    """Return one problem for each reason, with all the hosts and ranks where it holds."""
     places: dict[tuple[str, str], list[tuple[str, int | None]]] = defaultdict(list)
     for node in snapshot.nodes:
-        if node.reach != "answered":
-            places[_node_fault(node), node.problem].append((node.host, None))
-        for process in node.processes:
-            if reason := _obstacle(process):
-                places["ptrace" if reason.startswith(REFUSED) else "unreadable", reason].append(
-                    (node.host, process.rank)
-                )
+        for kind, reason, rank in _obstacles(node):
+            places[kind, reason].append((node.host, rank))
     return [_problem(kind, reason, where) for (kind, reason), where in sorted(places.items())]
 
 
-def _node_fault(node: Node) -> str:
-    return "unreachable" if node.reach == "silent" else "agent"
+def _obstacles(node: Node) -> Iterator[tuple[str, str, int | None]]:
+    """Yield the kind, the reason and the rank of each failure to read the node."""
+    if node.reach != "answered":
+        kind = "unreachable" if node.reach == "silent" else "agent"
+        yield kind, node.problem, None
+    for process in node.processes:
+        if reason := _why_unreadable(process):
+            kind = "ptrace" if reason.startswith(REFUSED) else "unreadable"
+            yield kind, reason, process.rank
 
 
-def _obstacle(process: Process) -> str:
-    """That a rank is dead says nothing about access."""
+def _why_unreadable(process: Process) -> str:
     view = process.samples[-1].view
-    readable = view.condition in ("zombie", "gone") or any(thread.frames for thread in view.threads)
-    return "" if readable else view.problem
+    if view.condition in ("zombie", "gone"):  # a dead rank says nothing about access
+        return ""
+    if any(thread.frames for thread in view.threads):
+        return ""
+    return view.problem
 
 
-def _problem(kind: str, reason: str, where: list[tuple[str, int | None]]) -> Problem:
+def _problem(kind: str, reason: str, where: list[tuple[str, int | None]]) -> CheckProblem:
     hosts = fold_hosts(host for host, _ in where)
     ranks = RankSet(rank for _, rank in where if rank is not None)
-    who = f"{'Ranks' if len(ranks) > 1 else 'Rank'} {ranks.brief()} on {hosts}" if ranks else f"On {hosts}"
-    return Problem(kind, f"{who}: {reason.rstrip('.')}.", str(ranks), hosts)
+    who = f"{subject(ranks)} on {hosts}" if ranks else f"on {hosts}"
+    return CheckProblem(kind, sentence(f"{who}: {reason.rstrip('.')}"), str(ranks), hosts)

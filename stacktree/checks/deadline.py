@@ -10,11 +10,12 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class Overdue(Exception):
+class TimedOut(Exception):
     """The call is still running, on a thread that has been left behind."""
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
+    """Return the call's value, or raise its error. Raise `TimedOut` if it takes longer than `seconds`."""
     values: list[T] = []
     errors: list[BaseException] = []
 
@@ -30,12 +31,12 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     if errors:
         raise errors[0]
     if not values:
-        raise Overdue
+        raise TimedOut
     return values[0]
 
 
 def pauses(seconds: float) -> Iterator[float]:
-    """For polling, less and less often: a thousand ranks may be asking one store."""
+    """Yield the pauses between polls. They grow longer, since a thousand ranks may be asking one store."""
     start = time.monotonic()
     while (waited := time.monotonic() - start) < seconds:
         yield min(0.001 + waited / 10, 0.2, seconds - waited)
@@ -50,7 +51,8 @@ def poll(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """torch's errors go on with a C++ stack, but NCCL's give their cause after "Last error:"."""
+    """Return the cause in one line. torch's errors go on with a C++ stack; NCCL's give it after "Last error:"."""
     text = str(error).strip()
     cause = text.partition("Last error:")[2].strip().partition("\n")[0]
-    return (cause or text.partition("\n")[0] or type(error).__name__)[:300]
+    line = cause or text.partition("\n")[0]
+    return line[:300] or type(error).__name__

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, get_args
 import torch
 import torch.distributed as dist
 
-from stacktree.checks import groups
+from stacktree.checks import process_group
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import RankSet
 from stacktree.util.words import sentence, subject
@@ -28,11 +28,13 @@ class Incident(NamedTuple):
     parameter: str | None  # the first whose gradient was
 
 
-class _Sighting(NamedTuple):
+class _RankFindings(NamedTuple):
+    """What is non-finite on one rank."""
+
     rank: int
     loss: bool
-    arose: str | None  # the first parameter to get a non-finite gradient from this rank's own backward pass
-    held: str | None  # the first that has one now, perhaps from another rank
+    own_gradient: str | None  # the first parameter to get a non-finite gradient from this rank's own backward pass
+    gradient: str | None  # the first that has one now, perhaps from another rank
 
 
 class NaNGuard:
@@ -59,8 +61,12 @@ class NaNGuard:
             raise UsageError("A count is out of range.", "Give rollback_after from 1 and history from 0.")
         self.history: deque[Incident] = deque(maxlen=history)
         self.last_good_step: int | None = None
-        self._model, self._action, self._rollback_after, self._group = model, action, rollback_after, group
-        self._step, self._streak = -1, 0
+        self._model = model
+        self._action = action
+        self._rollback_after = rollback_after
+        self._group = group
+        self._step = -1
+        self._streak = 0  # of bad steps
         self._own_sums: dict[str, torch.Tensor] = {}
         for name, parameter in self._parameters():
             if parameter.requires_grad:
@@ -69,59 +75,63 @@ class NaNGuard:
 
     @property
     def should_roll_back(self) -> bool:
-        """The last `rollback_after` steps were all non-finite."""
+        """Whether the last `rollback_after` steps were all non-finite."""
         return self._streak >= self._rollback_after
 
     def check(self, loss: torch.Tensor | float | None = None, *, step: int | None = None) -> bool:
-        """Whether to take the step; the same on every rank. Steps count from 0 unless `step` says otherwise."""
+        """Return whether to take the step; the same on every rank. Steps count from 0 unless `step` says otherwise."""
         self._step = self._step + 1 if step is None else step
         losses = [] if loss is None else [_values(torch.as_tensor(loss))]
-        gradients = {name: _values(each.grad) for name, each in self._parameters() if each.grad is not None}
-        suspect = self._anywhere([*losses, *gradients.values()])
-        incident = self._incident(losses, gradients) if suspect else None
+        gradients = self._gradients()
+        incident = None
+        if self._any_sum_is_non_finite([*losses, *gradients.values()]):
+            incident = self._incident(losses, gradients)
         self._own_sums.clear()
+
         if incident is None:
-            self.last_good_step, self._streak = self._step, 0
+            self.last_good_step = self._step
+            self._streak = 0
             return True
         self.history.append(incident)
         self._streak += 1
         return self._act(incident)
 
+    def _gradients(self) -> dict[str, torch.Tensor]:
+        return {name: _values(parameter.grad) for name, parameter in self._parameters() if parameter.grad is not None}
+
     def _parameters(self) -> list[tuple[str, torch.nn.Parameter]]:
         return [] if self._model is None else list(self._model.named_parameters())
 
-    def _anywhere(self, tensors: list[torch.Tensor]) -> bool:
-        """All that a healthy step costs: a sum of each tensor, one all-reduce and one wait for the device."""
-        device = groups.device_of(self._group) if groups.is_ready() else torch.device("cpu")
+    def _any_sum_is_non_finite(self, tensors: list[torch.Tensor]) -> bool:
+        """Ask all ranks. A healthy step costs only this: the sums, one all-reduce and one wait for the device."""
+        device = process_group.device_of(self._group) if process_group.is_ready() else torch.device("cpu")
         sums: dict[torch.device, list[torch.Tensor]] = {}
         for tensor in tensors:
             sums.setdefault(tensor.device, []).append(_sum(tensor))
         flag = torch.zeros(1, device=device)
-        for each in sums.values():
-            flag += torch.stack(each).isfinite().all().logical_not().to(device)
-        if groups.is_ready():
+        for device_sums in sums.values():
+            flag += torch.stack(device_sums).isfinite().all().logical_not().to(device)
+        if process_group.is_ready():
             dist.all_reduce(flag, group=self._group)
         return bool(flag.item())
 
     def _incident(self, losses: list[torch.Tensor], gradients: dict[str, torch.Tensor]) -> Incident | None:
-        """None if a sum has only overflowed. DDP gives one rank's NaN to all, so its origin comes first."""
-        rank = dist.get_rank() if groups.is_ready() else 0
+        """Return what is non-finite and where it arose, or None if only a sum has overflowed."""
+        rank = dist.get_rank() if process_group.is_ready() else 0
         bad_loss = not all(loss.isfinite().all() for loss in losses)
-        everyone = self._gathered(_Sighting(rank, bad_loss, _first_bad(self._own_sums), _first_bad(gradients)))
-        if not any(each.loss or each.held for each in everyone):
+        mine = _RankFindings(rank, bad_loss, _first_bad(self._own_sums), _first_bad(gradients))
+        origins = _origins(self._gather(mine))
+        if not origins:
             return None
-        origins = (
-            [each for each in everyone if each.loss]
-            or [each for each in everyone if each.arose]
-            or [each for each in everyone if each.held]
-        )
+        ranks = RankSet(origin.rank for origin in origins)
         first = origins[0]
-        return Incident(self._step, str(RankSet(each.rank for each in origins)), first.loss, first.arose or first.held)
+        return Incident(self._step, str(ranks), first.loss, first.own_gradient or first.gradient)
 
-    def _gathered(self, mine: _Sighting) -> list[_Sighting]:
-        if not groups.is_ready():
+    def _gather(self, mine: _RankFindings) -> list[_RankFindings]:
+        if not process_group.is_ready():
             return [mine]
-        everyone, device = [mine] * dist.get_world_size(self._group), groups.device_of(self._group)
+        everyone = [mine] * dist.get_world_size(self._group)
+        device = process_group.device_of(self._group)
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             dist.all_gather_object(everyone, mine, self._group)
         return everyone
@@ -129,7 +139,7 @@ class NaNGuard:
     def _act(self, incident: Incident) -> bool:
         if self._action == "raise":
             raise FloatingPointError(self._message(incident))
-        if not groups.is_ready() or dist.get_rank(self._group) == 0:
+        if not process_group.is_ready() or dist.get_rank(self._group) == 0:
             _log.warning("%s", self._message(incident))
         if self._action == "skip" and self._model is not None:
             self._model.zero_grad()
@@ -150,14 +160,14 @@ class NaNGuard:
 
 
 def _note_sum(sums: dict[str, torch.Tensor], name: str, gradient: torch.Tensor | None) -> None:
-    """A hook, which sees a gradient before DDP averages it."""
+    """Add up a parameter's gradients. As a hook, it sees them before DDP averages them."""
     if gradient is not None:
         total = _sum(_values(gradient))
         sums[name] = sums[name] + total if name in sums else total
 
 
 def _values(tensor: torch.Tensor) -> torch.Tensor:
-    """This rank's numbers, as a plain real tensor. An operation on a DTensor could start a collective."""
+    """Return this rank's numbers, as a plain real tensor. An operation on a DTensor could start a collective."""
     tensor = tensor.detach()
     tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
     tensor = tensor._values() if tensor.is_sparse else tensor
@@ -169,4 +179,19 @@ def _sum(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _first_bad(tensors: dict[str, torch.Tensor]) -> str | None:
-    return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            return name
+    return None
+
+
+def _origins(everyone: list[_RankFindings]) -> list[_RankFindings]:
+    """Return the ranks where the NaN arose. DDP gives one rank's NaN to all, so the earliest sign of it counts."""
+    with_bad_loss = [findings for findings in everyone if findings.loss]
+    if with_bad_loss:
+        return with_bad_loss
+    with_bad_gradient = [findings for findings in everyone if findings.gradient]
+    if not with_bad_gradient:
+        return []
+    with_own_bad_gradient = [findings for findings in everyone if findings.own_gradient]
+    return with_own_bad_gradient or with_bad_gradient

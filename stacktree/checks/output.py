@@ -18,8 +18,9 @@ from stacktree.render.text.lines import FAINT, SUSPECT, Line, Span, length, span
 from stacktree.util.files import atomic_write
 from stacktree.util.words import count
 
-PROBLEMS = 6  # the most that the text shows
 WIDTH = 100
+_LEAST_WIDTH = 40
+_MAX_PROBLEMS = 6  # in the text
 _CELL_WIDTH = 56
 _NUMBER = re.compile(r"[0-9-]")
 
@@ -28,14 +29,25 @@ def show(result: Result, format: str, stream: TextIO) -> None:
     if format == "json":
         stream.write(_json(result))
     else:
-        console = Console(file=stream, soft_wrap=True)
-        for line in _lines(result, max(min(console.width, WIDTH), 40) if stream.isatty() else WIDTH):
-            console.print(Text.assemble(*((_encodable(text, console.encoding), style) for text, style in line)))
+        _print_text(result, stream)
     stream.flush()
 
 
+def _print_text(result: Result, stream: TextIO) -> None:
+    console = Console(file=stream, soft_wrap=True)
+    width = WIDTH
+    if stream.isatty():
+        width = max(min(console.width, WIDTH), _LEAST_WIDTH)
+    for line in _lines(result, width):
+        parts = [(_encodable(words, console.encoding), style) for words, style in line]
+        console.print(Text.assemble(*parts))
+
+
 def text(result: Result) -> str:
-    return "".join("".join(each.text for each in line) + "\n" for line in _lines(result, WIDTH))
+    rows = []
+    for line in _lines(result, WIDTH):
+        rows.append("".join(part.text for part in line))
+    return "\n".join(rows) + "\n"
 
 
 def save(result: Result) -> None:
@@ -54,41 +66,75 @@ def _encodable(words: str, encoding: str) -> str:
 
 def _lines(result: Result, width: int) -> list[Line]:
     status = Span("PASSED", "bold green") if result.passed else Span("FAILED", SUSPECT)
+    lines = wrap([status, Span("  ")], [span(result.scope)], width)
     paragraphs = [
-        wrap([status, Span("  ")], [span(result.scope)], width),
         _problems(result, width),
         _table(result.table),
-        [line for fact in result.facts for line in wrap([], [span(fact, FAINT)], width)],
-        [line for note in result.notes for line in wrap([Span("! ", "bold yellow")], [span(note)], width)],
+        _facts(result.facts, width),
+        _notes(result.notes, width),
         _next_steps(result, width),
     ]
-    return [line for lines in paragraphs if lines for line in [[], *lines]][1:]
+    for paragraph in paragraphs:
+        if paragraph:
+            lines.append([])
+            lines += paragraph
+    return lines
 
 
 def _problems(result: Result, width: int) -> list[Line]:
     lines = []
-    for index, problem in enumerate(result.problems[:PROBLEMS]):
-        lines += wrap([], [span(problem.message, "" if index else "bold")], width)
-    if (more := len(result.problems) - PROBLEMS) > 0:
-        lines.append([Span(f"... {count(more, 'more problem')} in --format json", FAINT)])
-    if verdict := result.verdict:
-        words = f"{verdict['summary']} Confidence: {verdict['confidence']}."
+    for index, problem in enumerate(result.problems[:_MAX_PROBLEMS]):
+        style = "bold" if index == 0 else ""
+        lines += wrap([], [span(problem.message, style)], width)
+    hidden = len(result.problems) - _MAX_PROBLEMS
+    if hidden > 0:
+        lines.append([Span(f"... {count(hidden, 'more problem')} in --format json", FAINT)])
+    if result.verdict:
+        words = f"{result.verdict['summary']} Confidence: {result.verdict['confidence']}."
         lines += wrap([Span("Stacks: ", "bold")], [span(words)], width)
     return lines
 
 
 def _table(rows: Sequence[tuple[str, ...]]) -> list[Line]:
-    cells = [[clip(cell, _CELL_WIDTH) for cell in row] for row in rows]
-    columns = [_aligned(column, first=not index) for index, column in enumerate(zip(*cells, strict=True))]
-    texts = ("  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True))
-    return [[Span(row, "" if index else FAINT)] for index, row in enumerate(texts)]
+    columns: list[list[str]] = []
+    for column in zip(*rows, strict=True):
+        cells = [clip(cell, _CELL_WIDTH) for cell in column]
+        is_first = not columns
+        columns.append(_aligned(cells, right=not is_first and _holds_numbers(cells)))
+
+    lines = []
+    for index, row in enumerate(zip(*columns, strict=True)):
+        style = FAINT if index == 0 else ""
+        lines.append([Span("  " + "  ".join(row).rstrip(), style)])
+    return lines
 
 
-def _aligned(column: Sequence[str], first: bool) -> list[str]:
-    lengths = [length([Span(cell)]) for cell in column]
-    numbers = not first and all(_NUMBER.match(cell) for cell in column[1:] if cell)
-    gaps = [" " * (max(lengths) - each) for each in lengths]
-    return [gap + cell if numbers else cell + gap for cell, gap in zip(column, gaps, strict=True)]
+def _holds_numbers(column: list[str]) -> bool:
+    return all(_NUMBER.match(cell) for cell in column[1:] if cell)
+
+
+def _aligned(column: list[str], right: bool) -> list[str]:
+    """Return the cells padded to one width, as a terminal counts it."""
+    width = max(length([Span(cell)]) for cell in column)
+    padded = []
+    for cell in column:
+        gap = " " * (width - length([Span(cell)]))
+        padded.append(gap + cell if right else cell + gap)
+    return padded
+
+
+def _facts(facts: list[str], width: int) -> list[Line]:
+    lines = []
+    for fact in facts:
+        lines += wrap([], [span(fact, FAINT)], width)
+    return lines
+
+
+def _notes(notes: list[str], width: int) -> list[Line]:
+    lines = []
+    for note in notes:
+        lines += wrap([Span("! ", "bold yellow")], [span(note)], width)
+    return lines
 
 
 def _next_steps(result: Result, width: int) -> list[Line]:
@@ -99,4 +145,6 @@ def _next_steps(result: Result, width: int) -> list[Line]:
             lines.append([*lead, span(step)])
         else:
             lines += wrap(lead, [span(step)], width)
-    return lines + ([[span(f"Saved in {result.folder}/")]] if result.folder else [])
+    if result.folder:
+        lines.append([span(f"Saved in {result.folder}/")])
+    return lines

@@ -9,7 +9,7 @@ import msgspec
 FORMAT_VERSION = 1
 
 
-class Problem(msgspec.Struct, frozen=True):
+class CheckProblem(msgspec.Struct, frozen=True):
     """One reason to fail."""
 
     kind: str  # for programs; docs/checks.md lists them
@@ -23,7 +23,7 @@ class Problem(msgspec.Struct, frozen=True):
 class Result(msgspec.Struct, kw_only=True):
     check: str
     scope: str  # "8 ranks on 2 hosts, nccl"
-    problems: list[Problem] = []  # the weightiest first
+    problems: list[CheckProblem] = []  # the most important first
     notes: list[str] = []  # worth knowing, but no failure
     next_steps: list[str] = []
     table: list[tuple[str, ...]] = []  # for people; the first row names the columns
@@ -37,7 +37,7 @@ class Result(msgspec.Struct, kw_only=True):
         return not self.problems
 
     def document(self) -> dict[str, Any]:
-        """For `--format json`. Keys may be added, but none can be taken back."""
+        """Return what `--format json` prints. Keys may be added, but none can be taken back."""
         return {
             "format_version": FORMAT_VERSION,
             "check": self.check,

@@ -6,11 +6,12 @@ KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
 
 
 def size(number: float) -> str:
-    for unit in ("bytes", "KB", "MB", "GB"):
-        if number < 1024:
-            return f"{number:.0f} {unit}" if unit == "bytes" else f"{_short(number)} {unit}"
-        number /= 1024
-    return f"{_short(number)} TB"
+    if number < KB:
+        return f"{number:.0f} bytes"
+    for unit, scale in (("KB", KB), ("MB", MB), ("GB", GB)):
+        if number < 1024 * scale:
+            return f"{_short(number / scale)} {unit}"
+    return f"{_short(number / (1024 * GB))} TB"
 
 
 def rate(gb_per_s: float) -> str:
@@ -18,10 +19,11 @@ def rate(gb_per_s: float) -> str:
 
 
 def times(microseconds: Sequence[float]) -> tuple[str, list[str]]:
-    """A column of times, in the unit that suits the shortest."""
+    """Return the unit that suits the shortest time, and all the times in that unit."""
     least = min(microseconds)
     unit, scale = ("us", 1) if least < 1000 else ("ms", 1000)
-    return unit, [f"{each / scale:,.{1 if least / scale < 100 else 0}f}" for each in microseconds]
+    decimals = 1 if least / scale < 100 else 0
+    return unit, [f"{time / scale:,.{decimals}f}" for time in microseconds]
 
 
 def _short(number: float) -> str:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from stacktree.checks.collectives.alone import FEATURES_OFF
+from stacktree.checks.collectives.standalone import FEATURES_OFF
 from tests.support import BIN, STACKTREE, run, wait_for
 
 pytestmark = pytest.mark.live

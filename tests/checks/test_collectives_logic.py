@@ -6,10 +6,10 @@ from itertools import combinations
 import pytest
 import torch
 
-from stacktree.checks.collectives import alone, launch, pairs, plan, values
-from stacktree.checks.collectives.evidence import Evidence
+from stacktree.checks.collectives import launcher_env, pairs, plan, standalone, values
+from stacktree.checks.collectives.observations import Observations
 from stacktree.checks.collectives.summary import summarise
-from stacktree.checks.result import Problem, Result
+from stacktree.checks.result import CheckProblem, Result
 from stacktree.checks.units import GB, KB, MB
 
 
@@ -38,7 +38,7 @@ def test_bus_bandwidth_as_in_nccl_tests():
 
 
 def member(host, gpu="", free=64 * GB):
-    return plan.Member(host, 1, gpu, free, plan.DTYPES, 128 * MB)
+    return plan.RankInfo(host, 1, gpu, free, plan.DTYPES, 128 * MB)
 
 
 def test_sizes_fit_the_rank_with_least_memory():
@@ -67,14 +67,18 @@ def test_the_schedule(hosts, each):
 
 
 def blamed(hosts, each, is_bad, bad):
-    evidence = Evidence(hosts * each, {rank: member(host, str(rank)) for rank, host in cluster(hosts, each).items()})
-    for a, b in (pair for matches in pairs.schedule(evidence.hosts) for pair in matches):
-        evidence.links[a, b] = bad if is_bad(a, b) else pairs.Link(300 if a // each == b // each else 20)
-    evidence.slow = pairs.slow(evidence.links, evidence.hosts, on_gpus=True)
-    return [(problem.ranks, problem.hosts) for problem in summarise(evidence).problems]
+    observations = Observations(
+        hosts * each, {rank: member(host, str(rank)) for rank, host in cluster(hosts, each).items()}
+    )
+    for a, b in (pair for matches in pairs.schedule(observations.hosts) for pair in matches):
+        observations.links[a, b] = bad if is_bad(a, b) else pairs.PairResult(300 if a // each == b // each else 20)
+    observations.slow = pairs.slow(observations.links, observations.hosts, on_gpus=True)
+    return [(problem.ranks, problem.hosts) for problem in summarise(observations).problems]
 
 
-@pytest.mark.parametrize("bad", [pairs.Link(2), pairs.Link(None, "timeout", "no result")], ids=["slow", "dead"])
+@pytest.mark.parametrize(
+    "bad", [pairs.PairResult(2), pairs.PairResult(None, "timeout", "no result")], ids=["slow", "dead"]
+)
 @pytest.mark.parametrize(
     ("hosts", "each", "is_bad", "expected"),
     [
@@ -93,11 +97,11 @@ def test_bad_pairs_point_at_what_they_share(hosts, each, is_bad, expected, bad):
 
 
 def test_nobody_is_blamed_for_a_mixed_topology_or_when_all_fail():
-    assert blamed(1, 8, lambda a, b: a // 4 != b // 4 and b - a != 4, pairs.Link(20)) == []
-    assert blamed(4, 1, lambda a, b: True, pairs.Link(None, "error", "no route")) == [("", "")]
+    assert blamed(1, 8, lambda a, b: a // 4 != b // 4 and b - a != 4, pairs.PairResult(20)) == []
+    assert blamed(4, 1, lambda a, b: True, pairs.PairResult(None, "error", "no route")) == [("", "")]
 
 
-P2P, PLUGIN, IB = alone.FEATURES_OFF
+P2P, PLUGIN, IB = standalone.FEATURES_OFF
 
 
 @pytest.mark.parametrize(
@@ -115,10 +119,10 @@ def test_the_smallest_cure(monkeypatch, passes, cure, runs):
 
     def run(ranks, status, options, settings):
         tried.append(settings)
-        return Result(check="", scope="", problems=[] if passes(settings, len(tried)) else [Problem("error", "")])
+        return Result(check="", scope="", problems=[] if passes(settings, len(tried)) else [CheckProblem("error", "")])
 
-    monkeypatch.setattr(alone, "_run", run)
-    result = alone.check(2, plan.Options(), print, print)
+    monkeypatch.setattr(standalone, "_run", run)
+    result = standalone.check(2, plan.Options(), print, print)
     assert (result.passed, list(result.details.get("cure", [])), len(tried)) == (False, cure, runs)
 
 
@@ -136,4 +140,4 @@ def test_the_smallest_cure(monkeypatch, passes, cure, runs):
 )
 def test_the_place_from_a_launcher(monkeypatch, variables, expected):
     monkeypatch.setattr("os.environ", variables)
-    assert launch.place() == expected
+    assert launcher_env.place() == expected

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from stacktree.agent.sample.gpus import Row
-from stacktree.checks.gpu.driver import Listing
-from stacktree.checks.gpu.plan import Device, Inventory
+from stacktree.checks.gpu.answers import Device, Inventory
+from stacktree.checks.gpu.driver import SmiListing
 from stacktree.checks.gpu.summary import summarise
 
 
@@ -40,12 +40,12 @@ HEALTHY = [Row(n, f"GPU-{n}", utilization=0, used=0, total=1000) for n in range(
 @pytest.mark.parametrize(
     ("visible", "listing", "kinds"),
     [
-        (2, Listing(HEALTHY, {}), []),
+        (2, SmiListing(HEALTHY, {}), []),
         (2, None, []),
-        (1, Listing(HEALTHY, {}), ["lost-gpu"]),
-        (1, Listing([HEALTHY[0], Row(1, bus="0:3b:0.0", fault="GPU is lost")], {}), ["lost-gpu"]),
-        (0, Listing(HEALTHY, {}), ["no-gpu"]),
-        (0, Listing([], {}, hung=True), ["timeout", "no-gpu"]),
+        (1, SmiListing(HEALTHY, {}), ["lost-gpu"]),
+        (1, SmiListing([HEALTHY[0], Row(1, bus="0:3b:0.0", fault="GPU is lost")], {}), ["lost-gpu"]),
+        (0, SmiListing(HEALTHY, {}), ["no-gpu"]),
+        (0, SmiListing([], {}, hung=True), ["timeout", "no-gpu"]),
     ],
 )
 def test_torch_and_the_driver_must_agree(monkeypatch, visible, listing, kinds):

@@ -16,7 +16,7 @@ from stacktree.checks.checkpoint.file_slice import FileSlice
 from stacktree.checks.checkpoint.keys import last_name
 from stacktree.checks.checkpoint.scan import BadFile, SavedTensor, Scan
 from stacktree.checks.checkpoint.shards import path_inside
-from stacktree.checks.result import Problem
+from stacktree.checks.result import CheckProblem
 from stacktree.model.ranks import Members, RankSet
 from stacktree.render.words import who
 from stacktree.util.pickles import SafeUnpickler, memory_limit
@@ -187,6 +187,6 @@ def _read_unfinished(folder: Path, shards: Sequence[Path], scan: Scan) -> None:
     absent = RankSet.below(ranks.spans[-1][1]) - ranks
     if absent:
         message = f"{who(Members(absent)).capitalize()} wrote no shard."
-        scan.problems.append(Problem("missing", message, ranks=str(absent), file=scan.name(folder)))
+        scan.problems.append(CheckProblem("missing", message, ranks=str(absent), file=scan.name(folder)))
     message = f"is missing, so the save never finished; there are shards of {who(Members(ranks))}"
     scan.add_problem("missing", folder / ".metadata", message)

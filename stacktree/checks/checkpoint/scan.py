@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from stacktree.checks.checkpoint.file_slice import FileSlice
-from stacktree.checks.result import Problem
+from stacktree.checks.result import CheckProblem
 
 
 class BadFile(Exception):
@@ -39,7 +39,7 @@ class Scan:
     sizes: dict[str, int] = field(default_factory=dict)  # of the files that were opened
     tensors: list[SavedTensor] = field(default_factory=list)
     imports: set[str] = field(default_factory=set)  # what loading would import
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[CheckProblem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def name(self, path: Path) -> str:
@@ -48,7 +48,7 @@ class Scan:
     def add_problem(self, kind: str, path: Path, message: str, *, key: str = "", rank: str = "") -> None:
         writer = f" (written by rank {rank})" if rank else ""
         name = self.name(path)
-        self.problems.append(Problem(kind, f"{name}{writer} {message}.", ranks=rank, file=name, key=key))
+        self.problems.append(CheckProblem(kind, f"{name}{writer} {message}.", ranks=rank, file=name, key=key))
 
     @contextmanager
     def catching_errors(self, path: Path, rank: str = "") -> Iterator[None]:

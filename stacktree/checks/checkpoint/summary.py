@@ -8,7 +8,7 @@ from collections import defaultdict
 from stacktree.checks import units
 from stacktree.checks.checkpoint import distributed
 from stacktree.checks.checkpoint.scan import SavedTensor, Scan
-from stacktree.checks.result import Problem, Result
+from stacktree.checks.result import CheckProblem, Result
 from stacktree.util.words import count, listing
 
 _MAX_ROWS = 8
@@ -55,7 +55,7 @@ def _scope(name: str, scan: Scan, passed: bool) -> str:
     return scope
 
 
-def _advice(problems: list[Problem]) -> list[str]:
+def _advice(problems: list[CheckProblem]) -> list[str]:
     kinds = {problem.kind for problem in problems}
     if kinds <= {"unreadable", "unknown-format"}:  # these do not show that the checkpoint is damaged
         return []
@@ -69,7 +69,7 @@ def _is_bad(tensor: SavedTensor) -> bool:
     return tensor.inf > 0 and math.prod(tensor.shape) > 1
 
 
-def _non_finite_problem(tensor: SavedTensor, scan: Scan) -> Problem:
+def _non_finite_problem(tensor: SavedTensor, scan: Scan) -> CheckProblem:
     counts = []
     if tensor.nan:
         counts.append(count(tensor.nan, "NaN"))
@@ -83,7 +83,7 @@ def _non_finite_problem(tensor: SavedTensor, scan: Scan) -> Problem:
         message += f", first in {tensor.file} (rank {rank})"
     elif len(scan.sizes) > 1:
         message += f", in {tensor.file}"
-    return Problem("non-finite", f"{message}.", ranks=rank, file=tensor.file, key=tensor.key)
+    return CheckProblem("non-finite", f"{message}.", ranks=rank, file=tensor.file, key=tensor.key)
 
 
 def _notes(scan: Scan) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from stacktree.checks.checkpoint import distributed, files, shards
 from stacktree.checks.checkpoint.scan import Scan
 from stacktree.checks.checkpoint.summary import summarise
-from stacktree.checks.result import Problem, Result
+from stacktree.checks.result import CheckProblem, Result
 from stacktree.model.errors import StacktreeError
 
 _SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".pth.tar")
@@ -64,7 +64,7 @@ def _read_tree(root: Path, scan: Scan) -> None:
         _read_folder(Path(folder), paths, scan)
     if not scan.sizes and not scan.problems:
         kinds = ", ".join(f"*{suffix}" for suffix in (*_SUFFIXES, ".distcp"))
-        scan.problems.append(Problem("missing", f"The folder holds no checkpoint file ({kinds})."))
+        scan.problems.append(CheckProblem("missing", f"The folder holds no checkpoint file ({kinds})."))
 
 
 def _read_folder(folder: Path, paths: list[Path], scan: Scan) -> None:

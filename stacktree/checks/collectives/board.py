@@ -1,4 +1,4 @@
-"""How the ranks confer. They use the key-value store, since the collectives are what is in doubt."""
+"""How the ranks agree on each step's outcome. They use the key-value store, since the collectives are in doubt."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
 
-from stacktree.checks.collectives.plan import Trial
-from stacktree.checks.deadline import Overdue, first_line, pauses, poll, within
+from stacktree.checks.collectives.plan import RankStatus
+from stacktree.checks.deadline import TimedOut, first_line, pauses, poll, within
 from stacktree.model.ranks import RankSet
 
 if TYPE_CHECKING:
@@ -23,88 +23,112 @@ STORE_SECONDS = 10.0  # for the store to answer
 
 
 class LostContact(Exception):
-    """With the store, and so with every other rank."""
+    """The store does not answer, so no other rank can be reached."""
 
 
-class Minutes(NamedTuple):
+class StepOutcome(NamedTuple):
     """The same on every rank, so that all decide alike with no leader to lose."""
 
     absent: RankSet
-    trials: dict[int, Trial]  # of the ranks that had something to say
+    statuses: dict[int, RankStatus]  # of the ranks that had something to report
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self.absent) or any(status.timed_out for status in self.statuses.values())
+
+    def status_of(self, rank: int) -> RankStatus:
+        return self.statuses.get(rank, RankStatus())
 
 
-class Board:
+class Coordinator:
+    """A barrier, and values that ranks share. Every method raises `LostContact` if the store does not answer."""
+
     def __init__(self, store: Store, rank: int, world_size: int) -> None:
-        self._store, self._rank = store, rank
+        self._store = store
+        self._rank = rank
         self._numbers = count()
         self.present = RankSet.below(world_size)
 
-    def meet(self, trial: Trial, patience: float) -> Minutes:
-        """Wait for the ranks that are still present. The last to come, or the first to give up, writes the minutes."""
-        name = f"meeting{next(self._numbers)}"
-        written = self._guarded(patience, lambda: self._barrier(name, trial, patience))
-        absent, trials = msgspec.json.decode(written, type=tuple[str, dict[int, Trial]])
+    def exchange(self, status: RankStatus, seconds: float) -> StepOutcome:
+        """Give this rank's status, and wait for those of the ranks that are still present."""
+        key = f"step{next(self._numbers)}"
+        encoded = self._with_deadline(seconds, lambda: self._barrier(key, status, seconds))
+        absent, statuses = msgspec.json.decode(encoded, type=tuple[str, dict[int, RankStatus]])
         self.present -= RankSet.parse(absent)
-        return Minutes(RankSet.parse(absent), trials)
+        return StepOutcome(RankSet.parse(absent), statuses)
 
-    def _barrier(self, name: str, trial: Trial, patience: float) -> bytes:
-        last = False
+    def _barrier(self, key: str, status: RankStatus, seconds: float) -> bytes:
+        """Return the encoded outcome. The last rank to come, or the first to give up, writes it."""
+        came_last = False
         if self._rank in self.present:
-            self._store.append(f"{name}/said", msgspec.json.encode((self._rank, trial)).decode() + "\n")
-            last = self._store.add(f"{name}/count", 1) == len(self.present)
-        if last or not self._await_post(name, patience):
-            self._store.compare_set(name, "", self._minutes(name))
-        return bytes(self._store.get(name))
+            self._store.append(f"{key}/statuses", _json((self._rank, status)) + "\n")
+            came_last = self._store.add(f"{key}/count", 1) == len(self.present)
+        if came_last or not self._await_post(key, seconds):
+            self._store.compare_set(key, "", self._encode_outcome(key))
+        return bytes(self._store.get(key))
 
-    def _minutes(self, name: str) -> str:
-        lines = self._store.get(f"{name}/said").splitlines() if self._store.check([f"{name}/said"]) else []
-        said = dict(msgspec.json.decode(line, type=tuple[int, Trial]) for line in lines)
-        absent = str(self.present - RankSet(said))
-        return msgspec.json.encode(
-            (absent, {rank: said[rank] for rank in sorted(said) if said[rank] != Trial()})
-        ).decode()
+    def _encode_outcome(self, key: str) -> str:
+        statuses = {}
+        if self._store.check([f"{key}/statuses"]):
+            lines = self._store.get(f"{key}/statuses").splitlines()
+            statuses = dict(msgspec.json.decode(line, type=tuple[int, RankStatus]) for line in lines)
+        absent = self.present - RankSet(statuses)
+        not_empty = {rank: statuses[rank] for rank in sorted(statuses) if statuses[rank] != RankStatus()}
+        return _json((str(absent), not_empty))
 
-    def post(self, name: str, value: object) -> None:
-        self._guarded(0, lambda: self._store.set(name, msgspec.json.encode(value).decode()))
+    def write(self, key: str, value: object) -> None:
+        self._with_deadline(0, lambda: self._store.set(key, _json(value)))
 
-    def read(self, name: str, kind: type[T], patience: float = 0) -> T | None:
-        written = self._guarded(patience, lambda: self._await_post(name, patience) and self._store.get(name))
-        return msgspec.json.decode(written, type=kind) if written else None
+    def read(self, key: str, kind: type[T], seconds: float = 0) -> T | None:
+        """Return the value that a rank wrote, or None if none has come within `seconds`."""
 
-    def _await_post(self, name: str, patience: float) -> bool:
-        """Sleeps here, not in `poll`: python.toml knows this frame and `_barrier` as waits for the other ranks."""
-        for pause in pauses(patience):
-            if self._store.check([name]):
+        def fetch() -> bytes:
+            return bytes(self._store.get(key)) if self._await_post(key, seconds) else b""
+
+        encoded = self._with_deadline(seconds, fetch)
+        return msgspec.json.decode(encoded, type=kind) if encoded else None
+
+    def _await_post(self, key: str, seconds: float) -> bool:
+        """Return whether the key appears in time.
+
+        It sleeps here, not in `poll`: python.toml knows this frame and `_barrier` as waits for the other ranks.
+        """
+        for pause in pauses(seconds):
+            if self._store.check([key]):
                 return True
             time.sleep(pause)
-        return bool(self._store.check([name]))
+        return bool(self._store.check([key]))
 
-    def overhear(self, name: str, kind: type[T], patience: float) -> T | None:
-        """`read`, for a rank whose step is stuck. An attach must find that step, not this rank waiting for others."""
+    def read_while_stuck(self, key: str, kind: type[T], seconds: float) -> T | None:
+        """Like `read`, for a rank whose step is stuck. An attach must find that step, not a wait for the others."""
 
-        def listen() -> None:
+        def wait_for_key() -> None:
             with suppress(RuntimeError):
-                poll(lambda: self._store.check([name]), patience)
+                poll(lambda: self._store.check([key]), seconds)
 
-        listener = threading.Thread(target=listen, daemon=True)
-        listener.start()
-        listener.join(patience + STORE_SECONDS)
-        return self.read(name, kind)
+        thread = threading.Thread(target=wait_for_key, daemon=True)
+        thread.start()
+        thread.join(seconds + STORE_SECONDS)
+        return self.read(key, kind)
 
     def leave(self) -> None:
-        """Rank 0 may be the store's server, so it goes last."""
+        """Say that this rank is done. Rank 0 may be the store's server, so it waits for the others."""
 
         def go() -> None:
             self._store.add("left", 1)
             if self._rank == 0:
                 poll(lambda: self._store.add("left", 0) >= len(self.present), STORE_SECONDS)
 
-        self._guarded(STORE_SECONDS, go)
+        self._with_deadline(STORE_SECONDS, go)
 
-    def _guarded(self, patience: float, call: Callable[[], T]) -> T:
+    def _with_deadline(self, seconds: float, call: Callable[[], T]) -> T:
         try:
-            return within(patience + STORE_SECONDS, call)
-        except Overdue:
+            return within(seconds + STORE_SECONDS, call)
+        except TimedOut:
             raise LostContact("no answer") from None
         except RuntimeError as error:
             raise LostContact(first_line(error)) from error
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -13,9 +13,13 @@ from stacktree.checks.units import KB, MB
 
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter")
 DTYPES = ("float32", "float16", "bfloat16")
-MIN_SIZE, DEFAULT_MAX_SIZE, PAIR_SIZE = KB, 128 * MB, 16 * MB
+MIN_SIZE = KB
+DEFAULT_MAX_SIZE = 128 * MB
+PAIR_SIZE = 16 * MB
 GROWTH = 8  # from one size to the next
-WARM_UPS, MIN_RUNS, MAX_RUNS = 2, 5, 100
+WARM_UPS = 2
+MIN_RUNS = 5
+MAX_RUNS = 100
 _MEMORY_PER_SIZE = 8  # input, output, expected values and a comparison, with as much again to spare
 
 
@@ -26,7 +30,7 @@ class Options(msgspec.Struct, frozen=True):
     attach: bool = True
 
 
-class Member(msgspec.Struct, frozen=True, array_like=True):
+class RankInfo(msgspec.Struct, frozen=True, array_like=True):
     """A rank's answer to the roll call."""
 
     host: str
@@ -45,7 +49,7 @@ class Machine(msgspec.Struct, frozen=True):
     topology: str | None
 
 
-class Case(msgspec.Struct, frozen=True):
+class CollectiveCase(msgspec.Struct, frozen=True):
     operation: str
     dtype: str
     size: int  # of the whole array, which is a rank's output in all_gather and its input in reduce_scatter
@@ -64,7 +68,7 @@ class Timing(msgspec.Struct, frozen=True):
     p99_us: float
 
 
-class Wrong(msgspec.Struct, frozen=True):
+class Mismatch(msgspec.Struct, frozen=True):
     """The first wrong result that a rank got in a case."""
 
     values: int
@@ -73,14 +77,14 @@ class Wrong(msgspec.Struct, frozen=True):
     sources: str = ""  # in all_gather, the ranks whose parts were wrong
 
 
-class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
+class RankStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     """How one step went on one rank."""
 
-    overdue: bool = False
+    timed_out: bool = False
     error: str = ""
-    wrong: Wrong | None = None
+    wrong: Mismatch | None = None
     timing: Timing | None = None  # from the group's first rank
-    member: Member | None = None
+    member: RankInfo | None = None
 
 
 def new_folder_name() -> str:
@@ -95,15 +99,27 @@ def sizes(max_size: int) -> Iterator[int]:
     yield max_size
 
 
-def fitting_size(members: dict[int, Member]) -> int:
-    """The largest size that every rank asked for and has room for."""
-    neighbours = Counter(member.host for member in members.values())
-    room = min(each.free // (1 if each.gpu else neighbours[each.host]) for each in members.values())
-    fitting = 1 << max(room // _MEMORY_PER_SIZE, MIN_SIZE).bit_length() - 1
-    return min(fitting, *(each.max_size for each in members.values()))
+def fitting_size(members: dict[int, RankInfo]) -> int:
+    """Return the largest size that every rank asked for and has room for."""
+    ranks_on = Counter(member.host for member in members.values())
+    limits = []
+    for member in members.values():
+        free = member.free if member.gpu else member.free // ranks_on[member.host]
+        room = max(free // _MEMORY_PER_SIZE, MIN_SIZE)
+        power_of_two = 1 << (room.bit_length() - 1)
+        limits.append(min(power_of_two, member.max_size))
+    return min(limits)
+
+
+def common_dtypes(members: dict[int, RankInfo]) -> list[str]:
+    """Return the dtypes that every rank supports."""
+    supported = set(DTYPES)
+    for member in members.values():
+        supported.intersection_update(member.dtypes)
+    return [dtype for dtype in DTYPES if dtype in supported]
 
 
 def bus_bandwidth(operation: str, size: int, microseconds: float, ranks: int) -> float:
-    """In GB/s, as nccl-tests defines it: what each link must carry, so that it compares with the hardware's rating."""
+    """Return the GB/s that each link carries, as nccl-tests defines it. It compares with the hardware's rating."""
     passes = 2 if operation == "all_reduce" else 1
     return size / microseconds / 1e3 * passes * (ranks - 1) / ranks

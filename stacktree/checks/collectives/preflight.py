@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from stacktree.checks import groups
-from stacktree.checks.collectives import launch
+from stacktree.checks import process_group
+from stacktree.checks.collectives import launcher_env
 from stacktree.checks.collectives.plan import DEFAULT_MAX_SIZE, MIN_SIZE, Options
 from stacktree.checks.collectives.rank import take_part
 from stacktree.checks.output import show
@@ -37,10 +37,11 @@ def preflight(
 
     Returns what `stacktree check collectives --format json` prints, or raises CheckFailed on every rank.
     """
-    if max_size < MIN_SIZE or not 0 < timeout < math.inf:
+    timeout_is_valid = 0 < timeout < math.inf
+    if max_size < MIN_SIZE or not timeout_is_valid:
         raise UsageError("A limit is out of range.", f"Give max_size from {MIN_SIZE} bytes and a timeout above zero.")
     options = Options(int(max_size), timeout, os.fspath(output or ""))
-    result = take_part(_place(), options, _tell)
+    result = take_part(_place(), options, _print_result)
     if not result.passed:
         error = CheckFailed(result.problems[0].message)
         error.result = result.document()
@@ -49,13 +50,13 @@ def preflight(
     return result.document()
 
 
-def _tell(result: Result, for_all: bool) -> None:
-    if result.details["backend"] == "nccl" and not groups.is_ready():
+def _print_result(result: Result, for_all: bool) -> None:
+    if result.details["backend"] == "nccl" and not process_group.is_ready():
         result.notes.append(_TOO_EARLY)
     show(result, "text", sys.stderr)
 
 
-def _place() -> launch.Place:
-    if groups.is_ready():
-        return launch.Place(dist.get_rank(), dist.get_world_size(), 0)  # the group has chosen the device
-    return launch.place() or launch.Place(0, 1, 0)
+def _place() -> launcher_env.LaunchInfo:
+    if process_group.is_ready():
+        return launcher_env.LaunchInfo(dist.get_rank(), dist.get_world_size(), 0)  # the group has chosen the device
+    return launcher_env.place() or launcher_env.LaunchInfo(0, 1, 0)

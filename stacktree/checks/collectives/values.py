@@ -6,6 +6,8 @@ the terms are small enough that no partial sum is ever rounded.
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 _TERMS = 32
@@ -14,31 +16,35 @@ _PERIOD = 1021  # a prime, so that data which lands a block away from its place 
 
 
 def term(rank: int, ranks: int, dtype: torch.dtype) -> torch.Tensor:
-    """One period of what a rank adds to a sum."""
+    """Return one period of what a rank adds to a sum."""
     turns, places = _turns(ranks)
-    return _scrambled(torch.tensor(rank), places, _exact_up_to(dtype) // _TERMS) * (places % turns == rank % turns)
+    its_turn = places % turns == rank % turns
+    return _scrambled(torch.tensor(rank), places, _exact_up_to(dtype) // _TERMS) * its_turn
 
 
 def total(ranks: int, dtype: torch.dtype) -> torch.Tensor:
-    """One period of the sum of all ranks' terms."""
+    """Return one period of the sum of all ranks' terms."""
     turns, places = _turns(ranks)
     givers = places % turns + turns * torch.arange(_TERMS).unsqueeze(1)
-    return (_scrambled(givers, places, _exact_up_to(dtype) // _TERMS) * (givers < ranks)).sum(0)
+    terms = _scrambled(givers, places, _exact_up_to(dtype) // _TERMS)
+    return (terms * (givers < ranks)).sum(0)
 
 
 def parts(ranks: int, dtype: torch.dtype, length: int) -> torch.Tensor:
-    """A row for each rank: one period of its part in a gather."""
+    """Return a row for each rank: one period of its part in a gather."""
     return _scrambled(torch.arange(ranks).unsqueeze(1), torch.arange(min(length, _PERIOD)), _exact_up_to(dtype))
 
 
 def tiled(period: torch.Tensor, length: int, dtype: torch.dtype, device: torch.device, start: int = 0) -> torch.Tensor:
-    """The elements from `start` of the period repeated for ever, along the last dimension."""
+    """Return `length` elements from `start` of the repeated period, along the last dimension."""
     period = period.roll(-start % period.shape[-1], -1).to(dtype).to(device)
-    return period.tile(-(-length // period.shape[-1]))[..., :length].contiguous()
+    repeats = math.ceil(length / period.shape[-1])
+    return period.tile(repeats)[..., :length].contiguous()
 
 
 def _turns(ranks: int) -> tuple[int, torch.Tensor]:
-    turns = -(-ranks // _TERMS)
+    """Return how many turns the ranks take, and the indexes of one period."""
+    turns = math.ceil(ranks / _TERMS)
     return turns, torch.arange(max(_PERIOD, turns))
 
 
@@ -47,6 +53,6 @@ def _exact_up_to(dtype: torch.dtype) -> int:
 
 
 def _scrambled(ranks: torch.Tensor, places: torch.Tensor, largest: int) -> torch.Tensor:
-    """From 1 to `largest`, with no simple pattern."""
+    """Return numbers from 1 to `largest`, with no simple pattern."""
     mixed = (ranks * 7_919 + places * 104_729 + 12_345) % _PRIME
     return (mixed * mixed % _PRIME + ranks) * mixed % _PRIME % largest + 1

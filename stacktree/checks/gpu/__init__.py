@@ -4,35 +4,47 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from stacktree.checks.child import Child, finishing
 from stacktree.checks.gpu import driver
-from stacktree.checks.gpu.plan import Device, Inventory
+from stacktree.checks.gpu.answers import Device, Inventory
 from stacktree.checks.gpu.summary import summarise
 from stacktree.checks.result import Result
 from stacktree.checks.stacks import add_verdict
+from stacktree.checks.worker import Worker, as_finished
 from stacktree.fanout import Target
 
 
 def check(timeout: float) -> Result:
-    """A process for each device, so that a dead one does not hide the others."""
-    listing = driver.ask(timeout)  # first, so that our own memory does not count
+    """Try each device in a process of its own, so that a dead one does not hide the others."""
+    smi = driver.ask(timeout)  # first, so that our own memory does not count
     with ExitStack() as stack:
-        counter = stack.enter_context(Child(f"{__name__}.probe.take_inventory"))
-        list(finishing([counter], timeout))
+        counter = stack.enter_context(Worker(f"{__name__}.probe.take_inventory"))
+        list(as_finished([counter], timeout))
         inventory = counter.value or Inventory("", "", 0, f"torch {_ending(counter, timeout)}")
-        probes = [stack.enter_context(Child(f"{__name__}.probe.try_device", n)) for n in range(inventory.count)]
-        list(finishing(probes, timeout))
-        result = summarise(inventory, [_device(n, probe, timeout) for n, probe in enumerate(probes)], listing)
-        if stuck := tuple(child.pid for child in (counter, *probes) if not (child.value or child.death)):
+
+        probes = []
+        for index in range(inventory.count):
+            probes.append(stack.enter_context(Worker(f"{__name__}.probe.try_device", index)))
+        list(as_finished(probes, timeout))
+        devices = [_device(index, probe, timeout) for index, probe in enumerate(probes)]
+
+        result = summarise(inventory, devices, smi)
+        stuck = tuple(worker.pid for worker in (counter, *probes) if _is_stuck(worker))
+        if stuck:
             add_verdict(result, Target(pids=stuck))
         return result
 
 
-def _device(index: int, probe: Child, timeout: float) -> Device:
-    found: Device | None = probe.value
-    message = f"fails: the process that tried it {_ending(probe, timeout)}"
-    return found or Device(index, problem="error" if probe.death else "timeout", message=message)
+def _is_stuck(worker: Worker) -> bool:
+    return worker.value is None and not worker.death
 
 
-def _ending(child: Child, timeout: float) -> str:
-    return f"{child.death or f'hung for {timeout:g} s'} while {child.doing}"
+def _device(index: int, probe: Worker, timeout: float) -> Device:
+    if isinstance(probe.value, Device):
+        return probe.value
+    kind = "error" if probe.death else "timeout"
+    return Device(index, problem=kind, message=f"fails: the process that tried it {_ending(probe, timeout)}")
+
+
+def _ending(worker: Worker, timeout: float) -> str:
+    how = worker.death or f"hung for {timeout:g} s"
+    return f"{how} while {worker.doing}"

@@ -1,4 +1,4 @@
-"""The GPUs and their users as nvidia-smi sees them, which costs no memory on the device."""
+"""The GPUs and their processes as nvidia-smi sees them, which costs no memory on the device."""
 
 from __future__ import annotations
 
@@ -12,21 +12,25 @@ from stacktree.agent.sample.gpus import GPUS_QUERY, USERS_QUERY, Row, parse
 from stacktree.checks.units import MB
 
 
-class User(msgspec.Struct, frozen=True):
+class GpuProcess(msgspec.Struct, frozen=True):
     pid: int
     name: str  # empty if it runs outside our container
     bytes: int | None
 
 
-class Listing(NamedTuple):
+class SmiListing(NamedTuple):
     gpus: list[Row]
-    users: dict[str, list[User]]  # by the GPU's UUID, the largest first
+    processes: dict[str, list[GpuProcess]]  # by the GPU's UUID, the largest first
     hung: bool = False
-    complaint: str = ""
+    error: str = ""
+
+    @property
+    def working_gpus(self) -> list[Row]:
+        return [row for row in self.gpus if not row.fault]
 
 
-def ask(seconds: float) -> Listing | None:
-    """None without nvidia-smi."""
+def ask(seconds: float) -> SmiListing | None:
+    """Return what nvidia-smi lists, or None if it is not installed."""
     program = shutil.which("nvidia-smi")
     if program is None:
         return None
@@ -36,15 +40,22 @@ def ask(seconds: float) -> Listing | None:
 
     answer = query(GPUS_QUERY)
     if gpus := parse(answer.text, answer.code):
-        return Listing(gpus, _users(query(USERS_QUERY).text))
-    return Listing([], {}, answer.code is None, answer.text.strip().partition("\n")[0][:200])
+        return SmiListing(gpus, _processes(query(USERS_QUERY).text))
+    first_line = answer.text.strip().partition("\n")[0]
+    return SmiListing([], {}, hung=answer.code is None, error=first_line[:200])
 
 
-def _users(table: str) -> dict[str, list[User]]:
-    users: dict[str, list[User]] = {}
-    for fields in ([field.strip() for field in line.split(",")] for line in table.splitlines()):
-        if len(fields) == 3 and fields[1].isdecimal():
-            uuid, pid, used = fields
-            name = proc.read(f"/proc/{pid}/comm").strip()
-            users.setdefault(uuid, []).append(User(int(pid), name, int(used) * MB if used.isdecimal() else None))
-    return {uuid: sorted(found, key=lambda user: -(user.bytes or 0)) for uuid, found in users.items()}
+def _processes(table: str) -> dict[str, list[GpuProcess]]:
+    by_gpu: dict[str, list[GpuProcess]] = {}
+    for line in table.splitlines():
+        fields = [field.strip() for field in line.split(",")]
+        if len(fields) != 3 or not fields[1].isdecimal():
+            continue
+        uuid, pid, megabytes = fields
+        name = proc.read(f"/proc/{pid}/comm").strip()
+        used = int(megabytes) * MB if megabytes.isdecimal() else None
+        by_gpu.setdefault(uuid, []).append(GpuProcess(int(pid), name, used))
+
+    for processes in by_gpu.values():
+        processes.sort(key=lambda process: process.bytes or 0, reverse=True)
+    return by_gpu

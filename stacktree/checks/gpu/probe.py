@@ -1,4 +1,4 @@
-"""Trying the GPUs through torch. Each function runs in a child process of its own."""
+"""Trying the GPUs through torch. Each function runs in a worker process of its own."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from stacktree.checks.deadline import first_line
-from stacktree.checks.gpu.plan import Device, Inventory
+from stacktree.checks.gpu.answers import Device, Inventory
 from stacktree.checks.units import MB
 
 _ALLOCATION = 64 * MB
@@ -16,7 +16,8 @@ _SIDE = 256  # a sum of this many products of numbers up to 2 is exact in float1
 
 def take_inventory(progress: Callable[[str], None]) -> Inventory:
     progress("counting the GPUs")
-    version, runtime = str(torch.__version__), torch.version.cuda or torch.version.hip
+    version = str(torch.__version__)
+    runtime = torch.version.cuda or torch.version.hip
     try:
         torch.cuda.init()  # unlike is_available(), it says why not
     except (RuntimeError, AssertionError) as error:
@@ -25,32 +26,46 @@ def take_inventory(progress: Callable[[str], None]) -> Inventory:
 
 
 def try_device(progress: Callable[[str], None], index: int) -> Device:
-    found, device = Device(index), torch.device("cuda", index)
+    found = Device(index)
+    device = torch.device("cuda", index)
     try:
         progress("opening it")
         properties = torch.cuda.get_device_properties(device)
-        found.name, found.uuid = properties.name, f"GPU-{properties.uuid}"
+        found.name = properties.name
+        found.uuid = f"GPU-{properties.uuid}"
         torch.cuda.set_device(device)
         free, found.total_bytes = torch.cuda.mem_get_info(device)
         found.used_bytes = found.total_bytes - free
-        progress("allocating")
-        found.message = _try_memory(device)
-        progress("computing")
-        found.message = found.message or _try_product(device, torch.float32) or _try_product(device, torch.float16)
-        found.problem = "wrong-result" if found.message else None
+        found.message = _first_wrong_result(progress, device)
+        if found.message:
+            found.problem = "wrong-result"
     except RuntimeError as error:
-        full = "out of memory" in str(error) or "ALLOC_FAILED" in str(error)
-        found.problem = "out-of-memory" if full else "error"
-        found.message = "has no memory left to allocate" if full else f"fails: {first_line(error)}"
+        if "out of memory" in str(error) or "ALLOC_FAILED" in str(error):
+            found.problem = "out-of-memory"
+            found.message = "has no memory left to allocate"
+        else:
+            found.problem = "error"
+            found.message = f"fails: {first_line(error)}"
     return found
 
 
+def _first_wrong_result(progress: Callable[[str], None], device: torch.device) -> str:
+    """Return what the device got wrong, or an empty string."""
+    progress("allocating")
+    if wrong := _try_memory(device):
+        return wrong
+    progress("computing")
+    return _try_product(device, torch.float32) or _try_product(device, torch.float16)
+
+
 def _try_memory(device: torch.device) -> str:
-    """Each bit is tried as 0 and as 1."""
     block = torch.randint(256, [MB + 1], dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    for written in (each.repeat(_ALLOCATION // MB) for each in (block, ~block)):
-        if not torch.equal(read := written.to(device).cpu(), written):
-            return f"changed {int((read != written).count_nonzero()):,} of the bytes that were written to it"
+    for pattern in (block, ~block):  # each bit is tried as 0 and as 1
+        written = pattern.repeat(_ALLOCATION // MB)
+        read = written.to(device).cpu()
+        if not torch.equal(read, written):
+            changed = int((read != written).count_nonzero())
+            return f"changed {changed:,} of the bytes that were written to it"
     return ""
 
 

@@ -4,124 +4,181 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from stacktree.checks import units
-from stacktree.checks.collectives.launch import this_host
-from stacktree.checks.gpu.driver import Listing, User
-from stacktree.checks.gpu.plan import Device, Inventory
-from stacktree.checks.result import Problem, Result
+from stacktree.checks.collectives.launcher_env import this_host
+from stacktree.checks.gpu.answers import Device, Inventory
+from stacktree.checks.gpu.driver import GpuProcess, SmiListing
+from stacktree.checks.result import CheckProblem, Result
 from stacktree.util.words import count, listing, sentence
 
 NEARLY_FULL = 0.9
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def summarise(inventory: Inventory, devices: list[Device], smi: Listing | None) -> Result:
+def summarise(inventory: Inventory, devices: list[Device], smi: SmiListing | None) -> Result:
     if smi:
         _add_listing(devices, smi)
-    found = [
-        *_driver_problems(smi),
-        *_absences(inventory, smi),
-        *((each.problem, f"GPU {each.index} {each.message}") for each in devices if each.problem),
-    ]
-    full = [each for each in devices if _is_nearly_full(each)]
-    scope = f"{count(len(devices), 'GPU') if devices else 'no GPU'} on {this_host()}"
+    problems = [*_driver_problems(smi), *_missing_gpus(inventory, smi), *_device_problems(devices)]
+    full = [device for device in devices if _used_share(device) >= NEARLY_FULL]
     notes = [_fullness(device) for device in full]
     if devices and not smi:
         notes.append("Without nvidia-smi, no processes are listed.")
     return Result(
         check="gpu",
-        scope=scope + ("" if found else "; each allocates and computes rightly"),
-        problems=[Problem(kind, sentence(words), hosts=this_host()) for kind, words in found],
+        scope=_scope(devices, passed=not problems),
+        problems=problems,
         notes=notes,
-        next_steps=list(_advice(inventory, {kind for kind, _ in found}, bool(full), smi)),
+        next_steps=list(_advice(problems, inventory, smi, nearly_full=bool(full))),
         table=_table(devices),
         facts=[f"torch {inventory.torch}, CUDA {inventory.cuda}"] if devices else [],
-        details={
-            "host": this_host(),
-            "versions": {"torch": inventory.torch or None, "CUDA": inventory.cuda or None},
-            "devices": [{k: v for k, v in msgspec.to_builtins(each).items() if k != "message"} for each in devices],
-        },
+        details=_details(inventory, devices),
     )
 
 
-def _add_listing(devices: list[Device], smi: Listing) -> None:
-    """By UUID, since torch and nvidia-smi number the GPUs differently."""
+def _scope(devices: list[Device], passed: bool) -> str:
+    gpus = count(len(devices), "GPU") if devices else "no GPU"
+    scope = f"{gpus} on {this_host()}"
+    if passed:
+        scope += "; each allocates and computes rightly"
+    return scope
+
+
+def _details(inventory: Inventory, devices: list[Device]) -> dict[str, Any]:
+    documents = msgspec.to_builtins(devices)
+    for document in documents:
+        del document["message"]  # the problems have it
+    return {
+        "host": this_host(),
+        "versions": {"torch": inventory.torch or None, "CUDA": inventory.cuda or None},
+        "devices": documents,
+    }
+
+
+def _add_listing(devices: list[Device], smi: SmiListing) -> None:
+    """Add nvidia-smi's figures to the devices. They are matched by UUID, since torch numbers the GPUs differently."""
     rows = {row.uuid: row for row in smi.gpus if row.uuid}
     for device in devices:
-        if (row := rows.get(device.uuid)) and row.used is not None and row.total:
-            device.used_bytes, device.total_bytes = row.used * units.MB, row.total * units.MB
-        device.processes = smi.users.get(device.uuid, [])
+        device.processes = smi.processes.get(device.uuid, [])
+        row = rows.get(device.uuid)
+        if row is None:
+            continue
+        if row.used is not None and row.total:
+            device.used_bytes = row.used * units.MB
+            device.total_bytes = row.total * units.MB
 
 
-def _driver_problems(smi: Listing | None) -> Iterator[tuple[str, str]]:
+def _problem(kind: str, words: str) -> CheckProblem:
+    return CheckProblem(kind, sentence(words), hosts=this_host())
+
+
+def _device_problems(devices: list[Device]) -> Iterator[CheckProblem]:
+    for device in devices:
+        if device.problem:
+            yield _problem(device.problem, f"GPU {device.index} {device.message}")
+
+
+def _driver_problems(smi: SmiListing | None) -> Iterator[CheckProblem]:
     if not smi:
         return
     if smi.hung:
-        yield "timeout", f"the driver does not answer: nvidia-smi {smi.complaint}"
+        yield _problem("timeout", f"the driver does not answer: nvidia-smi {smi.error}")
     for row in smi.gpus:
         if row.fault:
-            yield "lost-gpu", f"the driver has lost {f'the GPU at {row.bus}' if row.bus else 'a GPU'}: {row.fault}"
+            gpu = f"the GPU at {row.bus}" if row.bus else "a GPU"
+            yield _problem("lost-gpu", f"the driver has lost {gpu}: {row.fault}")
 
 
-def _absences(inventory: Inventory, smi: Listing | None) -> Iterator[tuple[str, str]]:
-    listed = [row for row in smi.gpus if not row.fault] if smi else []
+def _missing_gpus(inventory: Inventory, smi: SmiListing | None) -> Iterator[CheckProblem]:
     if not inventory.count:
-        yield "no-gpu", f"nothing was checked, since {_why_none(inventory)}{_second_opinion(smi, len(listed))}"
+        yield _problem("no-gpu", f"nothing was checked, since {_why_none(inventory)}{_what_smi_says(smi)}")
+        return
+    if smi is None or _VISIBLE in os.environ:
+        return
     # Under MIG, which shows as an unknown utilisation, a process sees one instance only.
-    elif inventory.count < sum(row.utilization is not None for row in listed) and _VISIBLE not in os.environ:
-        yield "lost-gpu", f"torch sees only {inventory.count} of the {len(listed)} GPUs that nvidia-smi lists"
+    without_mig = [row for row in smi.working_gpus if row.utilization is not None]
+    if inventory.count < len(without_mig):
+        listed = len(smi.working_gpus)
+        yield _problem("lost-gpu", f"torch sees only {inventory.count} of the {listed} GPUs that nvidia-smi lists")
 
 
 def _why_none(inventory: Inventory) -> str:
     if inventory.cuda is None:
         return f"torch {inventory.torch} is built without CUDA"
-    hidden = f" with {_VISIBLE}={os.environ[_VISIBLE]!r}" if _VISIBLE in os.environ else ""
-    complaint = f" ({inventory.complaint.rstrip('.')})" if inventory.complaint else ""
-    return f"torch finds no GPU{hidden}{complaint}"
+    reason = "torch finds no GPU"
+    if _VISIBLE in os.environ:
+        reason += f" with {_VISIBLE}={os.environ[_VISIBLE]!r}"
+    if inventory.error:
+        reason += f" ({inventory.error.rstrip('.')})"
+    return reason
 
 
-def _second_opinion(smi: Listing | None, listed: int) -> str:
+def _what_smi_says(smi: SmiListing | None) -> str:
     if smi is None:
         return ", and there is no nvidia-smi"
-    return f"; nvidia-smi lists {count(listed, 'GPU')}" if smi.gpus else f"; nvidia-smi: {smi.complaint or 'no GPU'}"
+    if smi.gpus:
+        return f"; nvidia-smi lists {count(len(smi.working_gpus), 'GPU')}"
+    return f"; nvidia-smi: {smi.error or 'no GPU'}"
 
 
-def _is_nearly_full(device: Device) -> bool:
-    return bool(device.total_bytes and (device.used_bytes or 0) >= NEARLY_FULL * device.total_bytes)
+def _used_share(device: Device) -> float:
+    if not device.used_bytes or not device.total_bytes:
+        return 0.0
+    return device.used_bytes / device.total_bytes
 
 
 def _fullness(device: Device) -> str:
-    share = (device.used_bytes or 0) / (device.total_bytes or 1)
-    holder = f"; {_user(device.processes[0])} holds the most" if device.processes else ""
-    return f"GPU {device.index} is {share:.0%} full{holder}."
+    words = f"GPU {device.index} is {_used_share(device):.0%} full"
+    if device.processes:
+        words += f"; {_describe(device.processes[0])} holds the most"
+    return f"{words}."
 
 
-def _advice(inventory: Inventory, kinds: set[str], full: bool, smi: Listing | None) -> Iterator[str]:
-    if "no-gpu" in kinds and smi and smi.gpus:
-        yield "Install a CUDA build of torch." if inventory.cuda is None else f"Check {_VISIBLE} and the driver."
-    elif "no-gpu" in kinds:
-        yield "Run this where the GPUs are: `srun --gpus 1 stacktree check gpu`."
+def _advice(
+    problems: list[CheckProblem], inventory: Inventory, smi: SmiListing | None, nearly_full: bool
+) -> Iterator[str]:
+    kinds = {problem.kind for problem in problems}
+    if "no-gpu" in kinds:
+        yield _advice_without_gpu(inventory, smi)
     if kinds & {"lost-gpu", "wrong-result", "timeout", "error"}:
         yield "Look for the driver's Xid errors with `dmesg -T | grep -i xid`, and keep jobs off this host."
-    if full or "out-of-memory" in kinds:
+    if nearly_full or "out-of-memory" in kinds:
         yield (
             "If that memory is held by ranks left from an earlier job, end them. If it is your running job's, try a "
             "smaller batch, activation checkpointing or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
         )
 
 
-def _user(user: User) -> str:
-    facts = ", ".join(filter(None, (user.name, units.size(user.bytes) if user.bytes else "")))
-    return f"pid {user.pid}" + (f" ({facts})" if facts else "")
+def _advice_without_gpu(inventory: Inventory, smi: SmiListing | None) -> str:
+    if smi is None or not smi.gpus:
+        return "Run this where the GPUs are: `srun --gpus 1 stacktree check gpu`."
+    if inventory.cuda is None:
+        return "Install a CUDA build of torch."
+    return f"Check {_VISIBLE} and the driver."
+
+
+def _describe(process: GpuProcess) -> str:
+    """Return words such as `pid 12 (python, 900 MB)`."""
+    facts = []
+    if process.name:
+        facts.append(process.name)
+    if process.bytes:
+        facts.append(units.size(process.bytes))
+    if not facts:
+        return f"pid {process.pid}"
+    return f"pid {process.pid} ({', '.join(facts)})"
 
 
 def _table(devices: list[Device]) -> list[tuple[str, ...]]:
-    rows = [("GPU", "name", "state", "memory", "processes")]
-    for device in devices:
-        memory = " of ".join(units.size(n) for n in (device.used_bytes, device.total_bytes) if n is not None)
-        users = listing([_user(each) for each in device.processes], 1)
-        rows.append((str(device.index), device.name, device.problem or "ok", memory, users))
-    return list(rows) if devices else []
+    if not devices:
+        return []
+    return [("GPU", "name", "state", "memory", "processes"), *map(_row, devices)]
+
+
+def _row(device: Device) -> tuple[str, ...]:
+    sizes = [units.size(size) for size in (device.used_bytes, device.total_bytes) if size is not None]
+    processes = [_describe(process) for process in device.processes]
+    return str(device.index), device.name, device.problem or "ok", " of ".join(sizes), listing(processes, 1)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from stacktree.checks import require_torch
-from stacktree.checks.collectives import launch
+from stacktree.checks.collectives import launcher_env
 from stacktree.checks.collectives.plan import MIN_SIZE, Options, new_folder_name
+from stacktree.checks.units import GB, KB, MB
 from stacktree.cli import console
 from stacktree.cli.options.check import EXIT_FAILED, format_option, give, status, timeout_option
 from stacktree.model.errors import UsageError
@@ -21,21 +22,26 @@ from stacktree.watch import enable
 if TYPE_CHECKING:
     from stacktree.checks.result import Result
 
+_SIZE = re.compile(r"(?P<number>[0-9]{1,15}(?:\.[0-9]+)?) ?(?:(?P<unit>[KMG])I?)?B?")
+_UNITS = {None: 1, "K": KB, "M": MB, "G": GB}
 
-class Size(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
+
+class ByteSize(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """Bytes, from `65536`, `64K`, `128MB` or `1GiB`."""
 
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", str(value).strip().upper())
-        size = int(float(match[1]) * 1024 ** " KMG".index(match[2] or " ")) if match else 0
-        return size if size >= MIN_SIZE else self.fail(f"{value!r} is not a size from 1KB, such as 128MB", param, ctx)
+        match = _SIZE.fullmatch(str(value).strip().upper())
+        size = int(float(match["number"]) * _UNITS[match["unit"]]) if match else 0
+        if size < MIN_SIZE:
+            self.fail(f"{value!r} is not a size from 1KB, such as 128MB", param, ctx)
+        return size
 
 
 @click.command("collectives")
 @click.option("--nproc", type=click.IntRange(1, 256), metavar="N", help="Ranks to start here (one a GPU, or else 2).")
-@click.option("--max-size", type=Size(), default="128MB", help="The largest message, if memory allows (128MB).")
+@click.option("--max-size", type=ByteSize(), default="128MB", help="The largest message, if memory allows (128MB).")
 @timeout_option
 @format_option
 @click.option("-o", "--output", type=click.Path(file_okay=False), metavar="DIR", help="Save the result and logs here.")
@@ -48,18 +54,19 @@ def command(nproc: int | None, max_size: int, timeout: float, format: str, outpu
       torchrun ... -m stacktree check collectives
     """
     require_torch()
-    options, place = Options(max_size, timeout, output or new_folder_name()), launch.place()
+    options = Options(max_size, timeout, output or new_folder_name())
+    place = launcher_env.place()
     if place is None:
-        from stacktree.checks.collectives import alone
+        from stacktree.checks.collectives import standalone
 
-        return give(alone.check(nproc, options, console.warn, status), format)
+        return give(standalone.check(nproc, options, console.warn, status), format)
     if nproc is not None:
         raise UsageError(f"A launcher has started {place.world_size} ranks already.", "Leave out --nproc.")
-    _be_a_rank(place, options, format)
+    _run_as_rank(place, options, format)
 
 
-def _be_a_rank(place: launch.Place, options: Options, format: str) -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's way out would abort, with a thread inside torch
+def _run_as_rank(place: launcher_env.LaunchInfo, options: Options, format: str) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a normal exit would abort while a thread is inside torch
     enable()
     stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)  # gloo and NCCL print greetings
@@ -67,7 +74,7 @@ def _be_a_rank(place: launch.Place, options: Options, format: str) -> NoReturn:
     from stacktree.checks.collectives.rank import take_part
     from stacktree.checks.output import show
 
-    def tell(result: Result, for_all: bool) -> None:
+    def print_result(result: Result, for_all: bool) -> None:
         if for_all:
             show(result, format, stdout)
         elif result.verdict:
@@ -75,5 +82,5 @@ def _be_a_rank(place: launch.Place, options: Options, format: str) -> NoReturn:
         else:
             console.warn(result.problems[0].message)
 
-    passed = take_part(place, options, tell).passed
+    passed = take_part(place, options, print_result).passed
     os._exit(0 if passed else EXIT_FAILED)  # a usual exit would wait for the collectives that hang

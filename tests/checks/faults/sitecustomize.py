@@ -76,7 +76,7 @@ def line_up(ranks):
 
 def is_check():
     command = " ".join(sys.orig_argv)
-    return "stacktree.checks.child" in command or (RANK >= 0 and "check collectives" in command)
+    return "stacktree.checks.worker" in command or (RANK >= 0 and "check collectives" in command)
 
 
 if is_check():

@@ -1,4 +1,4 @@
-"""Work done in another process, so that a driver or a file system that hangs or crashes cannot take the check along."""
+"""Work done in another process, so that the check survives a driver or a file system that hangs or crashes."""
 
 from __future__ import annotations
 
@@ -22,25 +22,26 @@ from stacktree.model.errors import StacktreeError, UsageError
 Status = Callable[[str], None]  # shows what is being done now
 
 START_SECONDS = 120.0  # importing torch from a cold network file system
+_LONGEST_WAIT = 3600.0  # `wait` overflows on a huge timeout
 _HOME = str(Path(stacktree.__file__).parents[1])
 # The current folder leaves the path: it may be a checkpoint's, whose Python files must not run.
 _PROGRAM = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[2]]\n"
-    "from stacktree.checks.child import serve; serve()"
+    "from stacktree.checks.worker import serve; serve()"
 )
 
 
-class Child:
-    """Runs `module.function(progress, *arguments)`. Calls of `progress("what it does now")` show that it lives."""
+class Worker:
+    """Runs `module.function(progress, *arguments)`. Calls of `progress("what it does now")` show that it is alive."""
 
     def __init__(
         self, function: str, *arguments: object, env: Mapping[str, str] | None = None, log: Path | None = None
     ) -> None:
         self.doing = "starting"
-        self.heard: float | None = None
+        self.last_message: float | None = None
         self.value: Any = None
         self.death = ""  # how it ended, if without a value: "was killed by SIGSEGV"
-        self.born = time.monotonic()
+        self.started = time.monotonic()
         self._log = log.open("w+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
         self._pipe, theirs = Pipe()
         with theirs:
@@ -55,7 +56,7 @@ class Child:
         self.pid = self._process.pid
         self._pipe.send((function, arguments))
 
-    def __enter__(self) -> Child:
+    def __enter__(self) -> Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -69,19 +70,22 @@ class Child:
         return self._pipe.fileno()
 
     def deadline(self, timeout: float) -> float:
-        return self.born + max(timeout, START_SECONDS) if self.heard is None else self.heard + timeout
+        if self.last_message is None:
+            return self.started + max(timeout, START_SECONDS)
+        return self.last_message + timeout
 
     def receive(self) -> bool:
-        """Take one message. True if it was the last."""
+        """Take one message, and return whether it was the last."""
         try:
             kind, content = self._pipe.recv()
         except (EOFError, OSError):
             self.death = self._how_it_ended()
             return True
-        self.heard = time.monotonic()
+        self.last_message = time.monotonic()
         if kind == "error":
-            usage, cause, remedy = content
-            raise (UsageError if usage else StacktreeError)(cause, remedy)
+            is_usage_error, cause, remedy = content
+            error_class = UsageError if is_usage_error else StacktreeError
+            raise error_class(cause, remedy)
         if kind == "progress":
             self.doing = content
         else:
@@ -92,41 +96,62 @@ class Child:
         code = 1
         with suppress(subprocess.TimeoutExpired):
             code = self._process.wait(10)
-        names = {-each.value: each.name for each in signal.Signals}
-        how = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        # SIGKILL comes from outside, so the log's last line is about something else.
-        return f"{how} ({last_words[:200]})" if last_words and code != -signal.SIGKILL else how
+        try:
+            how = f"was killed by {signal.Signals(-code).name}"
+        except ValueError:
+            how = f"exited with code {code}"
+        if code == -signal.SIGKILL:  # it comes from outside, so the log's last line is about something else
+            return how
+        last_line = self._last_log_line()
+        return f"{how} ({last_line[:200]})" if last_line else how
+
+    def _last_log_line(self) -> str:
+        size = self._log.seek(0, os.SEEK_END)
+        self._log.seek(max(size - 2000, 0))
+        tail = self._log.read().decode(errors="replace")
+        return tail.strip().rpartition("\n")[2]
 
 
-def finishing(children: Sequence[Child], timeout: float, status: Status | None = None) -> Iterator[Child]:
-    """Each child as it returns or dies, until those that are left have all been silent for `timeout`."""
-    left = list(children)
-    while left:
-        patience = max(child.deadline(timeout) for child in left) - time.monotonic()
-        ready = wait([child.fileno() for child in left], max(min(patience, 3600), 0))
-        if not ready and patience <= 0:
-            return
-        for child in [child for child in left if child.fileno() in ready]:
-            if child.receive():
-                left.remove(child)
-                yield child
+def as_finished(workers: Sequence[Worker], timeout: float, status: Status | None = None) -> Iterator[Worker]:
+    """Yield each worker as it returns or dies, until those that are left have all been silent for `timeout`."""
+    running = list(workers)
+    while ready := _wait_for_messages(running, timeout):
+        for worker in ready:
+            if worker.receive():
+                running.remove(worker)
+                yield worker
             elif status:
-                status(child.doing)
+                status(worker.doing)
+
+
+def _wait_for_messages(workers: list[Worker], timeout: float) -> list[Worker]:
+    """Return the workers that have sent a message or died. Return none once all are past their deadlines."""
+    if not workers:
+        return []
+    deadline = max(worker.deadline(timeout) for worker in workers)
+    pipes = [worker.fileno() for worker in workers]
+    while True:
+        seconds_left = max(deadline - time.monotonic(), 0)
+        ready = wait(pipes, min(seconds_left, _LONGEST_WAIT))
+        if ready or not seconds_left:
+            return [worker for worker in workers if worker.fileno() in ready]
 
 
 def serve() -> None:
-    """The child's side."""
+    """Run, inside the worker process, the function that the parent asks for."""
     pipe = Connection(int(sys.argv[1]))
     os.set_inheritable(pipe.fileno(), False)
     name, arguments = pipe.recv()
     threading.Thread(target=_end_with_parent, args=[pipe], daemon=True).start()
     stacktree.enable()
-    module, _, function = name.rpartition(".")
+    module, _, function_name = name.rpartition(".")
+
+    def progress(doing: str) -> None:
+        pipe.send(("progress", doing))
+
     try:
-        value = getattr(import_module(module), function)(lambda doing: pipe.send(("progress", doing)), *arguments)
-        pipe.send(("value", value))
+        function = getattr(import_module(module), function_name)
+        pipe.send(("value", function(progress, *arguments)))
     except StacktreeError as error:
         pipe.send(("error", (isinstance(error, UsageError), error.cause, error.remedy)))
     threading.Event().wait()  # the parent ends us: a driver's clean-up can hang too

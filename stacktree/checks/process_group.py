@@ -13,7 +13,7 @@ def is_ready() -> bool:
 
 
 def device_of(group: dist.ProcessGroup | None) -> torch.device:
-    """Where its collectives want their tensors. Ask on the script's thread: each thread has its own current device."""
+    """Return the device for the group's tensors. Ask on the script's thread: each has its own current device."""
     if "nccl" not in dist.get_backend_config(group) or not torch.cuda.is_available():
         return torch.device("cpu")
     bound = getattr(group or dist.group.WORLD, "bound_device_id", None)
@@ -21,7 +21,7 @@ def device_of(group: dist.ProcessGroup | None) -> torch.device:
 
 
 def select(device: torch.device) -> None:
-    """A new thread starts on GPU 0."""
+    """Make it the current device of this thread. A new thread starts on GPU 0."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
 
@@ -30,6 +30,7 @@ def store_of(group: dist.ProcessGroup | None) -> dist.Store:
     return dist.distributed_c10d._get_process_group_store(group or dist.distributed_c10d._get_default_group())
 
 
-def own_corner(store: dist.Store, name: str) -> dist.Store:
-    """torchrun's store outlives a restart of the workers, and keeps their keys."""
-    return dist.PrefixStore(f"stacktree/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{name}", store)
+def with_our_prefix(store: dist.Store, name: str) -> dist.Store:
+    """Return a part of the store that is ours. It differs after a restart, as torchrun's store keeps the old keys."""
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.PrefixStore(f"stacktree/{restarts}/{name}", store)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import msgspec
 
-from stacktree.checks.gpu.driver import User
+from stacktree.checks.gpu.driver import GpuProcess
 
 
 class Inventory(msgspec.Struct, frozen=True):
     torch: str
     cuda: str | None  # None in a build for CPUs
     count: int
-    complaint: str = ""
+    error: str = ""
 
 
 class Device(msgspec.Struct):
@@ -20,6 +20,6 @@ class Device(msgspec.Struct):
     uuid: str = ""
     used_bytes: int | None = None
     total_bytes: int | None = None
-    processes: list[User] = []
+    processes: list[GpuProcess] = []
     problem: str | None = None  # its kind
     message: str = ""
