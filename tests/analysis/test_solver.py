@@ -38,7 +38,7 @@ def with_receives(snapshot, sources):
 def test_a_rank_that_nobody_waits_for_is_not_accused():
     snapshot = with_receives(job([stuck()] * 3), {0: 1})
     assert gist(snapshot) == ("straggler", "1", "high")
-    assert "nobody is shown to wait there: rank 2" in told(snapshot)
+    assert "no rank is known to wait for them: rank 2" in told(snapshot)
 
 
 def test_a_cycle_through_a_recorder_and_stacks_keeps_all_its_ranks():

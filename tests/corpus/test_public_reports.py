@@ -38,4 +38,4 @@ def test_the_deciding_frame_is_read(name):
 
 def test_stacks_that_differ_within_a_library_are_told_apart():
     evidence = report_on("18-mpi-skipped-collective-faulthandler")["verdict"]["evidence"]
-    assert "The stacks part at swarm.py:3801 on rank 1 and swarm.py:3786 on ranks 0,2-3." in evidence
+    assert "The stacks first differ at swarm.py:3801 on rank 1 and swarm.py:3786 on ranks 0,2-3." in evidence

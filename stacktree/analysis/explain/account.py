@@ -85,10 +85,10 @@ def _other_waits(conclusion: Conclusion) -> Iterator[str]:
     if solution.cycles:
         blamed_too = [end for end in solution.ends if end.who.ranks <= conclusion.blamed.ranks]
         if blamed_too:
-            yield sentence(f"other waits end where {what_they_do(case, blamed_too)}")
+            yield f"Also waited for, outside the cycle: {what_they_do(case, blamed_too)}."
     has_a_cause = solution.cycles or _blames_stragglers(solution)
     if has_a_cause and solution.unexplained:
-        yield f"Nobody is missing from a call that has not ended: {where_they_wait(case, solution.unexplained)}."
+        yield f"These calls have all their members, yet have not ended: {where_they_wait(case, solution.unexplained)}."
 
 
 def _bystanders(conclusion: Conclusion) -> list[str]:
@@ -101,7 +101,7 @@ def _bystanders(conclusion: Conclusion) -> list[str]:
     bystanders = list(filter(_is_seen_elsewhere, rest))
     if not bystanders:
         return []
-    return [f"Not suspected, since nobody is shown to wait there: {what_they_do(conclusion.case, bystanders)}."]
+    return [f"Not suspected, because no rank is known to wait for them: {what_they_do(conclusion.case, bystanders)}."]
 
 
 def _is_seen_elsewhere(fact: Elsewhere) -> bool:

@@ -134,8 +134,8 @@ def _why_that_side(cycle: Cycle) -> list[str]:
     they_are = "it is" if len(suspects) == 1 else "they are"
     reasons = {
         "every cycle": f"because every cycle of waits runs through {them(suspects)}",
-        "branch": f"because that branch singles {them(suspects)} out",
-        "history": "because that call is not the one that such groups make at this point",
+        "branch": "because of that branch",
+        "history": "because similar groups make another call at this point",
         "head count": f"only because {they_are} the minority",
     }
     if cycle.ground not in reasons:

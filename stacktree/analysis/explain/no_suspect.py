@@ -37,7 +37,7 @@ def nothing_stands_out(case: Case) -> Account:
         return Account("no rank has an unfinished call" if case.records.recorded else "there are no stacks", [])
     evidence = []
     if anyone_works(case):
-        evidence.append("Ranks are at work, as in a long step, and none was seen to finish one.")
+        evidence.append("The ranks are working, but none was seen to finish a step. It may be a long step.")
     return Account(f"no rank stands out: {case.describe(cohorts)}", evidence)
 
 
@@ -60,7 +60,7 @@ def _what_the_waits_show(conclusion: Conclusion, summary: str, waits: list[Wait]
     if any(wait.cohorts for wait in waits):
         all_wait = "Every rank that was seen is waiting, so stacks cannot tell which one is at fault."
         return Account(f"{summary}; stacks cannot tell why", [all_wait, *_hint(conclusion)])
-    return Account(summary, ["Every rank that was seen is waiting. That shows who suffered, and not why."])
+    return Account(summary, ["Every rank that was seen is waiting. The evidence does not show what they wait for."])
 
 
 def _has_every_member(wait: Wait) -> bool:
@@ -73,15 +73,15 @@ def _hint(conclusion: Conclusion) -> list[str]:
     if not outlier:
         return []
     if len(sides(conclusion.case.having("waiting", "unsure"))) > 1:
-        return [sentence(f"{says(outlier, 'waits', 'wait')} at another line than the rest: only a hint")]
+        return [sentence(f"{says(outlier, 'waits', 'wait')} at another line than the rest. That is only a hint")]
     asleep = says(outlier, "sleeps", "sleep")
-    return [sentence(f"{asleep} where the rest spin, perhaps in another call of that line: only a hint")]
+    return [sentence(f"{asleep} while the rest spin, so the calls on that line may differ. That is only a hint")]
 
 
 def _waking_threads(case: Case) -> list[str]:
     for cohort in case.having("waiting"):
         if cohort.motion == "polling" and not cohort.may_use_gpu:
-            return ["The waiting threads wake up, as they would if one call ended and the next began."]
+            return ["The waiting threads keep waking up. Calls may be finishing between the samples."]
     return []
 
 
@@ -89,4 +89,4 @@ def _unseen_ranks(case: Case) -> list[str]:
     unseen = case.roll.not_asked - case.seen
     if not unseen:
         return []
-    return [f"They may be waiting for {subject(unseen)}, not seen here."]
+    return [f"They may be waiting for {subject(unseen)}, of which nothing was read."]

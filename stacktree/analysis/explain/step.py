@@ -146,9 +146,9 @@ def movement(case: Case, counter: StepCounter | None) -> list[str]:
     calls = _most_calls_finished(case)
     if calls:
         finishers = subject(RankSet(case.records.moving))
-        lines.append(sentence(f"{finishers} finished calls{within}: {count(calls, 'call')} in the busiest group"))
+        lines.append(sentence(f"{finishers} finished up to {count(calls, 'call')} in a group{within}"))
     if not lines:
-        lines.append(sentence(f"{subject(who_in(advanced))} came out of a wait for peers{within}"))
+        lines.append(sentence(f"{subject(who_in(advanced))} finished at least one call with peers{within}"))
     return lines
 
 

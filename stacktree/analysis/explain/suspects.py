@@ -19,6 +19,9 @@ from stacktree.util.words import are, says, sentence, subject, them
 
 _FAULTS_THAT_LEAVE_WAITERS = ("dead-rank", "stopped-rank", "unreachable", "rendezvous", "gpu-fault", "exiting")
 _REASONS_SHOWN = 2
+_WAITS_MAY_NOT_SHOW = (
+    "No rank is seen to wait for a peer. The other ranks may be waiting too: some calls do not show in Python stacks."
+)
 
 
 def fault(conclusion: Conclusion, fault: Fault) -> Account:
@@ -43,14 +46,14 @@ def stragglers(conclusion: Conclusion) -> Account:
 
     evidence = _why_suspected(conclusion, waits)
     if conclusion.status == "stalled":
-        evidence.append(sentence(f"{are(conclusion.blamed)} still at work: slow, or in a loop that will not end"))
+        evidence.append(sentence(f"{are(conclusion.blamed)} still at work, in slow code or an endless loop"))
     if not evidence:
         evidence.append(sentence(summary))
 
     cleared = [fact for fact in conclusion.solution.cleared if fact.cohort]
     if cleared:
         others = what_they_do(conclusion.case, cleared)
-        evidence.append(f"Not suspected, being further along or perhaps waiting too: {others}.")
+        evidence.append(f"Not suspected, because they are further along or may be waiting too: {others}.")
     return Account(summary, evidence)
 
 
@@ -59,9 +62,8 @@ def without_waiters(conclusion: Conclusion) -> Account:
     case, solution = conclusion.case, conclusion.solution
     summary = what_they_do(case, solution.ends)
     if solution.cleared:
-        unseen = "No rank is seen to wait for a peer. The others may be waiting too: some calls show in no stack."
         summary += f", while {what_they_do(case, solution.cleared)}"
-        return Account(summary, [unseen, *_where_stacks_part(conclusion)])
+        return Account(summary, [_WAITS_MAY_NOT_SHOW, *_where_stacks_part(conclusion)])
     if len(conclusion.blamed) == 1:
         return Account(summary, [])
     shared = "No rank waits for a peer, so look for something that they all depend on."
@@ -182,7 +184,6 @@ def _where_stacks_part(conclusion: Conclusion) -> list[str]:
         if own_frame != other_frame:
             here = case.reader.locate(suspect.thread.frames[depth]).place()
             there = case.reader.locate(other.thread.frames[depth]).place()
-            return [
-                f"The stacks part at {here} on {subject(suspect.who)} and {there} on {subject(who_in(largest_side))}."
-            ]
+            others = subject(who_in(largest_side))
+            return [f"The stacks first differ at {here} on {subject(suspect.who)} and {there} on {others}."]
     return []
