@@ -39,5 +39,5 @@ def require_torch() -> None:
     if find_spec("torch") is None:
         raise StacktreeError(
             "This check needs PyTorch, which this Python does not have.",
-            "Install stacktree where your job's torch is, or in its folder run `pip install '.[torch]'`.",
+            "Install stacktree in your job's environment, or in stacktree's folder run `pip install '.[torch]'`.",
         )

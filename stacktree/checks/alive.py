@@ -28,7 +28,7 @@ def collectives_alive(timeout: float = 30.0, *, group: dist.ProcessGroup | None 
     Call it on every rank. A rank that is merely late costs a False, and leaves the group as it was.
     """
     if not 0 < timeout < math.inf:
-        raise UsageError(f"A timeout of {timeout} cannot be kept.", "Give seconds above zero.")
+        raise UsageError(f"The timeout {timeout} is not valid.", "Give a finite number of seconds above zero.")
     if not process_group.is_ready():
         raise UsageError("There is no process group.", "Call torch.distributed.init_process_group first.")
     start = time.monotonic()

@@ -57,8 +57,10 @@ class NaNGuard:
     ) -> None:
         if action not in get_args(Action):
             raise UsageError(f"There is no action {action!r}.", "Choose warn, skip or raise.")
-        if rollback_after < 1 or history < 0:
-            raise UsageError("A count is out of range.", "Give rollback_after from 1 and history from 0.")
+        if rollback_after < 1:
+            raise UsageError(f"rollback_after is {rollback_after}.", "Give 1 or more.")
+        if history < 0:
+            raise UsageError(f"history is {history}.", "Give 0 or more.")
         self.history: deque[Incident] = deque(maxlen=history)
         self.last_good_step: int | None = None
         self._model = model
@@ -155,7 +157,7 @@ class NaNGuard:
             words.append("All ranks skip it.")
         if self.should_roll_back:
             good = "the start" if self.last_good_step is None else f"step {self.last_good_step} or earlier"
-            words.append(f"That is {self._streak} in a row: roll back to a checkpoint from {good}.")
+            words.append(f"Bad steps in a row: {self._streak}. Roll back to a checkpoint from {good}.")
         return " ".join(words)
 
 

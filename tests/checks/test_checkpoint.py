@@ -86,7 +86,7 @@ def test_a_file_cut_anywhere_is_truncated(tmp_path, format):
         path.write_bytes(whole[:size])
         assert problems(path) == [("truncated", "model.pt")], size
     path.write_bytes(whole[: len(whole) * 6 // 10])
-    assert "2 of 4 tensors lost, from layer" in check(path).problems[0].message
+    assert "2 of 4 tensors lost. The first is layer" in check(path).problems[0].message
 
 
 @every_format
@@ -136,7 +136,7 @@ def test_finds_tensors_in_a_whole_training_state(tmp_path):
     result = check(saved(tmp_path, state))
     assert result.passed
     assert list(tensors(result))[:5] == ["model.0.weight", "model.0.bias", "optimizer.0.0.mean", "tagged", "best"]
-    assert result.notes == ["Infinite scalars, which may be meant: best."]
+    assert result.notes == ["These scalars are infinite, which may be intended: best."]
 
 
 def test_tensors_without_data_fail(tmp_path):

@@ -34,7 +34,7 @@ def assert_preflight(seen, outputs):
         assert each["before"] is True
         [problem] = each["spoilt"]
         assert (problem["kind"], problem["ranks"]) == ("wrong-result", "2")
-        assert "in 1 of 9 cases, first in the all_reduce of 1 KB in bfloat16: value 7 is inf" in problem["message"]
+        assert "in 1 of 9 cases. The first was the all_reduce of 1 KB in bfloat16: value 7 is inf" in problem["message"]
 
 
 def assert_alive(seen, logs):
@@ -57,7 +57,7 @@ def assert_guard(seen, logs):
     ]
     assert training["history"] == [[1, "1", True, "module.1.bias"], [2, "2", False, "module.0.bias"]]
     assert "Step 2: non-finite gradient of module.0.bias on rank 2. All ranks skip it." in logs[0]
-    assert "2 in a row: roll back to a checkpoint from step 0" in logs[0]
+    assert "in a row: 2. Roll back to a checkpoint from step 0" in logs[0]
     assert "Step" not in logs[1]
     assert {each["raised"] for each in seen} == {"Step 40: non-finite loss on rank 0."}
 
@@ -81,7 +81,7 @@ def test_warn_takes_the_step_and_history_is_bounded(caplog):
     assert [guard.check(torch.tensor(math.nan)) for _ in range(5)] == [True] * 5
     assert [incident.step for incident in guard.history] == [3, 4]
     assert (guard.last_good_step, guard.should_roll_back) == (None, True)
-    assert "roll back to a checkpoint from the start" in caplog.messages[-1]
+    assert "Roll back to a checkpoint from the start" in caplog.messages[-1]
 
 
 def test_large_gradients_are_finite_and_sparse_ones_are_seen():

@@ -19,7 +19,9 @@ def check(path: str, timeout: float, status: Status) -> Result:
             return reader.value
         result = Result(check="checkpoint", scope=path, details={"path": path})
         if finished:
-            result.problems.append(CheckProblem("error", f"The reader {reader.death} while {reader.doing}."))
+            result.problems.append(
+                CheckProblem("error", f"The process that reads the checkpoint {reader.death} while {reader.doing}.")
+            )
         else:
             result.problems.append(CheckProblem("timeout", f"No progress for {timeout:g} s while {reader.doing}."))
             result.next_steps.append("Check the file system, or allow more time with --timeout.")

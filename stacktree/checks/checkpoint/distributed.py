@@ -119,7 +119,7 @@ def _check_length(file: FileSlice, chunks: list[Chunk]) -> None:
     lost = [chunk for chunk in chunks if chunk.end > file.size]
     if lost:
         full = units.size(lost[-1].end)
-        share = f"{len(lost):,} of {count(len(chunks), 'chunk')} lost, from {lost[0].key}"
+        share = f"{len(lost):,} of {count(len(chunks), 'chunk')} lost. The first belongs to {lost[0].key}"
         raise BadFile("truncated", f"is cut short at {units.size(file.size)} of {full}: {share}")
 
 
@@ -163,7 +163,9 @@ def _read_chunk(data: FileSlice, chunk: Chunk, scan: Scan) -> list[SavedTensor]:
         raise BadFile("damaged", f"is damaged in its chunk of {chunk.key}") from error
     shapes = [part.shape for part in parts]
     if chunk.shape is not None and shapes != [chunk.shape]:
-        raise BadFile("damaged", f"holds another shape for {chunk.key} than the metadata: is it from another save?")
+        raise BadFile(
+            "damaged", f"and the metadata disagree on the shape of {chunk.key}. They may be from different saves"
+        )
     for part in parts:
         part.key = chunk.key
     return parts
@@ -174,7 +176,9 @@ def _check_coverage(metadata: Metadata, path: Path, scan: Scan) -> None:
         stored = sum(metadata.stored[key].values())
         needed = math.prod(tensor.shape)
         if stored < needed:
-            scan.add_problem("missing", path, f"covers only {stored:,} of the {needed:,} values of {key}", key=key)
+            scan.add_problem(
+                "missing", path, f"lists chunks for only {stored:,} of the {needed:,} values of {key}", key=key
+            )
 
 
 def _read_unfinished(folder: Path, shards: Sequence[Path], scan: Scan) -> None:
@@ -188,5 +192,5 @@ def _read_unfinished(folder: Path, shards: Sequence[Path], scan: Scan) -> None:
     if absent:
         message = f"{who(Members(absent)).capitalize()} wrote no shard."
         scan.problems.append(CheckProblem("missing", message, ranks=str(absent), file=scan.name(folder)))
-    message = f"is missing, so the save never finished; there are shards of {who(Members(ranks))}"
+    message = f"is missing, so the save never finished. The folder has shards from {who(Members(ranks))}"
     scan.add_problem("missing", folder / ".metadata", message)

@@ -11,12 +11,12 @@ from stacktree.checks.checkpoint.scan import BadFile, SavedTensor, Scan
 
 _HEAD = 64
 _OTHER_FORMATS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
-    b"\x1f\x8b": "compressed with gzip; unpack it first",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
-    b"<": "a web page or XML, as a failed download leaves",
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
+    b"<": "a web page or XML. A download may have failed",
     b"\x80": "a plain pickle, not a file that torch.save wrote",
-    bytes(16): "zeros where its header should be, as a write that never reached the disk leaves",
+    bytes(16): "all zeros at its start. The write may never have reached the disk",
 }
 
 

@@ -74,11 +74,11 @@ def _check_layout(entries: dict[str, _HeaderEntry], data_size: int, file_size: i
         if end > data_size:
             lost.append(key)
     if lost:
-        share = f"{len(lost):,} of {count(len(entries), 'tensor')} lost, from {lost[0]}"
+        share = f"{len(lost):,} of {count(len(entries), 'tensor')} lost. The first is {lost[0]}"
         full = units.size(file_size - data_size + end)
         raise BadFile("truncated", f"is cut short at {units.size(file_size)} of {full}: {share}")
     if end < data_size:
-        raise BadFile("damaged", f"has {units.size(data_size - end)} after its last tensor, which loaders refuse")
+        raise BadFile("damaged", f"has {units.size(data_size - end)} after its last tensor. Loaders refuse such a file")
 
 
 def _tensor(key: str, entry: _HeaderEntry, data: FileSlice) -> SavedTensor:

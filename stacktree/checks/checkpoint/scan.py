@@ -58,7 +58,7 @@ class Scan:
         except BadFile as error:
             self.add_problem(error.kind, path, str(error), rank=rank)
         except FileNotFoundError:
-            message = "is a link to nothing" if path.is_symlink() else "is missing"
+            message = "is a broken symbolic link" if path.is_symlink() else "is missing"
             self.add_problem("missing", path, message, rank=rank)
         except OSError as error:
             self.add_problem("unreadable", path, f"cannot be read: {error.strerror or error}", rank=rank)

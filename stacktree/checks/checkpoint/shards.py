@@ -34,14 +34,14 @@ def read_index(path: Path, scan: Scan) -> set[Path]:
 
 def _read_shard(shard: Path, keys: list[str], scan: Scan) -> None:
     if not shard.exists() and not shard.is_symlink():
-        scan.add_problem("missing", shard, f"is missing, and with it {_brief(keys)}")
+        scan.add_problem("missing", shard, f"is missing. It should hold {_brief(keys)}")
         return
     found = files.read(shard, scan)
     if found is None:
         return
     lost = [key for key in keys if key not in found]
     if lost:
-        scan.add_problem("missing", shard, f"lacks {_brief(lost)}, which the index puts there", key=lost[0])
+        scan.add_problem("missing", shard, f"lacks {_brief(lost)}, which the index lists for this file", key=lost[0])
 
 
 def _keys_by_shard(folder: Path, index: bytes) -> dict[Path, list[str]]:

@@ -51,7 +51,7 @@ def _scope(name: str, scan: Scan, passed: bool) -> str:
     if len(scan.sizes) > 1:
         scope += f" in {len(scan.sizes):,} files"
     if passed:
-        scope += "; whole and finite"
+        scope += "; complete, no NaN or infinity"
     return scope
 
 
@@ -59,7 +59,7 @@ def _advice(problems: list[CheckProblem]) -> list[str]:
     kinds = {problem.kind for problem in problems}
     if kinds <= {"unreadable", "unknown-format"}:  # these do not show that the checkpoint is damaged
         return []
-    return ["Do not resume from it; check the checkpoint before it."]
+    return ["Do not resume from this checkpoint. Check the previous one."]
 
 
 def _is_bad(tensor: SavedTensor) -> bool:
@@ -91,7 +91,7 @@ def _notes(scan: Scan) -> list[str]:
     infinite = [tensor for tensor in scan.tensors if tensor.inf]
     scalars = [tensor.key for tensor in infinite if not _is_bad(tensor)]
     if scalars:
-        notes.append(f"Infinite scalars, which may be meant: {listing(scalars)}.")
+        notes.append(f"These scalars are infinite, which may be intended: {listing(scalars)}.")
     unusual = sorted(filter(_is_unusual_import, scan.imports))
     if unusual:
         notes.append(f"Loading it would call {listing(unusual)}. Nothing in it was run here.")

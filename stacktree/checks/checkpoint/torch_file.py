@@ -59,10 +59,10 @@ class TorchPickle:
         stored = [view for view in self.views if view.storage is not None]
         lost = [view for view in stored if view.storage not in whole]
         if not lost:
-            return BadFile("truncated", "is cut short: its tensors are there, but its end is not")
+            return BadFile("truncated", "is cut short. Its tensors are complete, but the end of the file is missing")
         needed = units.size(sum(storage.size for storage in self.storages.values()))
-        share = f"{len(lost):,} of {count(len(self.views), 'tensor')} lost, from {_name(lost[0])}"
-        return BadFile("truncated", f"is cut short at {units.size(size)}, with {needed} of data to hold: {share}")
+        share = f"{len(lost):,} of {count(len(self.views), 'tensor')} lost. The first is {_name(lost[0])}"
+        return BadFile("truncated", f"is cut short at {units.size(size)}. Its tensors need {needed}: {share}")
 
 
 def _name(view: TensorView) -> str:

@@ -14,11 +14,13 @@ from stacktree.util.words import brief_hosts, count, fold_hosts, sentence, subje
 
 def absence(observations: Observations, absent: RankSet, doing: str, expected_hosts: Sequence[str]) -> CheckProblem:
     if observations.hosts_of(absent):
-        return observations.problem("missing-rank", absent, f"{observations.who(absent)} fell silent during {doing}")
-    words = f"{subject(absent)} never joined"
+        return observations.problem(
+            "missing-rank", absent, f"{observations.who(absent)} stopped answering during {doing}"
+        )
+    words = f"{subject(absent)} never joined the check"
     silent = _silent_hosts(set(observations.hosts.values()), set(expected_hosts))
     if silent:
-        words += f"; nothing came from {brief_hosts(silent)}"
+        words += f". No rank answered from {brief_hosts(silent)}"
     return CheckProblem("missing-rank", sentence(words), str(absent), fold_hosts(silent))
 
 
@@ -40,7 +42,7 @@ def failures(
     timed_out = RankSet(rank for rank, status in statuses.items() if status.timed_out)
     words = f"{doing} did not finish within {timeout:g} s"
     if len(timed_out) == observations.world_size:
-        yield observations.problem("timeout", RankSet(), f"{words} on any rank")
+        yield observations.problem("timeout", RankSet(), f"{words}. All ranks timed out")
     elif timed_out:
         blamed = RankSet() if failed else timed_out
         yield observations.problem("timeout", blamed, f"{words} on {observations.who(timed_out)}")
@@ -67,12 +69,12 @@ def wrong_results(observations: Observations, blamed: RankSet) -> Iterator[Check
         return
     case, by_rank = next(iter(observations.wrong.items()))
     share = f"{len(observations.wrong):,} of {count(len(observations.timings), 'case')}"
-    first = f"first in the {case}: {describe(by_rank[min(by_rank)])}"
+    first = f"The first was the {case}: {describe(by_rank[min(by_rank)])}"
     if blamed:
         ranks, words = blamed, "results were wrong"
     else:
         ranks, words = _source(observations)
-    yield observations.problem("wrong-result", ranks, f"{words} in {share}, {first}")
+    yield observations.problem("wrong-result", ranks, f"{words} in {share}. {first}")
 
 
 def _source(observations: Observations) -> tuple[RankSet, str]:
@@ -98,7 +100,7 @@ def _source(observations: Observations) -> tuple[RankSet, str]:
 def describe(wrong: Mismatch) -> str:
     if wrong.values <= 1:
         return wrong.example
-    counts = f"{wrong.values:,} are wrong"
+    counts = f"{wrong.values:,} values are wrong"
     if wrong.non_finite:
         counts += f", {wrong.non_finite:,} of them non-finite"
     return f"{wrong.example} ({counts})"

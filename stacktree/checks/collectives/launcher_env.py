@@ -42,7 +42,10 @@ def _read_place(rank_name: str, size_name: str, local_name: str) -> LaunchInfo:
     else:
         local_rank = rank
     if rank >= world_size:
-        raise UsageError(f"{rank_name} is {rank}, but {size_name} is {world_size}.", "Ranks count from 0.")
+        raise UsageError(
+            f"{rank_name} is {rank}, but {size_name} is {world_size}.",
+            f"Set {rank_name} below {size_name}: ranks count from 0.",
+        )
     return LaunchInfo(rank, world_size, local_rank)
 
 
@@ -59,7 +62,9 @@ def store_address() -> tuple[str, int]:
         return host, _number("MASTER_PORT")
     if host and step():
         return host, _PORTS[zlib.crc32(step().encode()) % len(_PORTS)]
-    raise UsageError("The ranks do not know where to meet.", "Set MASTER_ADDR to rank 0's host, and MASTER_PORT.")
+    raise UsageError(
+        "The ranks do not know where to meet.", "Set MASTER_ADDR to rank 0's host and MASTER_PORT to a free port."
+    )
 
 
 def step() -> str:

@@ -62,7 +62,7 @@ def _problem(
     if symptom == "slow":
         best = units.rate(max(links[pair].gb_per_s or 0 for pair in culprit.pairs))
         usual = units.rate(pairs.usual_rate(links))
-        words = f"{name} is slow: at most {best}{with_partners}, where other pairs reach {usual}"
+        words = f"{name} is slow: at most {best}{with_partners}. Other pairs reach {usual}"
         return observations.problem("slow", ranks, words)
 
     first = links[culprit.pairs[0]]
@@ -89,7 +89,7 @@ def _name(culprit: Culprit, observations: Observations) -> str:
         return f"every pair of ranks {where}"
     if culprit.kind == "host":
         host = f"host {hosts[culprit.ranks[0]]} ({subject(ranks)})"
-        return f"the inside of {host}" if within_host else host
+        return f"communication within {host}" if within_host else host
     if culprit.kind == "rank":
         return observations.who(ranks)
     if within_host:

@@ -19,8 +19,8 @@ from stacktree.checks.result import Result
 from stacktree.model.errors import StacktreeError, UsageError
 
 _TOO_EARLY = (
-    "Call preflight after init_process_group: torch takes a process's first NCCL group for its main one, "
-    "in the ranks that it logs and for Flight Recorder dumps."
+    "Call preflight after init_process_group. torch treats the first NCCL group of a process as its main group. "
+    "That affects the rank numbers in its logs, and Flight Recorder dumps."
 )
 
 
@@ -37,9 +37,10 @@ def preflight(
 
     Returns what `stacktree check collectives --format json` prints, or raises CheckFailed on every rank.
     """
-    timeout_is_valid = 0 < timeout < math.inf
-    if max_size < MIN_SIZE or not timeout_is_valid:
-        raise UsageError("A limit is out of range.", f"Give max_size from {MIN_SIZE} bytes and a timeout above zero.")
+    if max_size < MIN_SIZE:
+        raise UsageError(f"max_size is {max_size}.", f"Give {MIN_SIZE} bytes or more.")
+    if not 0 < timeout < math.inf:
+        raise UsageError(f"The timeout {timeout} is not valid.", "Give a finite number of seconds above zero.")
     options = Options(int(max_size), timeout, os.fspath(output or ""))
     result = take_part(_place(), options, _print_result)
     if not result.passed:

@@ -172,7 +172,7 @@ class Rounds:
                 self._coordinator.write(f"host/{host}", described)
             return RankStatus()
 
-        doing = "the survey of the hosts"
+        doing = "the query of host versions and topology"
         self._end_on_failure(doing, self._step(doing, describe))
 
     def _new_group(self, number: int, members: Pair | range) -> ProbeGroup:
@@ -268,7 +268,7 @@ class Rounds:
     def _note_last_size(self) -> None:
         size = self._last_size()
         self.observations.max_size = size
-        self.observations.notes.append(f"Sizes stop at {units.size(size)}: larger ones would need a longer timeout.")
+        self.observations.notes.append(f"Sizes stop at {units.size(size)}. Larger ones need a longer timeout.")
 
     def _try_case(self, group: ProbeGroup, case: CollectiveCase) -> None:
         outcome = self._step(f"the {case}", partial(group.measure, case))

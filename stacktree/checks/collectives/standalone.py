@@ -102,14 +102,14 @@ class _Retries:
         if not names:
             return
         if not self._passes(names):  # all at once first, since mostly nothing helps
-            result.notes.append(f"It also fails with {_assignments(names)}.")
+            result.notes.append(f"The check also fails with {_assignments(names)}.")
             return
         cure = self._smallest_passing(names)
         if not cure:
-            result.notes.append("It passed when tried again unchanged, so the fault comes and goes.")
+            result.notes.append("The check passed on a retry with the same settings, so the fault comes and goes.")
             return
         result.details["cure"] = {name: FEATURES_OFF[name] for name in cure}
-        result.notes.append(f"The smallest set that cures it is {_assignments(cure)}, which can cost bandwidth.")
+        result.notes.append(f"The check passes with {_assignments(cure)}. This can lower the bandwidth.")
         result.next_steps.insert(0, ShellCommand(f"export {_assignments(cure)}"))
 
     def _smallest_passing(self, names: Sequence[str]) -> Sequence[str]:
@@ -121,7 +121,7 @@ class _Retries:
         return names
 
     def _passes(self, names: Sequence[str]) -> bool:
-        how = f"with {_assignments(names)}" if names else "unchanged"
+        how = f"with {_assignments(names)}" if names else "with the same settings"
         self._warn(f"Trying again {how}.")
         settings = {name: FEATURES_OFF[name] for name in names}
         folder = os.path.join(self._options.folder, f"retry{len(self._tried) + 1}")

@@ -27,7 +27,7 @@ def summarise(observations: Observations) -> Result:
     problems = [*observations.problems, *of_pairs, *findings.wrong_results(observations, blamed)]
     scope = _scope(observations)
     if not problems:
-        scope += f"; all {len(observations.timings)} cases exact"
+        scope += f"; all {len(observations.timings)} cases correct"
     return Result(
         check="collectives",
         scope=scope,
@@ -56,13 +56,13 @@ def _advice(problem: CheckProblem, observations: Observations) -> list[str]:
     if not problem.hosts:
         return []
     if problem.kind == "shared-gpu":
-        return ["Start one rank for each GPU; in a script, call torch.cuda.set_device(local_rank) first."]
+        return ["Start one rank for each GPU. In a script, call torch.cuda.set_device(local_rank) first."]
     if problem.kind == "no-gpu":
         return [f"Run `stacktree check gpu` on {problem.hosts}."]
     if observations.host_count < 2:
         return []
     if problem.kind == "missing-rank":
-        return [f"See whether {problem.hosts} is up and reachable, and read the launcher's log."]
+        return [f"Check that you can reach {problem.hosts}, and read the launcher's log."]
     return [f"Check the network of {problem.hosts}, and run `stacktree check gpu` there."]
 
 
@@ -73,7 +73,7 @@ def _notes(observations: Observations) -> Iterator[str]:
     if has_nvidia_smi and observations.backend == "gloo":
         yield "nvidia-smi is installed, but torch used no GPU. `stacktree check gpu` tells why."
     if observations.host_count == 2 and observations.links:
-        yield "Two hosts have no others to be compared with, so judge their rate yourself."
+        yield "With only two hosts, a slow link cannot be detected. Compare their rate with the one you expect."
 
 
 def _version_notes(machines: list[Machine]) -> Iterator[str]:

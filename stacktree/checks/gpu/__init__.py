@@ -42,7 +42,7 @@ def _device(index: int, probe: Worker, timeout: float) -> Device:
     if isinstance(probe.value, Device):
         return probe.value
     kind = "error" if probe.death else "timeout"
-    return Device(index, problem=kind, message=f"fails: the process that tried it {_ending(probe, timeout)}")
+    return Device(index, problem=kind, message=f"fails: its test process {_ending(probe, timeout)}")
 
 
 def _ending(worker: Worker, timeout: float) -> str:

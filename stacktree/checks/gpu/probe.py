@@ -29,7 +29,7 @@ def try_device(progress: Callable[[str], None], index: int) -> Device:
     found = Device(index)
     device = torch.device("cuda", index)
     try:
-        progress("opening it")
+        progress("opening the GPU")
         properties = torch.cuda.get_device_properties(device)
         found.name = properties.name
         found.uuid = f"GPU-{properties.uuid}"
@@ -51,7 +51,7 @@ def try_device(progress: Callable[[str], None], index: int) -> Device:
 
 def _first_wrong_result(progress: Callable[[str], None], device: torch.device) -> str:
     """Return what the device got wrong, or an empty string."""
-    progress("allocating")
+    progress("allocating memory")
     if wrong := _try_memory(device):
         return wrong
     progress("computing")
@@ -65,7 +65,7 @@ def _try_memory(device: torch.device) -> str:
         read = written.to(device).cpu()
         if not torch.equal(read, written):
             changed = int((read != written).count_nonzero())
-            return f"changed {changed:,} of the bytes that were written to it"
+            return f"has a memory fault: {changed:,} of the written bytes were read back wrong"
     return ""
 
 

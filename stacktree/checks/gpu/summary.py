@@ -26,7 +26,7 @@ def summarise(inventory: Inventory, devices: list[Device], smi: SmiListing | Non
     full = [device for device in devices if _used_share(device) >= NEARLY_FULL]
     notes = [_fullness(device) for device in full]
     if devices and not smi:
-        notes.append("Without nvidia-smi, no processes are listed.")
+        notes.append("Processes are not listed, because nvidia-smi is not installed.")
     return Result(
         check="gpu",
         scope=_scope(devices, passed=not problems),
@@ -43,7 +43,7 @@ def _scope(devices: list[Device], passed: bool) -> str:
     gpus = count(len(devices), "GPU") if devices else "no GPU"
     scope = f"{gpus} on {this_host()}"
     if passed:
-        scope += "; each allocates and computes rightly"
+        scope += "; memory and compute tests passed"
     return scope
 
 
@@ -118,10 +118,10 @@ def _why_none(inventory: Inventory) -> str:
 
 def _what_smi_says(smi: SmiListing | None) -> str:
     if smi is None:
-        return ", and there is no nvidia-smi"
+        return ". There is no nvidia-smi"
     if smi.gpus:
-        return f"; nvidia-smi lists {count(len(smi.working_gpus), 'GPU')}"
-    return f"; nvidia-smi: {smi.error or 'no GPU'}"
+        return f". nvidia-smi lists {count(len(smi.working_gpus), 'GPU')}"
+    return f". nvidia-smi says: {smi.error or 'no GPU'}"
 
 
 def _used_share(device: Device) -> float:
@@ -147,7 +147,7 @@ def _advice(
         yield "Look for the driver's Xid errors with `dmesg -T | grep -i xid`, and keep jobs off this host."
     if nearly_full or "out-of-memory" in kinds:
         yield (
-            "If that memory is held by ranks left from an earlier job, end them. If it is your running job's, try a "
+            "If ranks left from an earlier job hold that memory, end them. If your running job holds it, try a "
             "smaller batch, activation checkpointing or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
         )
 

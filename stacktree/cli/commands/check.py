@@ -8,7 +8,7 @@ COMMANDS = {
     "access": "Tell beforehand whether `attach` may read a job's stacks.",
     "collectives": "Verify and time collectives, and name a slow or broken host or link.",
     "gpu": "Try each GPU of this host, and show who holds its memory.",
-    "checkpoint": "Tell whether a checkpoint is whole and finite.",
+    "checkpoint": "Tell whether a checkpoint is complete and has no NaN or infinity.",
 }
 
 

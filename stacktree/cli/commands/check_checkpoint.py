@@ -10,10 +10,10 @@ from stacktree.cli.options.check import format_option, give, status, timeout_opt
 @timeout_option
 @format_option
 def command(path: str, timeout: float, format: str) -> int:
-    """Tell whether a checkpoint is whole and finite.
+    """Tell whether a checkpoint is complete and has no NaN or infinity.
 
-    PATH is a torch or safetensors file, an index of shards, or a folder of them or of a distributed checkpoint.
-    Nothing in it is run, and it need not fit in memory.
+    PATH is a torch or safetensors file, an index of shards, a folder of such files, or a distributed checkpoint.
+    No code in it is run. It does not have to fit in memory.
     """
     from stacktree.checks.checkpoint import check
 

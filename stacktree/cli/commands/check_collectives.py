@@ -35,12 +35,12 @@ class ByteSize(click.ParamType):  # type: ignore[type-arg]  # generic only from 
         match = _SIZE.fullmatch(str(value).strip().upper())
         size = int(float(match["number"]) * _UNITS[match["unit"]]) if match else 0
         if size < MIN_SIZE:
-            self.fail(f"{value!r} is not a size from 1KB, such as 128MB", param, ctx)
+            self.fail(f"{value!r} is not a size of 1KB or more, such as 128MB", param, ctx)
         return size
 
 
 @click.command("collectives")
-@click.option("--nproc", type=click.IntRange(1, 256), metavar="N", help="Ranks to start here (one a GPU, or else 2).")
+@click.option("--nproc", type=click.IntRange(1, 256), metavar="N", help="Ranks to start here (one per GPU; 2 on CPUs).")
 @click.option("--max-size", type=ByteSize(), default="128MB", help="The largest message, if memory allows (128MB).")
 @timeout_option
 @format_option
