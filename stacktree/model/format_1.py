@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from stacktree.model import format_2
 from stacktree.model.ranks import Rank, RankSet
 from stacktree.model.recorders import Call, Communicator, Entry, Event, Ledger, LostPeer, merge_ledgers
 from stacktree.model.snapshot import Job, Snapshot
 from stacktree.model.target import Target
-
-DecodeHook = Callable[[type, Any], Any]
 
 
 class _Job(msgspec.Struct):
@@ -39,21 +36,22 @@ class _Ledger(msgspec.Struct):
     lost: tuple[LostPeer, ...] = ()
 
 
-def decode(text: msgspec.Raw, hook: DecodeHook) -> Snapshot:
+def decode(text: msgspec.Raw, hook: format_2.DecodeHook) -> Snapshot:
     """Return the snapshot in today's form. Raises `msgspec.DecodeError` if it is damaged."""
     fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     ledger = msgspec.json.decode(fields.pop("ledger", b"{}"), type=_Ledger, dec_hook=hook)
-    unchanged = msgspec.json.decode(msgspec.json.encode(fields), type=Snapshot, dec_hook=hook)
+    rest = format_2.decode(msgspec.json.encode(fields), hook)
     again = msgspec.json.decode(fields.get("job", b"{}"), type=_Job).again
-    events = tuple(map(_event, unchanged.events))
-    return replace(unchanged, job=_job(unchanged.job, again), ledger=_ledger(ledger), events=events)
+    events = tuple(map(_event, rest.events))
+    return replace(rest, job=_job(rest.job, again), ledger=_ledger(ledger), events=events)
 
 
 def _event(event: Event) -> Event:
     """Return the event in today's form. Format 1 kept a monitored barrier's error among the watchdog's lines."""
-    if not event.fact("absent"):
+    if not event.facts.absent:
         return event
-    return replace(event, kind="absent", facts=(*event.facts, ("call", "monitored_barrier"), ("timed_out", "yes")))
+    facts = replace(event.facts, call="monitored_barrier", timed_out=True)
+    return replace(event, kind="absent", facts=facts)
 
 
 def _job(job: Job, again: str) -> Job:

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from stacktree.model.event_facts import NO_FACTS, EventFacts
 from stacktree.model.ranks import Rank, RankSet
 from stacktree.model.stacks import Frame
 
@@ -44,16 +45,13 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     kind: EventKind
     text: str  # without its prefixes, and cut if long
-    facts: tuple[tuple[str, str], ...] = ()  # the figures in it, by name
+    facts: EventFacts = NO_FACTS
     rank: Rank | None = None
     host: str = ""
     pid: int | None = None
     file: str = ""
     offset: int = 0  # in `file`: it orders the events of one file
     time: float | None = None  # seconds into the year by the writer's clock: few logs give the year or the zone
-
-    def fact(self, name: str) -> str:
-        return next((value for key, value in self.facts if key == name), "")
 
 
 class Call(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
@@ -114,7 +112,11 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def merge_events(parts: Iterable[Iterable[Event]]) -> tuple[Event, ...]:
     events = {event for part in parts for event in part}
-    return tuple(sorted(events, key=lambda event: (event.file, event.offset, msgspec.json.encode(event))))
+    return tuple(sorted(events, key=_order_of_event))
+
+
+def _order_of_event(event: Event) -> tuple[str, int, bytes]:
+    return event.file, event.offset, msgspec.json.encode(event, enc_hook=str)
 
 
 def merge_ledgers(ledgers: Iterable[Ledger]) -> Ledger:

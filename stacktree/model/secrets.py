@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import lru_cache
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from stacktree.agent.sample.masking import masked, masked_code
+from stacktree.model.event_facts import EventFacts
 from stacktree.model.recorders import Event
 from stacktree.model.snapshot import Job, Node, Snapshot
 
@@ -44,5 +46,11 @@ def _node(node: Node) -> Node:
 
 
 def _event(event: Event) -> Event:
-    facts = tuple((name, masked(value)) for name, value in event.facts)
-    return replace(event, text=masked(event.text), facts=facts)
+    return replace(event, text=masked(event.text), facts=_facts(event.facts))
+
+
+@lru_cache(maxsize=1024)
+def _facts(facts: EventFacts) -> EventFacts:
+    texts = {name: masked(value) for name, value in asdict(facts).items() if isinstance(value, str)}
+    unparsed = tuple((name, masked(text)) for name, text in facts.unparsed)
+    return replace(facts, **texts, unparsed=unparsed)

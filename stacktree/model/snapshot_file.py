@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from stacktree.model import format_1
+from stacktree.model import format_1, format_2
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Node, Snapshot
@@ -19,7 +19,7 @@ from stacktree.util.bulk import without_cycle_collection
 from stacktree.util.files import atomic_write
 
 FORMAT = "stacktree-snapshot"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "snapshot.json.gz"
 MAX_BYTES = 1 << 30  # unpacked; a million ranks take about a fifth of this
 _LARGEST_JOB = 1 << 20  # in ranks. A larger claim would only make the analysis run for minutes
@@ -100,6 +100,8 @@ def decode(data: bytes, name: str) -> Snapshot:
         views = msgspec.json.decode(envelope.tables, type=Tables).unpack()
         if envelope.format_version == 1:
             return format_1.decode(envelope.snapshot, rich)
+        if envelope.format_version == 2:
+            return format_2.decode(envelope.snapshot, rich)
         return msgspec.json.decode(envelope.snapshot, type=Snapshot, dec_hook=rich)
     except (msgspec.DecodeError, IndexError, RecursionError, UnicodeDecodeError) as error:
         raise StacktreeError(f"{name} is a damaged snapshot ({error}).", _COPY_AGAIN) from error

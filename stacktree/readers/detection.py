@@ -94,9 +94,15 @@ def _until_the_cut(chunks: Iterable[bytes], findings: Findings) -> Iterator[byte
 
 
 def _check_ranks(findings: Findings) -> None:
-    """Only labels that some evidence bears count: other output may begin with any number."""
-    events = findings.events()
-    labels = [*(series[-1].label for series in findings.series()), *(label for label, _ in events)]
-    numbers = [value for label in (*labels, findings.origin.label) for kind, value in label if kind not in _NAMES]
-    if labels:
-        checked_rank(max(map(int, [*numbers, *(event.fact("group_rank") or 0 for _, event in events)]), default=0))
+    """Refuse a rank above the limit. Only labels of evidence count: other output may begin with any number."""
+    labels = [series[-1].label for series in findings.series()]
+    highest = 0
+    for label, event in findings.events():
+        labels.append(label)
+        highest = max(highest, event.facts.group_rank or 0)
+    if not labels:
+        return
+    for kind, value in chain(findings.origin.label, *labels):
+        if kind not in _NAMES:
+            highest = max(highest, int(value))
+    checked_rank(highest)

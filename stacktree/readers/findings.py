@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import NamedTuple
 
+from stacktree.model.event_facts import EventFacts
 from stacktree.model.recorders import Event
 from stacktree.model.snapshot import Sources
 from stacktree.model.stacks import Frame
@@ -15,8 +16,6 @@ from stacktree.readers.limits import KEPT_SAMPLES, KEPT_UNNAMED, MAX_PROCESSES, 
 from stacktree.readers.runs import Period
 
 _FIRST_EVENTS, _LAST_EVENTS = 4, 2  # of one kind and one writer
-# Facts that say whom a line is from or about, where its label does not.
-_SUBJECTS = ("group_rank", "host", "pid", "peer", "absent", "tasks", "xid", "off")
 _MAX_STATEMENTS = 50_000
 
 
@@ -88,8 +87,7 @@ class Findings:
             self.note(f"has over {KEPT_UNNAMED:,} stacks with no rank or pid; only the last ones are used.")
 
     def event(self, label: Label, message: Message) -> None:
-        facts = dict(message.facts)
-        key = label, message.kind, *map(facts.get, _SUBJECTS)
+        key = label, message.kind, _subject(message.facts)
         first = self._first.setdefault(key, [])
         _check_count(len(self._first))
         if len(first) < _FIRST_EVENTS:
@@ -101,6 +99,11 @@ class Findings:
         time = time_in(f"{message.text[:60]} {self.prefix}")
         event = Event(message.kind, message.text, message.facts, file=self.origin.name, offset=self.offset, time=time)
         return Labelled(label, event)
+
+
+def _subject(facts: EventFacts) -> tuple[object, ...]:
+    """Return the facts that say whom a line is from or about, where its label does not."""
+    return facts.group_rank, facts.host, facts.pid, facts.peer, facts.absent, facts.tasks, facts.xid, facts.off
 
 
 def _check_count(writers: int) -> None:

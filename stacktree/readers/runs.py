@@ -71,13 +71,17 @@ def last_restart(writers: Iterable[Sequence[Event]]) -> float | None:
     """
     restarts = []
     for events in writers:
-        timeouts = [(event.time, _timeout(event)) for event in events if event.time and event.fact("timeout_ms")]
-        for (earlier, _), (later, timeout) in pairwise(sorted(timeouts)):
+        for (earlier, _), (later, timeout) in pairwise(_timeouts(events)):
             hang_began = later - max(timeout, _LEAST_GAP_SECONDS)
             if hang_began > earlier:
                 restarts.append((earlier + hang_began) / 2)
     return max(restarts, default=None)
 
 
-def _timeout(event: Event) -> float:
-    return int(event.fact("timeout_ms")) / 1000
+def _timeouts(events: Sequence[Event]) -> list[tuple[float, float]]:
+    """Return the time and the length of each timeout, in seconds, with the earliest first."""
+    timeouts = []
+    for event in events:
+        if event.time and event.facts.timeout_ms is not None:
+            timeouts.append((event.time, event.facts.timeout_ms / 1000))
+    return sorted(timeouts)

@@ -112,13 +112,14 @@ def test_the_ledger_of_format_1_is_converted():
     assert str(stacktree.analyze(old).verdict.suspects) == "2"
 
 
-def test_format_2_opens_whole():
-    file = VERSION_1.with_name("format-2.json.gz")
+@pytest.mark.parametrize(("version", "suspects"), [(2, "3"), (3, "2")])
+def test_a_later_format_opens_whole(version, suspects):
+    file = VERSION_1.with_name(f"format-{version}.json.gz")
     snapshot = snapshot_file.load(file)
     saved, again = json.loads(gzip.decompress(file.read_bytes())), json.loads(snapshot_file.encode(snapshot))
-    assert saved["format_version"] == 2
+    assert saved["format_version"] == version
     assert holds(again, saved | {"format_version": snapshot_file.FORMAT_VERSION})
-    assert str(stacktree.analyze(snapshot).verdict.suspects) == "3"
+    assert str(stacktree.analyze(snapshot).verdict.suspects) == suspects
 
 
 def edited(**changes):

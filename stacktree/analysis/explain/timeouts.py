@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from stacktree.analysis.facts.log import events_of, number, timeouts_of
+from stacktree.analysis.facts.log import events_of, timeouts_of
 from stacktree.analysis.observe.case import Case
 from stacktree.model.recorders import Event
 from stacktree.model.report import Kind
@@ -40,7 +40,7 @@ def advice(case: Case, kind: Kind) -> list[str]:
     only_ras = {group.recorder for group in case.snapshot.ledger.groups} == {"ras"} and not case.cohorts
     if only_ras and not case.read_twice:
         return [_ASK_RAS_AGAIN]
-    numbered = [event for event in timeouts_of(case) if event.fact("number")]
+    numbered = [event for event in timeouts_of(case) if event.facts.number is not None]
     if not numbered or kind not in ("all-waiting", "mismatch", "straggler"):
         return []
     steps = []
@@ -61,13 +61,13 @@ def _first_of_each_rank(events: list[Event]) -> list[Event]:
 
 
 def _sequence_number(event: Event) -> int:
-    return max(number(event, "number") or 1, 1)
+    return max(event.facts.number or 1, 1)
 
 
 def _about_dumps(events: list[Event]) -> str:
-    if any(event.fact("off") for event in events):
+    if any(event.facts.off for event in events):
         return _TURN_RECORDER_ON
-    paths = [event.fact("path") for event in events if event.fact("path")]
+    paths = [event.facts.path for event in events if event.facts.path]
     if paths:
         return Unbroken(f"The ranks wrote Flight Recorder dumps. Give them with the log: {shlex.quote(paths[0])}*")
     return _DUMPS_MAY_EXIST

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import PRESUMED, SHOWN
-from stacktree.analysis.facts.log import earliest, events_of, listed_ranks, quote, ranks_of, timeouts_of, writers
+from stacktree.analysis.facts.log import earliest, events_of, quote, ranks_of, timeouts_of, writers
 from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.facts.types import NOBODY, Elsewhere, Facts, Fault, Wait
 from stacktree.analysis.observe.case import Case
-from stacktree.model.ranks import Members
+from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import Event
 from stacktree.util.words import brief_hosts, sentence, subject
 
@@ -27,12 +27,12 @@ def facts(case: Case) -> Facts:
 def _absent(case: Case, events: list[Event]) -> Facts:
     if not events:
         return Facts()
-    call = events[0].fact("call")
-    events = [event for event in events if event.fact("call") == call]
+    call = events[0].facts.call
+    events = [event for event in events if event.facts.call == call]
     waiters = Members(ranks_of(events)) or Members(unranked=(writers(events),))
-    absent = listed_ranks(events, "absent") - waiters.ranks
-    is_global = bool(events[0].fact("numbering"))
-    found = Facts(timed_out=any(event.fact("timed_out") for event in events))
+    absent = _named_absent(events) - waiters.ranks
+    is_global = events[0].facts.numbering == "global"
+    found = Facts(timed_out=any(event.facts.timed_out for event in events))
     if not is_global and _numbers_differ([*events, *timeouts_of(case)]):
         if absent:
             found.remarks.append(f"The log names {subject(absent)} as absent, but by the numbers of a subgroup.")
@@ -48,26 +48,30 @@ def _absent(case: Case, events: list[Event]) -> Facts:
     return found
 
 
+def _named_absent(events: list[Event]) -> RankSet:
+    return RankSet.union({event.facts.absent for event in events})
+
+
 def _numbers_differ(events: list[Event]) -> bool:
     """Return whether some rank has another number in its group than in the job."""
-    numbered = [event for event in events if event.rank is not None and event.fact("group_rank")]
-    return any(event.fact("group_rank") != str(event.rank) for event in numbered)
+    numbered = [event for event in events if event.rank is not None and event.facts.group_rank is not None]
+    return any(event.facts.group_rank != event.rank for event in numbered)
 
 
 def _dead_peers(events: list[Event]) -> Facts:
-    named = [event for event in events if event.fact("absent") or event.fact("peer")]
+    named = [event for event in events if event.facts.absent or event.facts.peer]
     if not named:
         return Facts(remarks=[quote(event) for event in events[:1]])
     # The others exit when they hear of the first, and are then reported too.
     first = earliest(named)[0]
     together = [event for event in named if (event.file, event.text) == (first.file, first.text)]
-    ranks = listed_ranks(together, "absent")
-    hosts = sorted({event.fact("peer") for event in together} - {""})
-    is_hardware = first.fact("cause") == "hardware"
+    ranks = _named_absent(together)
+    hosts = sorted({event.facts.peer for event in together} - {""})
+    is_hardware = first.facts.cause == "hardware"
     fault = Fault(
         kind="dead-rank" if ranks else "unreachable",
         certainty=PRESUMED,
-        reason=f"{subject(ranks) or brief_hosts(hosts)} {first.fact('error') or 'no longer answered'}",
+        reason=f"{subject(ranks) or brief_hosts(hosts)} {first.facts.error or 'no longer answered'}",
         who=Members(ranks),
         hosts=hosts,
         stuck=SHOWN,

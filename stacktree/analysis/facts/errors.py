@@ -43,7 +43,7 @@ def facts(case: Case) -> Facts:
     for event in reversed(own):
         is_told = fault and fault.logged and (event.rank in fault.who.ranks or event.text == fault.logged.text)
         if not is_told:
-            by_type[event.fact("type")].append(event)
+            by_type[event.facts.type].append(event)
     remarks = [sentence(f"{writers(events)} logged {events[0].text[:_SHOWN]}") for events in by_type.values()]
     return Facts(faults=[fault] if fault else [], remarks=[*remarks[:2], *_of_launchers(case)])
 
@@ -112,7 +112,7 @@ def _own_exceptions(case: Case) -> list[Event]:
     timeouts = {event.rank: event for event in reversed(timeouts_of(case)) if event.rank is not None}
     own = []
     for event in events_of(case, "exception"):
-        name = event.fact("type")
+        name = event.facts.type
         if _FROM_A_SIGNAL.fullmatch(name) or _OF_A_LAUNCHER.fullmatch(name) or _FROM_A_PEER.search(event.text):
             continue
         has_timed_out = event.rank in timeouts and comes_before(timeouts[event.rank], event)
@@ -122,7 +122,7 @@ def _own_exceptions(case: Case) -> list[Event]:
 
 
 def _launchers_exceptions(case: Case) -> list[Event]:
-    return [event for event in events_of(case, "exception") if _OF_A_LAUNCHER.fullmatch(event.fact("type"))]
+    return [event for event in events_of(case, "exception") if _OF_A_LAUNCHER.fullmatch(event.facts.type)]
 
 
 def _of_launchers(case: Case) -> list[str]:
@@ -130,5 +130,5 @@ def _of_launchers(case: Case) -> list[str]:
     events = _launchers_exceptions(case)
     if not events or len(events) < len(case.snapshot.events) or case.cohorts:
         return []
-    name = events[0].fact("type")
+    name = events[0].facts.type
     return [f"{name} comes from the launcher or driver. It only says that a worker failed: give the workers' logs."]

@@ -21,15 +21,16 @@ from stacktree.analysis.facts.log import (
 from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case
+from stacktree.model.event_facts import Cause
 from stacktree.model.ranks import Members
 from stacktree.model.recorders import Event
 from stacktree.util.words import sentence, subject
 
 PYTHON_PROGRAM = re.compile(r"python|pt_|ray::|VLLM|sglang|torch")  # as the kernel names processes
-_ADVICE = {
+_ADVICE: dict[Cause | None, str] = {
     "hardware": "Have the administrator check that GPU (dmesg | grep -i -e xid -e amdgpu), and run without its host.",
     "code": "This is usually a bug in the code or its input. To find the line, run with CUDA_LAUNCH_BLOCKING=1.",
-    "": "Read that host's kernel log (dmesg | grep -i -e xid -e amdgpu). If the same GPU fails again, replace it.",
+    None: "Read that host's kernel log (dmesg | grep -i -e xid -e amdgpu). If the same GPU fails again, replace it.",
 }
 _CHECK_BLOCKED = "Read the call trace below that line. It shows whether a file system or a driver holds the process."
 
@@ -43,7 +44,7 @@ def facts(case: Case) -> Facts:
 def _gpu_errors(case: Case) -> Facts:
     events = with_ranks(case, events_of(case, "gpu-error"))
     late = after_timeouts(case, events)
-    broken = [event for event in events if event.fact("cause") == "hardware"]
+    broken = [event for event in events if event.facts.cause == "hardware"]
     early = [event for event in events if event not in late]
     if not broken and not early:
         if not events:
@@ -56,7 +57,7 @@ def _gpu_errors(case: Case) -> Facts:
         firsts = [*firsts, *_victims_on(firsts, early)]
     ranks = ranks_of(firsts)
     hosts = hosts_of(case, firsts)
-    evidence = [quote(firsts[0]), *[quote(event) for event in events if event.fact("xid")][:1]]
+    evidence = [quote(firsts[0]), *[quote(event) for event in events if event.facts.xid is not None][:1]]
     if later := ranks_of(events) - ranks:
         evidence.append(sentence(f"{subject(later)} logged a GPU error later"))
     if waiting := ranks_of(_timeouts_after(case, firsts[0])) - ranks:
@@ -69,7 +70,7 @@ def _gpu_errors(case: Case) -> Facts:
         hosts=hosts,
         condemns_hosts=bool(broken and hosts),
         evidence=evidence,
-        advice=[_ADVICE.get(firsts[0].fact("cause"), _ADVICE[""])],
+        advice=[_ADVICE[firsts[0].facts.cause]],
         logged=firsts[0],
     )
     return Facts(faults=[fault])
@@ -88,17 +89,18 @@ def _timeouts_after(case: Case, error: Event) -> list[Event]:
 
 def _certainty(firsts: list[Event], is_alone: bool) -> Certainty:
     first, ranks = firsts[0], ranks_of(firsts)
-    if first.fact("cause") == "hardware":
+    if first.facts.cause == "hardware":
         return SHOWN if len(ranks) == 1 and is_alone else PRESUMED
     # A kernel log tells of every process of its host, and goes back for months.
-    return HINT if first.fact("writer") == "kernel" and not ranks else PRESUMED
+    return HINT if first.facts.writer == "kernel" and not ranks else PRESUMED
 
 
 def _reason(firsts: list[Event], hosts: list[str]) -> str:
     first = firsts[0]
-    error = ", ".join(filter(None, (first.fact("xid") and f"Xid {first.fact('xid')}", first.fact("error"))))
-    if first.fact("writer") == "kernel" and not ranks_of(firsts):
-        gpu = f"GPU {first.fact('bus')}" if first.fact("bus") else "a GPU"
+    xid = "" if first.facts.xid is None else f"Xid {first.facts.xid}"
+    error = ", ".join(filter(None, (xid, first.facts.error)))
+    if first.facts.writer == "kernel" and not ranks_of(firsts):
+        gpu = f"GPU {first.facts.bus}" if first.facts.bus else "a GPU"
         what = f"the kernel{on_hosts(hosts)} logged an error of {gpu}"
     else:
         what = f"{writers(firsts)}{on_hosts(hosts)} had a GPU error"
@@ -109,11 +111,13 @@ def _blocked_tasks(case: Case) -> Facts:
     events = with_ranks(case, events_of(case, "blocked-task"))
     if not events:
         return Facts()
-    ours = [event for event in events if event.rank is not None or PYTHON_PROGRAM.match(event.fact("program"))]
+    ours = [event for event in events if event.rank is not None or PYTHON_PROGRAM.match(event.facts.program)]
     last = (ours or events)[-1]
-    who = subject(ranks_of(ours)) or f"pid {last.pid} ({last.fact('program')})"
+    who = subject(ranks_of(ours)) or f"pid {last.pid} ({last.facts.program})"
     hosts = hosts_of(case, ours or events)
-    reason = f"the kernel{on_hosts(hosts)} found {who} blocked for more than {last.fact('seconds')} s"
+    reason = f"the kernel{on_hosts(hosts)} found {who} blocked"
+    if last.facts.seconds is not None:
+        reason += f" for more than {last.facts.seconds} s"
     if not ours:
         return Facts(remarks=[sentence(f"{reason}. Nothing ties it to this job")])
     fault = Fault(

@@ -9,8 +9,6 @@ from stacktree.analysis.facts.log import (
     comes_before,
     events_of,
     hosts_of,
-    listed_ranks,
-    number,
     on_hosts,
     ranks_of,
     timeouts_of,
@@ -45,12 +43,13 @@ def _exits(case: Case) -> list[Event]:
 
 def _signal(event: Event) -> int:
     """Return the signal that ended the process, or 0."""
-    return number(event, "signal") or max(-(number(event, "code") or 0), 0)
+    return event.facts.signal or max(-(event.facts.code or 0), 0)
 
 
 def _who(events: list[Event]) -> str:
     first = events[0]
-    return subject(ranks_of(events)) or f"local rank {first.fact('local_rank') or '?'} (pid {first.pid})"
+    local_rank = "?" if first.facts.local_rank is None else first.facts.local_rank
+    return subject(ranks_of(events)) or f"local rank {local_rank} (pid {first.pid})"
 
 
 def _crashed(case: Case, exits: list[Event]) -> Fault | None:
@@ -82,7 +81,8 @@ def _only_exited(case: Case, exits: list[Event]) -> Fault | None:
     if _signal(last) in _CRASHES:
         return None
     evidence = [f"{_FIRST_TO_EXIT} That is often a victim."]
-    how = f"exited with code {last.fact('code') or last.fact('signal')}"
+    code = last.facts.signal if last.facts.code is None else last.facts.code
+    how = "exited" if code is None else f"exited with code {code}"
     if _signal(last) == signal.SIGABRT:
         how = "ended with SIGABRT"
         evidence.append("NCCL's watchdog sends SIGABRT to a rank that has waited too long for another.")
@@ -101,37 +101,41 @@ def _only_exited(case: Case, exits: list[Event]) -> Fault | None:
 
 def _victims(case: Case, exits: list[Event]) -> list[str]:
     waited = ranks_of([*timeouts_of(case), *events_of(case, "lost-peer", "absent")])
-    victims = ranks_of(event for event in exits if event.fact("code")) & waited
+    victims = ranks_of(event for event in exits if event.facts.code is not None) & waited
     if not victims:
         return []
     return [f"{_FIRST_TO_EXIT} {sentence(says(victims, 'was', 'were') + ' waiting for a peer, and gave up')}"]
 
 
 def _cancelled(case: Case) -> list[str]:
-    reasons = [event.fact("reason") for event in events_of(case, "cancelled")]
+    reasons = [event.facts.reason for event in events_of(case, "cancelled")]
     if not reasons:
         return []
     reason = max(reasons).lower()
     return [f"Slurm ended the job: {reason}." if reason else "The job or its step was cancelled."]
 
 
+def _tasks_of(ends: list[Event]) -> RankSet:
+    return RankSet.union(event.facts.tasks for event in ends)
+
+
 def _ranks_of_tasks(case: Case, tasks: RankSet, ends: list[Event]) -> RankSet:
     """Return the tasks as ranks, or nobody if each task is a launcher with several ranks."""
     has_launchers = bool(events_of(case, "exit"))
-    if has_launchers or not ranks_of(case.snapshot.events) <= listed_ranks(ends, "tasks"):
+    if has_launchers or not ranks_of(case.snapshot.events) <= _tasks_of(ends):
         return NOBODY
     return tasks
 
 
 def _tasks_on_hosts(events: list[Event]) -> str:
-    tasks = listed_ranks(events, "tasks")
+    tasks = _tasks_of(events)
     noun = "task" if len(tasks) == 1 else "tasks"
     return f"{noun} {tasks.brief()}{on_hosts(event.host for event in events)}"
 
 
 def _crashed_task(case: Case, ends: list[Event]) -> Fault | None:
     """Return the task that a signal ended before any other had ended, and before Slurm cancelled the job."""
-    if not ends or ends[0].fact("how") in (*_ENDED_ITSELF, "Terminated"):
+    if not ends or ends[0].facts.how in (*_ENDED_ITSELF, "Terminated"):
         return None
     first = ends[0]
     if any(comes_before(event, first) for event in (*events_of(case, "cancelled"), *timeouts_of(case))):
@@ -141,8 +145,8 @@ def _crashed_task(case: Case, ends: list[Event]) -> Fault | None:
     return Fault(
         kind="dead-rank",
         certainty=PRESUMED,
-        reason=f"{_tasks_on_hosts([first])} ended first, says srun: {first.fact('how')}",
-        who=Members(_ranks_of_tasks(case, listed_ranks([first], "tasks"), ends)),
+        reason=f"{_tasks_on_hosts([first])} ended first, says srun: {first.facts.how}",
+        who=Members(_ranks_of_tasks(case, _tasks_of([first]), ends)),
         hosts=[first.host],
         logged=first,
     )
@@ -150,9 +154,9 @@ def _crashed_task(case: Case, ends: list[Event]) -> Fault | None:
 
 def _last_tasks(case: Case, ends: list[Event]) -> Fault | None:
     """Return the few tasks that Slurm had to end, when the others had timed out and exited."""
-    exited = listed_ranks([event for event in ends if event.fact("how") in _ENDED_ITSELF], "tasks")
-    terminated = [event for event in ends if event.fact("how") in _ENDED_BY_SLURM]
-    tasks = listed_ranks(terminated, "tasks")
+    exited = _tasks_of([event for event in ends if event.facts.how in _ENDED_ITSELF])
+    terminated = [event for event in ends if event.facts.how in _ENDED_BY_SLURM]
+    tasks = _tasks_of(terminated)
     timeouts = [*timeouts_of(case), *events_of(case, "absent")]
     if not timeouts or not tasks or len(tasks) > len(exited):
         return None

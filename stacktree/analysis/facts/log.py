@@ -25,7 +25,11 @@ def events_of(case: Case, *kinds: EventKind) -> list[Event]:
 
 def timeouts_of(case: Case) -> list[Event]:
     """Return the lines that say that a call timed out. The watchdog also gives a call's number after other failures."""
-    return [event for event in events_of(case, "watchdog") if event.fact("timed_out") or event.fact("timeout_ms")]
+    return [event for event in events_of(case, "watchdog") if is_timeout(event)]
+
+
+def is_timeout(event: Event) -> bool:
+    return event.facts.timed_out or event.facts.timeout_ms is not None
 
 
 def outlived(case: Case, errors: Iterable[Event]) -> set[Event]:
@@ -36,7 +40,7 @@ def outlived(case: Case, errors: Iterable[Event]) -> set[Event]:
     timeouts = {event.rank: event for event in timeouts_of(case)}
     going_on = [cohort for cohort in case.cohorts if cohort.stance == "waiting" or cohort.advanced]
     cohorts: dict[int | None, Cohort] = {rank: cohort for cohort in going_on for rank in cohort.who.ranks}
-    raised = {(event.rank, event.fact("at")) for event in events_of(case, "exception")}
+    raised = {(event.rank, event.facts.at) for event in events_of(case, "exception")}
     found = set()
     for error in errors:
         cohort, timeout = cohorts.get(error.rank), timeouts.get(error.rank)
@@ -117,24 +121,8 @@ def hosts_of(case: Case, events: Sequence[Event]) -> list[str]:
     return sorted({event.host for event in (*events, *others)} - {""})
 
 
-def number(event: Event, fact: str) -> int | None:
-    text = event.fact(fact)
-    return int(text) if text.removeprefix("-").isdecimal() and len(text) < 22 else None
-
-
 def ranks_of(events: Iterable[Event]) -> RankSet:
     return RankSet(event.rank for event in events if event.rank is not None)
-
-
-def listed_ranks(events: Iterable[Event], fact: str) -> RankSet:
-    """Return the ranks that these events list under a name, as `1, 3` or `0-2,5`."""
-    lists = []
-    for text in {event.fact(fact) for event in events}:
-        try:
-            lists.append(RankSet.parse(text))
-        except ValueError:
-            continue
-    return RankSet.union(lists)
 
 
 def writers(events: Sequence[Event]) -> str:

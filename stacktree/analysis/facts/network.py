@@ -21,17 +21,17 @@ from stacktree.model.ranks import Members
 from stacktree.model.recorders import Event
 from stacktree.util.words import brief_hosts, count, says, sentence
 
-_FLUSHED = "5"  # what every request gets once its queue has failed
+_FLUSHED = 5  # what every request gets once its queue has failed
 _STATUSES = {  # ibv_wc_status
-    "1": "wrong length",
-    "2": "queue error",
-    "4": "local protection error",
+    1: "wrong length",
+    2: "queue error",
+    4: "local protection error",
     _FLUSHED: "flushed after an earlier error",
-    "9": "invalid request",
-    "10": "remote access error",
-    "11": "remote operation error",
-    "12": "retries exceeded",
-    "13": "receiver not ready",
+    9: "invalid request",
+    10: "remote access error",
+    11: "remote operation error",
+    12: "retries exceeded",
+    13: "receiver not ready",
 }
 _LOOPBACK = ("127.", "::1", "localhost")
 _CHECK_LINK = "Test the links between these hosts with stacktree check collectives."
@@ -57,15 +57,15 @@ def facts(case: Case, is_explained: bool) -> Facts:
 
 
 def _failed_link(events: list[Event]) -> Fault:
-    events = [event for event in events if event.fact("status") != _FLUSHED] or events
+    events = [event for event in events if event.facts.status != _FLUSHED] or events
     first = earliest(events)[0]
-    links = {(event.host, event.fact("peer")) for event in events}
+    links = {(event.host, event.facts.peer) for event in events}
     ends = Counter(end for link in links for end in set(link) if end)
     shared = [end for end, links_with_it in ends.items() if links_with_it == len(links)]
     here = first.host or writers([first])
-    if first.fact("adapter"):
-        here += f" ({first.fact('adapter')})"
-    there = f" to {first.fact('peer')}" if first.fact("peer") else ""
+    if first.facts.adapter:
+        here += f" ({first.facts.adapter})"
+    there = f" to {first.facts.peer}" if first.facts.peer else ""
     evidence = []
     if len(links) > 1 and shared:
         evidence.append(f"{count(len(links), 'link')} failed, and {shared[0]} is an end of each.")
@@ -82,21 +82,21 @@ def _failed_link(events: list[Event]) -> Fault:
 
 
 def _error(event: Event) -> str:
-    status = event.fact("status")
-    if not status:
-        return event.fact("error") or "see the line below"
+    status = event.facts.status
+    if status is None:
+        return event.facts.error or "see the line below"
     return f"RDMA status {status} ({_STATUSES[status]})" if status in _STATUSES else f"RDMA status {status}"
 
 
 def _lost_peer(case: Case, events: list[Event]) -> Fault:
     """Return the peer that closed first. The ranks that lose it exit too, and so close more connections."""
-    named = [event for event in events if event.fact("peer")]
+    named = [event for event in events if event.facts.peer]
     if not named:
         reason = f"NCCL on {writers(events)} says that a peer exited or the network failed"
         advice = ["Look for an earlier error in the other ranks' logs. NCCL_DEBUG=WARN makes NCCL name the peer."]
         return Fault(kind="network", certainty=HINT, reason=reason, evidence=[quote(events[0])], advice=advice)
     firsts = earliest(named)
-    peers = {event.fact("peer") for event in firsts if not event.fact("peer").startswith(_LOOPBACK)}
+    peers = {event.facts.peer for event in firsts if not event.facts.peer.startswith(_LOOPBACK)}
     here = {event.host for event in named} - peers
     there = f"on {brief_hosts(peers)}" if peers else "on the same host"
     fault = Fault(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN, Caveat
 from stacktree.analysis.facts.hardware import PYTHON_PROGRAM
-from stacktree.analysis.facts.log import earliest, events_of, number, outlived, quote, ranks_of, with_ranks, writers
+from stacktree.analysis.facts.log import earliest, events_of, outlived, quote, ranks_of, with_ranks, writers
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import Members
@@ -27,7 +27,7 @@ def facts(case: Case) -> Facts:
     if ours:
         return Facts(faults=[_fault(case, ours)])
     if events:
-        victim = f"pid {events[-1].pid} ({events[-1].fact('program')})"
+        victim = f"pid {events[-1].pid} ({events[-1].facts.program})"
         return Facts(remarks=[f"The kernel killed {victim} for lack of memory; nothing ties it to this job."])
     return Facts()
 
@@ -50,7 +50,7 @@ def _fault(case: Case, events: list[Event]) -> Fault:
     world = max(len(case.roll.found | case.snapshot.ranks_on_record()), case.snapshot.job.world_size or 0)
     stands_out = len(ranks) == 1 and 2 * len(later) < world
     where = f" on {first.host}" if first.host and len(ranks) < 2 else ""
-    on_host = first.kind == "oom-kill" or first.fact("memory") == "CPU"
+    on_host = first.kind == "oom-kill" or first.facts.memory == "CPU"
     return Fault(
         kind="out-of-memory",
         certainty=min(certainty.weakest(caveats), SHOWN if stands_out else PRESUMED),
@@ -69,7 +69,7 @@ def _caveats(event: Event, survived: bool) -> list[Caveat]:
         return [certainty.OUTLIVED]
     if event.kind == "out-of-memory" and not _UNCAUGHT.match(event.text):
         return [certainty.ONLY_LOGGED]
-    if event.fact("task") and event.rank is not None:
+    if event.facts.task is not None and event.rank is not None:
         return [certainty.TASK_AS_RANK]
     return []
 
@@ -81,10 +81,10 @@ def _events(case: Case) -> list[Event]:
 
 def _without_launchers(case: Case, events: list[Event]) -> list[Event]:
     """Return the events, without the ranks of Slurm tasks that ran torchrun or whose rank lived on."""
-    tasks = {event for event in events if event.fact("task")}
+    tasks = {event for event in events if event.facts.task is not None}
     exits = events_of(case, "exit")
     launchers = tasks if exits else outlived(case, tasks)
-    killed = ranks_of(event for event in exits if number(event, "code") == -9)
+    killed = ranks_of(event for event in exits if event.facts.code == -9)
     rank = min(killed) if len(killed) == 1 else None
     corrected = {event: replace(event, rank=rank) for event in launchers}
     return [corrected.get(event, event) for event in events]
@@ -92,27 +92,27 @@ def _without_launchers(case: Case, events: list[Event]) -> list[Event]:
 
 def _of_this_job(event: Event) -> bool:
     """Return whether it may be about this job. A kernel log tells of every process of its host."""
-    return event.rank is not None or not event.fact("program") or bool(PYTHON_PROGRAM.match(event.fact("program")))
+    return event.rank is not None or not event.facts.program or bool(PYTHON_PROGRAM.match(event.facts.program))
 
 
 def _fate(event: Event, first: str) -> str:
     if event.kind == "oom-kill":
         fate = f"was killed{first} for lack of host memory"
-        if event.fact("limit"):
+        if event.facts.limit:
             fate += " at its cgroup's limit"
-        if held := number(event, "resident_kb"):
+        if held := event.facts.resident_kb:
             fate += f", holding {held / 2**20:,.1f} GiB"
         return fate
     figures = []
-    if event.fact("wanted"):
-        figures.append(f"it asked for {_readable(event.fact('wanted'))}")
-    if event.fact("gpu"):
-        figures.append(f"on GPU {event.fact('gpu')}")
-    if event.fact("free"):
-        figures.append(f"with {event.fact('free')} free of {event.fact('capacity')}")
-    if event.fact("allocated"):
-        figures.append(f"and {event.fact('allocated')} held by PyTorch")
-    fate = f"ran out of {'host' if event.fact('memory') == 'CPU' else 'GPU'} memory{first}"
+    if event.facts.wanted:
+        figures.append(f"it asked for {_readable(event.facts.wanted)}")
+    if event.facts.gpu:
+        figures.append(f"on GPU {event.facts.gpu}")
+    if event.facts.free:
+        figures.append(f"with {event.facts.free} free of {event.facts.capacity}")
+    if event.facts.allocated:
+        figures.append(f"and {event.facts.allocated} held by PyTorch")
+    fate = f"ran out of {'host' if event.facts.memory == 'CPU' else 'GPU'} memory{first}"
     return f"{fate}: {' '.join(figures)}" if figures else fate
 
 

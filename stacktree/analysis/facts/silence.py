@@ -20,7 +20,7 @@ def silent_ranks(case: Case) -> Silence:
     events = case.snapshot.events
     complaints = events_of(case, "watchdog", "lost-peer", "link-error", "absent")
     complaining = ranks_of(complaints)
-    if not complaining or any(event.fact("repeated") for event in events):  # Ray has dropped lines
+    if not complaining or any(event.facts.repeated for event in events):  # Ray has dropped lines
         return Silence()
     world = case.snapshot.job.world_size or ranks_of(events).spans[-1][1] + 1
     silent = RankSet.below(world) - complaining - case.snapshot.ledger.recorded - case.roll.found

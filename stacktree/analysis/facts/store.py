@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stacktree.analysis.facts.certainty import HINT, PRESUMED
-from stacktree.analysis.facts.log import events_of, number, ranks_of, writers
+from stacktree.analysis.facts.log import events_of, ranks_of, writers
 from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case
@@ -15,25 +15,27 @@ from stacktree.util.words import subject
 def facts(case: Case) -> Facts:
     events = events_of(case, "store-barrier")
     last = {event.rank: event for event in events}
-    stuck = [event for event in last.values() if not event.fact("passed")]
+    stuck = [event for event in last.values() if not event.facts.passed]
     if not stuck:
         return Facts()
-    gave_up = any(event.fact("timed_out") for event in stuck) and not anyone_works(case)
+    gave_up = any(event.facts.timed_out for event in stuck) and not anyone_works(case)
     # Healthy jobs log that they wait, and not always that they have got through.
     later_lines = events_of(case, "watchdog", "exception", "out-of-memory", "mismatch", "gpu-error")
     went_on = case.cohorts or later_lines or len(stuck) < len(last)
     still_there = any(cohort.state is State.RENDEZVOUS for cohort in case.cohorts)
     if went_on and not gave_up and not still_there:
         return Facts()
-    counted = max(stuck, key=lambda event: number(event, "joined") or 0)
-    joined, expected = number(counted, "joined"), number(counted, "expected")
+    counted = max(stuck, key=lambda event: event.facts.joined or 0)
+    joined, expected = counted.facts.joined, counted.facts.expected
     reason = f"{writers(stuck)} {'timed out' if gave_up else 'waited'} at the store"
     if joined is not None and expected:
         reason += f" with {joined:,} of {expected:,} ranks there"
     fault = Fault(kind="rendezvous", certainty=HINT, reason=reason)
-    if unconnected := [event for event in stuck if event.fact("peer")]:
-        host, port = unconnected[0].fact("peer"), unconnected[0].fact("port")
-        fault.reason = f"{writers(unconnected)} could not connect to the store at {host}, port {port}"
+    if unconnected := [event for event in stuck if event.facts.peer]:
+        host, port = unconnected[0].facts.peer, unconnected[0].facts.port
+        fault.reason = f"{writers(unconnected)} could not connect to the store at {host}"
+        if port is not None:
+            fault.reason += f", port {port}"
         fault.hosts = [host]
         fault.advice = ["Check that rank 0 has started there, and that the other hosts can reach that port."]
     # The ranks that logged are all who came only if the barrier's own count says so.

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from stacktree.analysis.facts import certainty, positions
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
-from stacktree.analysis.facts.log import events_of, hosts_of, number, ranks_of, timeouts_of, writers
+from stacktree.analysis.facts.log import events_of, hosts_of, is_timeout, ranks_of, timeouts_of, writers
 from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.facts.silence import are_few, silent_ranks
 from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, Wait
@@ -45,7 +45,7 @@ def facts(case: Case) -> Facts:
 
 
 def _is_failed_call(event: Event) -> bool:
-    return bool(event.fact("timed_out") or event.fact("timeout_ms") or event.fact("number"))
+    return is_timeout(event) or event.facts.number is not None
 
 
 def _positions(case: Case, events: list[Event]) -> Facts:
@@ -53,7 +53,7 @@ def _positions(case: Case, events: list[Event]) -> Facts:
     for event in events:
         if event.rank is not None and event.rank not in case.records.recorded:
             by_rank[event.rank].append(event)
-    sites = {event.rank: _site(event) for event in events_of(case, "recorder") if event.fact("file")}
+    sites = {event.rank: _site(event) for event in events_of(case, "recorder") if event.facts.file}
     entries = defaultdict(list)
     for rank, lines in by_rank.items():
         for entry in _entries(rank, lines, sites.get(rank)):
@@ -62,7 +62,7 @@ def _positions(case: Case, events: list[Event]) -> Facts:
     named = [key for key in entries if key != _UNNAMED and any(entry.calls for entry in entries[key])]
     if len(named) == 1:
         entries[named[0]] += entries.pop(_UNNAMED, [])
-    names = {_group_of(event): event.fact("group_name") for event in events if event.fact("group_name")}
+    names = {_group_of(event): event.facts.group_name for event in events if event.facts.group_name}
     groups = [(Communicator(key, "watchdog", names.get(key, "")), entries[key]) for key in sorted(entries)]
     found = positions.facts(groups, set(), set())
     for wait in found.waits:
@@ -77,21 +77,21 @@ def _positions(case: Case, events: list[Event]) -> Facts:
 
 
 def _site(event: Event) -> Frame:
-    return Frame(event.fact("function"), event.fact("file"), number(event, "line") or 0)
+    return Frame(event.facts.function, event.facts.file, event.facts.line or 0)
 
 
 def _entries(rank: int, lines: list[Event], site: Frame | None) -> list[Entry]:
     """Return one rank's position in each group. One line names the call that failed, and another its group."""
     failures = [line for line in lines if _is_failed_call(line)]
-    failures.sort(key=lambda line: (not line.fact("operation"), not line.fact("number")))
+    failures.sort(key=lambda line: (not line.facts.operation, line.facts.number is None))
     counts: dict[str, Event] = {}
     for line in lines:
-        if line.fact("entered"):
+        if line.facts.entered is not None:
             counts.setdefault(_group_of(line), line)
     if not failures:
         return [_entry(group, rank, line, _oldest_unfinished(line)) for group, line in counts.items()]
     first = failures[0]
-    same_call = [line for line in failures if line.fact("number") == first.fact("number")]
+    same_call = [line for line in failures if line.facts.number == first.facts.number]
     failed_in = next((group for group in map(_group_of, same_call) if group != _UNNAMED), _UNNAMED)
     entries = [_entry(group, rank, line, ()) for group, line in counts.items() if group != failed_in]
     return [*entries, _entry(failed_in, rank, counts.get(failed_in), (_call(first, site),))]
@@ -105,7 +105,7 @@ def _entry(group: str, rank: int, counts: Event | None, calls: tuple[Call, ...])
 
 def _counts(line: Event) -> tuple[int, int]:
     """Return the collectives that were entered and finished. torch prints -1 for none."""
-    return max(number(line, "entered") or 0, 0), max(number(line, "finished") or 0, 0)
+    return max(line.facts.entered or 0, 0), max(line.facts.finished or 0, 0)
 
 
 def _oldest_unfinished(line: Event) -> tuple[Call, ...]:
@@ -116,13 +116,13 @@ def _oldest_unfinished(line: Event) -> tuple[Call, ...]:
 
 
 def _call(failure: Event, site: Frame | None = None) -> Call:
-    operation = failure.fact("operation")
-    is_numbered = bool(failure.fact("number"))
-    elements = number(failure, "elements")
+    operation = failure.facts.operation
+    is_numbered = failure.facts.number is not None
+    elements = failure.facts.elements
     if elements is None or not 0 <= elements < 1 << 62:
         elements = None
     return Call(
-        number=number(failure, "number") or 0,
+        number=failure.facts.number or 0,
         operation=operation or (UNKNOWN_OPERATION if is_numbered else "a wait for peers"),
         sizes="" if elements is None else count(elements, "element"),
         elements=elements or 0,
@@ -134,12 +134,17 @@ def _call(failure: Event, site: Frame | None = None) -> Call:
 
 def _group_of(event: Event) -> str:
     """Return the group's id. Older releases give only its number within the process, which is not unique."""
-    local = event.fact("local_group")
-    return event.fact("group") or (local if local == "0" else _UNNAMED + local)
+    if event.facts.group:
+        return event.facts.group
+    if event.facts.local_group is None:
+        return _UNNAMED
+    if event.facts.local_group == 0:  # the default group on every rank
+        return "0"
+    return f"{_UNNAMED}{event.facts.local_group}"
 
 
 def _stuck_watchdogs(case: Case, events: list[Event], failures: list[Event]) -> Facts:
-    stuck = [event for event in events if event.fact("stuck_s")]
+    stuck = [event for event in events if event.facts.stuck_s is not None]
     if not stuck:
         return Facts()
     reason = f"the watchdog of {writers(stuck)} was itself stuck"
@@ -185,9 +190,9 @@ def _reported_mismatch(case: Case) -> list[Fault]:
     if not event:
         return []
     reason = "PyTorch found that the ranks' collectives do not match"
-    if event.fact("number"):
-        reason += f" at #{event.fact('number')}"
-    if calls := list(dict.fromkeys(filter(None, (event.fact("operation"), event.fact("other"))))):
+    if event.facts.number is not None:
+        reason += f" at #{event.facts.number}"
+    if calls := list(dict.fromkeys(filter(None, (event.facts.operation, event.facts.other)))):
         reason += f" ({listing(calls)})"
     evidence = [f"{event.file}: {event.text}"]
     return [Fault(kind="mismatch", certainty=PRESUMED, reason=reason, stuck=SHOWN, evidence=evidence)]
@@ -199,9 +204,9 @@ def _remarks(case: Case, failures: list[Event]) -> list[str]:
         return []
     if not timeouts:
         return [f"The watchdog of {writers(failures)} saw a call fail. No line says that it was a timeout."]
-    limit = max(number(event, "timeout_ms") or 0 for event in timeouts)
+    limit = max(event.facts.timeout_ms or 0 for event in timeouts)
     after = f" after {duration(limit / 1000)}" if limit > 0 else ""
     remarks = [sentence(f"{writers(timeouts)} timed out{after}")]
-    if any(event.fact("backend") == "nccl2" for event in timeouts):
+    if any(event.facts.backend == "nccl2" for event in timeouts):
         remarks.append(_NCCL2)
     return remarks

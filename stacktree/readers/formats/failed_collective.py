@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from stacktree.model.event_facts import EventFacts
 from stacktree.model.stacks import Frame
 from stacktree.readers.formats.tokens import Frames, Message, ThreadStart, Token
 
@@ -24,5 +25,5 @@ def call_site(frames: tuple[Frame, ...]) -> Message | None:
     site = next((frame for frame in frames if "/torch/" not in f"/{frame.file}"), None)
     if not site:
         return None
-    facts = ("function", site.function), ("file", site.file), ("line", str(site.line))
+    facts = EventFacts(function=site.function, file=site.file, line=site.line)
     return Message("recorder", f"{site.function} from {site.file}:{site.line}", facts)

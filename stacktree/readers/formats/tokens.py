@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from stacktree.model.event_facts import EventFacts
 from stacktree.model.ranks import RankSet
 from stacktree.model.recorders import EventKind
 from stacktree.model.stacks import Frame
@@ -80,7 +81,7 @@ class Raised(Token, frozen=True):
 class Message(Token, frozen=True):
     kind: EventKind
     text: str
-    facts: tuple[tuple[str, str], ...]
+    facts: EventFacts
     label: Label = ()
     next_lines: str = ""  # a pattern for the items of a list below it
 

@@ -22,8 +22,8 @@ def attributed(files: list[Findings], identities: Identities) -> list[Event]:
 
 
 def _attribute(event: Event, findings: Findings, label: Label, identities: Identities) -> Event:
-    host = event.fact("host") or value_of(label, "host")
-    pid = int(event.fact("pid") or 0) or None
+    host = event.facts.host or value_of(label, "host")
+    pid = event.facts.pid or None
     if _is_about_another(event, label):
         return replace(event, host=host, pid=pid)
     # A launcher's summary names the rank in its last title. The rest of the label is the launcher's own.
@@ -35,23 +35,29 @@ def _attribute(event: Event, findings: Findings, label: Label, identities: Ident
 def _is_about_another(event: Event, label: Label) -> bool:
     """Return whether the label is that of the kernel or a launcher, and not that of the process in question."""
     if event.kind == "oom-kill":
-        return not event.fact("task")
+        return event.facts.task is None
     if event.kind == "exit":
         return not value_of(label, "title")
-    return bool(event.fact("writer"))
+    return event.facts.writer is not None
 
 
 def _group_ranks_are_global(events: list[Event]) -> bool:
     """Return whether all watchdogs speak of the default group. Older ones print only the rank within the group."""
     for event in events:
-        if not event.fact("group_rank"):
+        if event.facts.group_rank is None:
             continue
-        group = event.fact("group") or event.fact("local_group") or "0"
-        if group != "0" or event.rank not in (None, int(event.fact("group_rank"))):
+        if _names_a_subgroup(event) or event.rank not in (None, event.facts.group_rank):
             return False
     return True
 
 
+def _names_a_subgroup(event: Event) -> bool:
+    if event.facts.group:
+        return event.facts.group != "0"
+    return event.facts.local_group not in (None, 0)
+
+
 def _with_group_rank(event: Event) -> Event:
-    number = event.fact("group_rank")
-    return replace(event, rank=int(number)) if number and event.rank is None else event
+    if event.rank is not None or event.facts.group_rank is None:
+        return event
+    return replace(event, rank=event.facts.group_rank)

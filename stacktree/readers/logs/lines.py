@@ -154,7 +154,7 @@ def _as_one(lines: list[Line]) -> Line:
 
 def _as_repeated(token: Token) -> Token:
     if isinstance(token, Message):
-        return replace(token, facts=(*token.facts, ("repeated", "yes")))
+        return replace(token, facts=replace(token.facts, repeated=True))
     return token
 
 

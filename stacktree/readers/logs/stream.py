@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stacktree.model.event_facts import EventFacts
 from stacktree.model.stacks import Frame
 from stacktree.readers.findings import Findings
 from stacktree.readers.formats import failed_collective, tokens
@@ -160,10 +161,9 @@ class Stream:
         if is_source_line or not (in_traceback or self._interleaved):
             self._on_other_text(Text(error.text), indent)
             return
-        facts = [("type", error.exception)]
-        if self._frames:
-            facts.append(("at", f"{self._frames[-1].function}:{self._frames[-1].line}"))
-        self._assembler.report(tokens.Message("exception", error.text[: messages.MAX_TEXT], tuple(facts)))
+        at = f"{self._frames[-1].function}:{self._frames[-1].line}" if self._frames else ""
+        facts = EventFacts(type=error.exception, at=at)
+        self._assembler.report(tokens.Message("exception", error.text[: messages.MAX_TEXT], facts))
         self._interleaved = max(self._interleaved - 1, 0)
         if self._header and self._header_is_missing:
             self._header = ThreadStart("python", raised=True)

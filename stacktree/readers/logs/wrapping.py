@@ -66,12 +66,5 @@ def _best_join(pieces: list[str], width: int, messages: Messages) -> str:
     # A terminal cuts anywhere, and a paste drops the space that a piece ended with.
     cut_anywhere = "".join(piece if len(piece) >= width else f"{piece} " for piece in pieces).rstrip()
     cut_between_words = " ".join(pieces)
-    best = max(*pieces, cut_anywhere, cut_between_words, key=lambda line: _amount_told(line, messages))
+    best = max(*pieces, cut_anywhere, cut_between_words, key=messages.amount_told)
     return "" if best in pieces else best
-
-
-def _amount_told(line: str, messages: Messages) -> int:
-    message = messages.parse(line)
-    if not message:
-        return 0
-    return 1 + sum(len(value.replace(" ", "")) for _, value in message.facts)
