@@ -16,7 +16,7 @@ from stacktree.analysis.facts import (
     store,
     watchdog,
 )
-from stacktree.analysis.facts.types import Facts, ranks_in, without
+from stacktree.analysis.facts.types import Facts, Wait, ranks_in, without
 from stacktree.analysis.observe.case import Case
 
 
@@ -26,10 +26,23 @@ def gather(case: Case) -> Facts:
     for source in (gpus, causes, exceptions, pods, rollcall, recorder, ras, watchdog, absent, store):
         facts.add(source.facts(case))
     # A position tells more about a wait than a stack does, and a stack more than a bare timeout.
-    numbered = [wait for wait in facts.waits if wait.awaited or (wait.call and wait.call.number > 0)]
-    bare = [wait for wait in facts.waits if wait.call and not wait.awaited and wait.call.number <= 0]
-    held = [fact for fact in facts.elsewhere if certainty.OWN_DEVICE in fact.caveats]
-    seen = stacks.facts(case, placed=ranks_in(numbered) | ranks_in(held))
-    facts.waits = numbered + without(bare, ranks_in(seen.waits)) if bare else numbered
-    facts.add(seen)
+    positioned = []
+    bare_timeouts = []
+    for wait in facts.waits:
+        if _has_position(wait):
+            positioned.append(wait)
+        elif wait.call:
+            bare_timeouts.append(wait)
+    held_by_device = [fact for fact in facts.elsewhere if certainty.OWN_DEVICE in fact.caveats]
+    from_stacks = stacks.facts(case, placed=ranks_in(positioned) | ranks_in(held_by_device))
+    facts.waits = positioned
+    if bare_timeouts:
+        facts.waits += without(bare_timeouts, ranks_in(from_stacks.waits))
+    facts.add(from_stacks)
     return facts
+
+
+def _has_position(wait: Wait) -> bool:
+    """Return whether it is known whom the wait is for, or which number its call has."""
+    is_numbered = wait.call is not None and wait.call.number > 0
+    return is_numbered or bool(wait.awaited)

@@ -1,4 +1,4 @@
-"""The one table of certainties: every reason to be less than sure, and how much it leaves.
+"""The one table of certainties: every reason to be less than sure, and how much certainty it leaves.
 
 The confidence of a verdict is that of the weakest caveat between the waiting ranks and the suspects.
 """
@@ -21,7 +21,7 @@ HINT, PRESUMED, SHOWN = Certainty
 
 @dataclass(frozen=True, eq=False)
 class Caveat:
-    leaves: Certainty
+    leaves: Certainty  # a verdict with this caveat is at most this sure
     text: str = ""  # for the reader; empty where the verdict says it in its own words
 
 
@@ -45,7 +45,8 @@ AFTER_THE_STEP = Caveat(PRESUMED, "Asynchronous calls let an innocent rank run a
 LATER_LINE = Caveat(SHOWN)
 MOVES = Caveat(SHOWN)
 
-# These are weak edges out of a suspect. Ranks without one are suspected first; the likeliest comes first.
+# A weak edge is a sign that a suspect is innocent. Ranks without one are suspected first.
+# The strongest sign comes first.
 WEAK_EDGES = (
     NO_RECORD,
     UNREADABLE,
@@ -62,7 +63,9 @@ WEAK_EDGES = (
     LATER_LINE,
     MOVES,
 )
-# A majority with one of these is taken to be waiting, and so sure is that.
+# With these the rank may be in a wait. With the later ones it is at work.
+MAY_BE_WAITING = frozenset(WEAK_EDGES[: WEAK_EDGES.index(COMMUNICATES)])
+# If most ranks have one of these weak edges, they are taken to be waiting. The value is the caveat of that verdict.
 BELIEVED_OF_A_MAJORITY = {
     MAY_AWAIT_DEVICE: Caveat(HINT),
     POLLS: Caveat(HINT, "Most ranks poll or wait for a lock. A rank that is in a call may have had to release them."),

@@ -13,17 +13,18 @@ _FROM_OUTSIDE = ("KeyboardInterrupt", "SystemExit", "SignalException", "Generato
 
 
 def facts(case: Case) -> Facts:
-    """Only a rank that is shutting down has failed: retry loops handle exceptions too."""
-    leaving = members_of(cohort for cohort in case.cohorts if cohort.state is State.EXITING)
-    failed = [member for member in leaving if _is_own(member.process.exception)]
+    """Return the fault of ranks that raised and are shutting down. Others may be in a retry loop."""
+    exiting = members_of(cohort for cohort in case.cohorts if cohort.state is State.EXITING)
+    failed = [member for member in exiting if _is_own(member.process.exception)]
     if not failed:
         return Facts()
     first = min(failed, key=Member.order)
     assert first.process.exception
     verb = "is" if len(failed) == 1 else "are"
+    others_keep_waiting = case.having("waiting") and case.read_twice
     fault = Fault(
         kind="exiting",
-        certainty=SHOWN if case.having("waiting") and case.read_twice else PRESUMED,
+        certainty=SHOWN if others_keep_waiting else PRESUMED,
         reason=f"{located(failed)} raised {describe(case, first.process.exception)}, and {verb} shutting down",
         who=who(failed),
         stuck=PRESUMED,
@@ -32,14 +33,14 @@ def facts(case: Case) -> Facts:
 
 
 def _is_own(raised: Raised | None) -> bool:
-    """What torch.distributed raises comes from a peer."""
+    """Return whether the exception is the rank's own failure. What torch.distributed raises comes from a peer."""
     if raised is None or raised.type in _FROM_OUTSIDE:
         return False
     return raised.frame is None or "torch/distributed/" not in raised.frame.file
 
 
 def describe(case: Case, raised: Raised) -> str:
-    """`ValueError at train.py:38 (the batch is empty)`"""
+    """Return text such as `ValueError at train.py:38 (the batch is empty)`."""
     text = raised.type
     if raised.frame:
         text += f" at {case.reader.locate(raised.frame).place()}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
+from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN, Certainty
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case
 from stacktree.model.pods import Pod, PodState
@@ -26,19 +26,24 @@ _KINDS: dict[PodState, Kind] = {
 
 
 def facts(case: Case) -> Facts:
+    running = [pod for pod in case.snapshot.job.pods if pod.state is PodState.RUNNING]
+    restarted = [pod for pod in running if pod.restarts]
+    remarks = [_restarts(pod) for pod in restarted[:_MAX_NAMED]]
+    return Facts(faults=_faults(case), remarks=remarks)
+
+
+def _faults(case: Case) -> list[Fault]:
+    """Return a fault for each state that the pods without stacks are in."""
     job = case.snapshot.job
+    # A failed pod stays listed after another has taken over its ranks.
+    if job.world_size and len(case.roll.found) >= job.world_size:
+        return []
     unseen = {node.host for node in case.roll.lost_nodes}
     by_state = defaultdict(list)
     for pod in job.pods:
         if pod.name in unseen:
             by_state[pod.state].append(pod)
-    restarted = [pod for pod in job.pods if pod.state is PodState.RUNNING and pod.restarts]
-    found = Facts(remarks=[_restarts(pod) for pod in restarted[:_MAX_NAMED]])
-    # A failed pod stays listed after another has taken over its ranks.
-    if job.world_size and len(case.roll.found) >= job.world_size:
-        return found
-    found.faults = [_fault(case, by_state[state]) for state in _KINDS if by_state[state]]
-    return found
+    return [_fault(case, by_state[state]) for state in _KINDS if state in by_state]
 
 
 def _fault(case: Case, pods: list[Pod]) -> Fault:
@@ -47,14 +52,7 @@ def _fault(case: Case, pods: list[Pod]) -> Fault:
     reason = f"{_named(first)} {first.condition()}"
     if len(pods) > 1:
         reason += f"; so it is with {count(len(pods) - 1, 'more pod')}"
-    ranks_are_missing = bool(case.roll.unreached or case.roll.not_asked)
-    others_wait = bool(case.having("waiting"))
-    if not others_wait:
-        certainty = HINT
-    elif ranks_are_missing:
-        certainty = SHOWN
-    else:
-        certainty = PRESUMED
+    certainty = _certainty(case)
     may_recover = first.state in (PodState.PENDING, PodState.LOST)
     # Nothing tells which of the missing ranks is in which pod.
     ranks = case.roll.unreached if len(pods) == len(case.roll.lost_nodes) else RankSet()
@@ -68,6 +66,13 @@ def _fault(case: Case, pods: list[Pod]) -> Fault:
         condemns_hosts=first.state is PodState.LOST,
         advice=[_advice(case, first)],
     )
+
+
+def _certainty(case: Case) -> Certainty:
+    if not case.having("waiting"):
+        return HINT
+    ranks_are_missing = case.roll.unreached or case.roll.not_asked
+    return SHOWN if ranks_are_missing else PRESUMED
 
 
 def _named(pod: Pod) -> str:

@@ -14,15 +14,18 @@ from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Communicator, Entry, Ledger, Recorder
 from stacktree.util.words import says, sentence
 
-# The others may differ in size from rank to rank, or have inputs only on the root.
+# All members give these collectives an input of one size. Others may differ by rank, or have one only on the root.
 _SAME_INPUT = frozenset(
     {"allreduce", "broadcast", "reduce", "allgatherbase", "allgatherintotensor"}
     | {"reducescatter", "reducescatterbase", "reducescattertensor", "reducescattertensorcoalesced"}
 )
 _OPPOSITE = {"send": "recv", "recv": "send"}
 
+_Made = tuple[Entry, Call]  # a call, and the entry of the ranks that made it
+
 
 def by_group(ledger: Ledger, recorder: Recorder) -> Iterator[tuple[Communicator, list[Entry]]]:
+    """Yield each group that this recorder has entries for, with those entries."""
     entries = defaultdict(list)
     for entry in ledger.entries:
         entries[entry.group].append(entry)
@@ -43,7 +46,7 @@ def facts(groups: Iterable[tuple[Communicator, list[Entry]]], recorded: set[int]
         if queues.waiting:
             found.add(queues.collectives())
             found.waits += queues.messages()
-        conflicts += queues.conflict()
+        conflicts += queues.first_conflict()
     if conflicts:
         in_conflict = ranks_in(conflicts)
         found.waits = conflicts + without(found.waits, in_conflict)
@@ -59,50 +62,73 @@ class _Queues:
         self._entries = entries
         self._recorded = recorded
         self._moving = moving
-        self.waiting = [(entry, call) for entry in entries for call in entry.calls if call.oldest]
+        self.waiting: list[_Made] = []
+        for entry in entries:
+            for call in entry.calls:
+                if call.oldest:
+                    self.waiting.append((entry, call))
 
     def collectives(self) -> Facts:
-        """A collective waits for each member that has neither finished it nor has it as its own oldest call."""
+        """Return the facts about each collective that is the oldest call of some ranks."""
         by_number = defaultdict(list)
         for entry, call in self.waiting:
             if not call.p2p:
                 by_number[call.number].append((entry, call))
         found = Facts()
         for number in sorted(by_number):
-            self._collective(by_number[number], found)
+            self._add_collective(by_number[number], found)
         return found
 
-    def _collective(self, inside: list[tuple[Entry, Call]], found: Facts) -> None:
-        call = max((call for _, call in inside), key=lambda call: (bool(call.site), bool(call.sizes)))
-        entered = _ranks(entry for entry, _ in inside)
+    def _add_collective(self, inside: list[_Made], found: Facts) -> None:
+        """Add its wait, which is for each member that has neither finished it nor has it as its own oldest call."""
+        call = _most_detailed(inside)
+        entries = _entries_of(inside)
+        entered = _ranks(entries)
         waiters = entered - self._moving
         if not waiters:
             return
-        passed = _ranks(self._past(call.number, max(entry.entered for entry, _ in inside))) - entered
-        counted = _ranks(self._entries)
-        absent = (counted | set(self._group.members)) - entered - passed
-        missing = {rank for rank in absent if rank in counted or rank in self._recorded}
-        not_started = _ranks(entry for entry, own in inside if not own.started) - self._moving
-        if passed and not missing:
-            found.elsewhere.append(self._held_by_device(waiters, call, "finished"))
-            return
-        if not missing and not_started and not_started != waiters:
-            found.elsewhere.append(self._held_by_device(not_started, call, "started"))
-            waiters, missing = waiters - not_started, not_started
-        # gloo lists no members. They are those that have used the group, unless this is its first call.
-        members_unknown = not self._group.members and (call.number <= 1 or not self._recorded)
-        wait = self._wait(waiters, call, missing, [entry for entry, _ in inside])
-        wait.is_open = members_unknown or bool(absent - missing)
-        if members_unknown and self._recorded:
-            wait.side = self._group.id
+        finished = self._finished(call, entries) - entered
+        missing, unseen = self._absent(entered | finished)
+        if not missing:
+            if finished:
+                found.elsewhere.append(self._held_by_device(waiters, call, "finished"))
+                return
+            not_started = _not_started(inside) - self._moving
+            if not_started and not_started != waiters:
+                found.elsewhere.append(self._held_by_device(not_started, call, "started"))
+                waiters -= not_started
+                missing = not_started
+        wait = self._wait(waiters, call, missing, entries)
+        wait.is_open = bool(unseen)
+        if self._members_unknown(call):
+            wait.is_open = True
+            if self._recorded:
+                wait.side = self._group.id
         found.waits.append(wait)
 
-    def _past(self, number: int, most_entered: int) -> Iterator[Entry]:
+    def _finished(self, call: Call, waiting: list[Entry]) -> set[int]:
+        """Return the ranks that have finished this collective."""
+        most_entered = max(entry.entered for entry in waiting)
+        past = []
         for entry in self._entries:
             # Nobody can have finished a collective that the waiters have not issued, so that counts messages.
             counts_messages = entry.rough and entry.finished > most_entered
-            if entry.finished >= number and not counts_messages:
-                yield entry
+            if entry.finished >= call.number and not counts_messages:
+                past.append(entry)
+        return _ranks(past)
+
+    def _absent(self, came: set[int]) -> tuple[set[int], set[int]]:
+        """Return the other members: those that are known not to have come, and those of which nothing is known."""
+        counted = _ranks(self._entries)
+        absent = counted.union(self._group.members) - came
+        unseen = absent - counted - self._recorded
+        return absent - unseen, unseen
+
+    def _members_unknown(self, call: Call) -> bool:
+        if self._group.members:
+            return False
+        # gloo lists no members. They are those that have used the group, unless this is its first call.
+        return call.number <= 1 or not self._recorded
 
     def _held_by_device(self, ranks: set[int], call: Call, done: str) -> Elsewhere:
         who = Members(RankSet(ranks))
@@ -113,55 +139,68 @@ class _Queues:
         return Elsewhere(who, progress, (certainty.OWN_DEVICE,), doing=doing, reason=sentence(reason))
 
     def messages(self) -> list[Wait]:
-        """A send or receive waits for its peer, unless the peer's oldest call is its other half."""
-        posted = defaultdict(list)
+        """Return a wait for each rank whose oldest call is a send, a receive or a batch of them."""
+        batches = defaultdict(list)
+        posted: set[Hashable] = set()
         for entry, call in self.waiting:
             if call.p2p:
                 for rank in entry.ranks:
-                    posted[rank].append((entry, call))
-        offers = {(rank, call.peer, call.operation) for rank in posted for _, call in posted[rank]}
-        waits = []
-        for rank, batch in posted.items():
-            if rank in self._moving:
-                continue
-            unmet = [call for _, call in batch if (call.peer, rank, _OPPOSITE.get(call.operation)) not in offers]
-            entry, first = batch[0]
-            # A batch that has met all its peers ends when theirs do.
-            peers = {call.peer for call in unmet} or {call.peer for _, call in batch}
-            known = {peer for peer in peers if peer is not None and peer in self._recorded}
-            wait = self._wait({rank}, unmet[0] if unmet else first, known, [entry])
-            wait.is_open = known != peers
-            wait.has_met = not unmet
-            waits.append(wait)
-        return waits
+                    batches[rank].append((entry, call))
+                    posted.add((rank, call.peer, call.operation))
+        return [self._message(rank, batch, posted) for rank, batch in batches.items() if rank not in self._moving]
 
-    def conflict(self) -> list[Wait]:
-        """Return the sides of the first number under which members made different calls.
+    def _message(self, rank: int, batch: list[_Made], posted: set[Hashable]) -> Wait:
+        """Return the batch's wait, which is for each peer that has not posted the other half as its oldest call."""
+        unmet = [call for _, call in batch if (call.peer, rank, _OPPOSITE.get(call.operation)) not in posted]
+        # A batch that has met all its peers ends when theirs do.
+        calls = unmet or [call for _, call in batch]
+        peers = {call.peer for call in calls}
+        known_peers = self._recorded.intersection(peers)
+        entry, _ = batch[0]
+        wait = self._wait({rank}, calls[0], known_peers, [entry])
+        wait.is_open = known_peers != peers
+        wait.has_met = not unmet
+        return wait
 
-        A mismatch can pass on some ranks and stall a later call, so finished calls count too.
-        """
+    def first_conflict(self) -> list[Wait]:
+        """Return a wait for each side of the first number under which members made different calls."""
         if len(self._entries) < 2:
             return []
-        calls = [(entry, call) for entry in self._entries for call in entry.calls if not call.p2p]
-        stalled = min((call.number for _, call in calls if not call.finished), default=-1)
-        by_number: dict[int, dict[int, tuple[Entry, Call]]] = defaultdict(dict)
-        for entry, call in calls:
-            if call.number <= stalled and call.operation != UNKNOWN_OPERATION:
-                by_number[call.number][id(entry)] = entry, call  # of a batch, the last stands for all
+        by_number = self._collectives_until_unfinished()
         for number in sorted(by_number):
             sides = _sides(list(by_number[number].values()))
             if len(sides) > 1:
                 return self._conflicting(sides)
         return []
 
-    def _conflicting(self, sides: list[list[tuple[Entry, Call]]]) -> list[Wait]:
-        ranks = [_ranks(entry for entry, _ in side) for side in sides]
-        everyone = set[int]().union(*ranks)
-        if everyone & self._moving:
+    def _collectives_until_unfinished(self) -> dict[int, dict[int, _Made]]:
+        """Return the collectives up to the first unfinished one, by their number and the index of their entry.
+
+        A mismatch can pass on some ranks and stall a later call, so finished calls count too.
+        """
+        by_number: dict[int, dict[int, _Made]] = defaultdict(dict)
+        unfinished = set()
+        for index, entry in enumerate(self._entries):
+            for call in entry.calls:
+                if call.p2p:
+                    continue
+                if not call.finished:
+                    unfinished.add(call.number)
+                if call.operation != UNKNOWN_OPERATION:
+                    by_number[call.number][index] = entry, call  # of a batch, the last stands for all
+        first_unfinished = min(unfinished, default=-1)
+        return {number: made for number, made in by_number.items() if number <= first_unfinished}
+
+    def _conflicting(self, sides: list[list[_Made]]) -> list[Wait]:
+        """Return the waits of sides that made different calls, each of which waits for all the others."""
+        ranks_by_side = [_ranks(_entries_of(side)) for side in sides]
+        all_ranks = set[int]().union(*ranks_by_side)
+        if all_ranks & self._moving:
             return []
         waits = []
-        for side, own in zip(sides, ranks, strict=True):
-            wait = self._wait(own, side[0][1], everyone - own, [entry for entry, _ in side])
+        for side, ranks in zip(sides, ranks_by_side, strict=True):
+            _, call = side[0]
+            wait = self._wait(ranks, call, all_ranks - ranks, _entries_of(side))
             wait.conflicts = True
             waits.append(wait)
         return waits
@@ -179,6 +218,20 @@ class _Queues:
         )
 
 
+def _entries_of(made: list[_Made]) -> list[Entry]:
+    return [entry for entry, _ in made]
+
+
+def _most_detailed(made: list[_Made]) -> Call:
+    calls = [call for _, call in made]
+    return max(calls, key=lambda call: (bool(call.site), bool(call.sizes)))
+
+
+def _not_started(made: list[_Made]) -> set[int]:
+    """Return the ranks whose device is not known to have begun the call."""
+    return _ranks(entry for entry, call in made if not call.started)
+
+
 def _ranks(entries: Iterable[Entry]) -> set[int]:
     ranks: set[int] = set()
     for entry in entries:
@@ -186,12 +239,13 @@ def _ranks(entries: Iterable[Entry]) -> set[int]:
     return ranks
 
 
-def _sides(made: list[tuple[Entry, Call]]) -> list[list[tuple[Entry, Call]]]:
+def _sides(made: list[_Made]) -> list[list[_Made]]:
     """Return the calls of one number, split into those that can meet."""
     sized = all(call.sizes for _, call in made)
     sides = defaultdict(list)
     for entry, call in made:
-        sides[signature(call) if sized else call.operation].append((entry, call))
+        key = signature(call) if sized else call.operation
+        sides[key].append((entry, call))
     return list(sides.values())
 
 
@@ -203,12 +257,22 @@ def signature(call: Call) -> Hashable:
 
 
 def group_name(group: Communicator) -> str:
-    """`group 12 (tp)`"""
-    key = group.id.partition(":")[0]
-    return f"group {key} ({group.name})" if group.name not in ("", key) else f"group {key}"
+    """Return text such as `group 12 (tp)`."""
+    short_id = _short_id(group)
+    if group.name in ("", short_id):
+        return f"group {short_id}"
+    return f"group {short_id} ({group.name})"
 
 
 def call_name(call: Call, group: Communicator | None) -> str:
-    """`all_reduce #4 of group 12 (tp)`"""
-    name = call.operation if call.p2p or call.number < 1 else f"{call.operation} #{call.number}"
-    return f"{name} of {group_name(group)}" if group and group.id.partition(":")[0] else name
+    """Return text such as `all_reduce #4 of group 12 (tp)`."""
+    name = call.operation
+    if not call.p2p and call.number > 0:
+        name += f" #{call.number}"
+    if group and _short_id(group):
+        name += f" of {group_name(group)}"
+    return name
+
+
+def _short_id(group: Communicator) -> str:
+    return group.id.partition(":")[0]

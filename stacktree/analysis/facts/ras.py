@@ -15,56 +15,76 @@ from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Entry, Event, LostPeer
 from stacktree.util.words import brief_hosts, count, listing, subject
 
+_MAX_REMARKS = 3
+
 
 def facts(case: Case) -> Facts:
     ledger = case.snapshot.ledger
-    groups = [(group, _as_queues(entries)) for group, entries in positions.by_group(ledger, "ras")]
-    found = positions.facts(groups, set(), case.records.moving)
-    found.waits = without(found.waits, case.records.recorded)
-    steady = all(entry.moved is not None for _, entries in groups for entry in entries)
-    for wait in found.waits:
-        wait.is_open = False  # RAS lists every member
-        wait.caveats = (certainty.ONLY_COLLECTIVES,) if steady or wait.conflicts else (certainty.NOT_STEADY,)
-    waiting = RankSet.union(wait.who.ranks for wait in found.waits)
-    behind = RankSet.union(wait.awaited for wait in found.waits) - waiting - ledger.recorded
-    if behind:
-        found.elsewhere.append(Elsewhere(Members(behind), doing="behind in the count of collectives"))
+    found = _from_counts(case)
     found.faults = [*_lost(ledger.lost), *_errors(ledger.entries)]
     found.add(_unnumbered(events_of(case, "ras")))
     return found
 
 
+def _from_counts(case: Case) -> Facts:
+    """Return the waits and the ranks that are behind, except for ranks that the Flight Recorder covers."""
+    ledger = case.snapshot.ledger
+    groups = [(group, _as_queues(entries)) for group, entries in positions.by_group(ledger, "ras")]
+    found = positions.facts(groups, set(), case.records.moving)
+    found.waits = without(found.waits, case.records.recorded)
+    read_twice = all(entry.moved is not None for _, entries in groups for entry in entries)
+    for wait in found.waits:
+        wait.is_open = False  # RAS lists every member
+        is_lasting = read_twice or wait.conflicts
+        wait.caveats = (certainty.ONLY_COLLECTIVES if is_lasting else certainty.NOT_STEADY,)
+    waiting = RankSet.union(wait.who.ranks for wait in found.waits)
+    awaited = RankSet.union(wait.awaited for wait in found.waits)
+    behind = awaited - waiting - ledger.recorded
+    if behind:
+        found.elsewhere.append(Elsewhere(Members(behind), doing="behind in the count of collectives"))
+    return found
+
+
 def _unnumbered(events: list[Event]) -> Facts:
     """Return what a text report says of communicators whose ranks it does not number as the job does."""
-    remarks = list(dict.fromkeys(event.text for event in events))[:3]
+    remarks = list(dict.fromkeys(event.text for event in events))[:_MAX_REMARKS]
     behind = sorted({(event.host, event.pid) for event in events if event.pid})
     if not behind:
         return Facts(remarks=remarks)
     who = listing([f"pid {pid} on {host}" for host, pid in behind])
-    reason = f"{who} {'is' if len(behind) == 1 else 'are'} behind the other ranks of a communicator"
+    verb = "is" if len(behind) == 1 else "are"
+    reason = f"{who} {verb} behind the other ranks of a communicator"
     evidence = [*remarks, "A rank that is behind in one communicator may be waiting in another."]
     hosts = [host for host, _ in behind]
     return Facts(faults=[Fault(kind="straggler", certainty=HINT, reason=reason, hosts=hosts, evidence=evidence)])
 
 
 def _as_queues(entries: list[Entry]) -> list[Entry]:
-    """RAS does not know what has finished. But a rank that is ahead of another must be waiting for it."""
+    """Return the entries with the calls that their counts imply.
+
+    RAS does not know what has finished. But a rank that is ahead of another must be waiting for it.
+    """
     least = min(entry.entered for entry in entries)
     if all(entry.entered == least for entry in entries):
-        return _by_operation(entries)
-    queued = (Call(least + 1, UNKNOWN_OPERATION, oldest=True),)
-    return [replace(entry, finished=least, calls=queued if entry.entered > least else ()) for entry in entries]
+        return _with_differing_calls(entries)
+    next_call = (Call(least + 1, UNKNOWN_OPERATION, oldest=True),)
+    queues = []
+    for entry in entries:
+        calls = next_call if entry.entered > least else ()
+        queues.append(replace(entry, finished=least, calls=calls))
+    return queues
 
 
-def _by_operation(entries: list[Entry]) -> list[Entry]:
-    """With equal totals, the counts that not all ranks share stand for a last call that differs."""
+def _with_differing_calls(entries: list[Entry]) -> list[Entry]:
+    """Return entries of equal totals. The counts that not all ranks share become a last call that differs."""
     shared = set.intersection(*(set(entry.counts) for entry in entries))
     if all(shared == set(entry.counts) for entry in entries):
         return entries
     differing = []
     for entry in entries:
         own = [f"{number:,} {name}" for name, number in entry.counts if (name, number) not in shared]
-        differing.append(replace(entry, calls=(Call(entry.entered, " + ".join(own), oldest=True),)))
+        last_call = Call(entry.entered, " + ".join(own), oldest=True)
+        differing.append(replace(entry, calls=(last_call,)))
     return differing
 
 
@@ -76,16 +96,18 @@ def _lost(peers: tuple[LostPeer, ...]) -> list[Fault]:
     who = subject(ranks) or count(len(peers), "process", "processes")
     if hosts:
         who += f" on {brief_hosts(hosts)}"
-    dead = all(peer.dead for peer in peers)
     fault = Fault(
-        kind="dead-rank" if dead else "unreachable",
+        kind="unreachable",
         certainty=PRESUMED,
-        reason=f"NCCL has given up on {who}" if dead else f"NCCL gets no answer from {who}",
+        reason=f"NCCL gets no answer from {who}",
         who=Members(ranks),
         hosts=hosts,
-        stuck=SHOWN if dead else HINT,
         evidence=["NCCL says the same of a process that was stopped, or held by a debugger, for long."],
     )
+    if all(peer.dead for peer in peers):
+        fault.kind = "dead-rank"
+        fault.reason = f"NCCL has given up on {who}"
+        fault.stuck = SHOWN
     return [fault]
 
 

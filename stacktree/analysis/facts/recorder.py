@@ -11,7 +11,7 @@ from stacktree.model.ranks import Members, RankSet
 def facts(case: Case) -> Facts:
     ledger, records = case.snapshot.ledger, case.records
     found = positions.facts(positions.by_group(ledger, "flight-recorder"), records.recorded, records.moving)
-    # A rank with a stack is told of by that.
+    # Where a rank has a stack, that says what it does.
     if idle := RankSet(records.idle) - case.roll.found:
         found.elsewhere.append(Elsewhere(Members(idle), doing="in no collective, send or receive"))
     if unseen := _unseen_members(case, found):
@@ -24,11 +24,13 @@ def _unseen_members(case: Case, found: Facts) -> RankSet:
     members: set[int] = set()
     groups = {}
     for wait in found.waits:
-        if wait.is_open and wait.group and wait.call:
-            if not wait.is_message:
-                groups[wait.group.id] = wait.group
-            elif wait.call.peer is not None:
-                members.add(wait.call.peer)
+        assert wait.group and wait.call  # a position has both
+        if not wait.is_open:
+            continue
+        if not wait.is_message:
+            groups[wait.group.id] = wait.group
+        elif wait.call.peer is not None:
+            members.add(wait.call.peer)
     for group in groups.values():
         members.update(group.members)
     return RankSet(members - case.records.recorded) - case.roll.found

@@ -27,13 +27,16 @@ class _Message(NamedTuple):
 
 
 def facts(case: Case, placed: set[int]) -> Facts:
-    """The waits of the ranks in `placed` are known already, except in sends and receives, which gloo leaves out."""
-    waiting = [cohort for cohort in case.cohorts if _waits(cohort)]
+    """Return what the stacks show.
+
+    The waits of the ranks in `placed` are known already, except in sends and receives, which gloo does not record.
+    """
+    waiting = [cohort for cohort in case.cohorts if _is_waiting(cohort)]
     messages = _messages(case, waiting)
     open_waits = without(_open_waits(case, waiting), placed | messages.keys())
-    waiting_ids = set(waiting)
-    others = [cohort for cohort in case.having("waiting", "unsure", "elsewhere") if cohort not in waiting_ids]
-    found = Facts([*_message_waits(case, messages), *open_waits], elsewhere(case, others, waiting))
+    waiting_set = set(waiting)
+    others = [cohort for cohort in case.having("waiting", "unsure", "elsewhere") if cohort not in waiting_set]
+    found = Facts(waits=_message_waits(case, messages) + open_waits, elsewhere=elsewhere(case, others, waiting))
     # A long transfer looks like a wait, except that the library's own threads are at work.
     for cohort in waiting:
         if progress_of(case, cohort) is Progress.WORKING:
@@ -41,33 +44,48 @@ def facts(case: Case, placed: set[int]) -> Facts:
     return found
 
 
-def _waits(cohort: Cohort) -> bool:
-    """Behind a GPU a rank waits at any line that launches a kernel, unless it is known to have no call queued."""
+def _is_waiting(cohort: Cohort) -> bool:
     if cohort.record.moved:
         return False
-    for_device = cohort.state is State.DEVICE or (cohort.stance == "unsure" and cohort.has_gpu)
-    if for_device and cohort.record.idle:
+    # With a GPU a rank waits at any line that launches a kernel, unless it is known to have no call queued.
+    if cohort.stance == "unsure" and cohort.has_gpu:
+        return not cohort.record.idle
+    if cohort.state is State.DEVICE and cohort.record.idle:
         return False
-    return cohort.stance == "waiting" or (cohort.stance == "unsure" and cohort.has_gpu)
+    return cohort.stance == "waiting"
 
 
 def _open_waits(case: Case, waiting: list[Cohort]) -> list[Wait]:
-    """Return a wait for each call. A stack does not show the call's group."""
+    """Return a wait for each call. They are open, since a stack does not show the call's group."""
     calls = sides(waiting, lambda cohort: (_side(cohort), cohort.activity.label, cohort.stance))
-    waits = []
-    for cohorts in calls:
-        first = cohorts[0]
-        caveats = {caveat: None for cohort in cohorts for caveat in _caveats(cohort)}
-        wait = Wait(who_in(cohorts), first.activity.label, is_open=True, side=_side(first), cohorts=cohorts)
-        wait.is_message = first.state in POINT_TO_POINT
-        wait.caveats = tuple(caveats)
-        waits.append(wait)
-    if len({wait.side for wait in waits}) == 1 and waits[0].side and not waits[0].is_message:
+    waits = [_open_wait(cohorts) for cohorts in calls]
+    if _may_be_one_collective(waits):
         return _split_by_step(case, waiting, waits[0]) or waits
     return waits
 
 
+def _open_wait(cohorts: list[Cohort]) -> Wait:
+    first = cohorts[0]
+    caveats = {caveat: None for cohort in cohorts for caveat in _caveats(cohort)}
+    return Wait(
+        who_in(cohorts),
+        first.activity.label,
+        is_open=True,
+        is_message=first.state in POINT_TO_POINT,
+        side=_side(first),
+        caveats=tuple(caveats),
+        cohorts=cohorts,
+    )
+
+
+def _may_be_one_collective(waits: list[Wait]) -> bool:
+    if len({wait.side for wait in waits}) != 1:
+        return False
+    return bool(waits[0].side) and not waits[0].is_message
+
+
 def _side(cohort: Cohort) -> Hashable:
+    """Return what differs between cohorts that cannot be in one call, or None if it could be in any call."""
     if cohort.state is State.DEVICE or cohort.stance == "unsure":
         return None  # it stands for some earlier call, which may well be the one that the others are in
     if cohort.state is State.RENDEZVOUS:
@@ -79,7 +97,8 @@ def _caveats(cohort: Cohort) -> list[Caveat]:
     caveats = []
     if cohort.stance == "unsure":
         caveats.append(certainty.PARKED_ON_GPU)
-    if cohort.motion == "busy" and not cohort.thread.variables and not cohort.record.steady:
+    would_show_progress = cohort.thread.variables or cohort.record.steady
+    if cohort.motion == "busy" and not would_show_progress:
         caveats.append(certainty.SPINS_UNSEEN)
     return caveats
 
@@ -88,9 +107,11 @@ def _split_by_step(case: Case, waiting: list[Cohort], wait: Wait) -> list[Wait]:
     """Return a wait for each value of a counter, if the ranks are at one line in different steps."""
     for counter in shared_counters(waiting, case.reader):
         values = split_by(counter, waiting, case.reader)
+        if len(values) < 2:
+            continue
         has_majority = any(2 * len(members) > size(waiting) for members in values.values())
         # Where many values are equally common, each rank counts its own share of something.
-        if len(values) == 2 or (len(values) > 2 and has_majority):
+        if len(values) == 2 or has_majority:
             return [
                 Wait(who(members), wait.operation, is_open=True, side=(counter, value), cohorts=waiting)
                 for value, members in values.items()
@@ -114,21 +135,35 @@ def _messages(case: Case, waiting: list[Cohort]) -> dict[int, _Message]:
 
 
 def _message_waits(case: Case, messages: dict[int, _Message]) -> list[Wait]:
+    """Return one wait for all the ranks that are in the same send or receive with the same peer."""
     alike = defaultdict(list)
     for rank, message in messages.items():
-        alike[message, _has_met(rank, message, messages.get(message.peer))].append(rank)
+        has_met = _has_met(rank, message, messages.get(message.peer))
+        alike[message, has_met].append(rank)
     waits = []
-    for ((cohort, peer, tag), has_met), ranks in alike.items():
-        operation = f"{cohort.activity.label} (tag {tag})" if tag else cohort.activity.label
-        wait = Wait(Members(RankSet(ranks)), operation, RankSet([peer]), is_message=True, has_met=has_met)
-        wait.cohorts = [cohort]
-        wait.caveats = tuple(_caveats(cohort))
-        wait.is_open = is_presumed(cohort, case.reader)  # the peer may be numbered within a smaller communicator
+    for (message, has_met), ranks in alike.items():
+        cohort = message.cohort
+        operation = cohort.activity.label
+        if message.tag:
+            operation += f" (tag {message.tag})"
+        wait = Wait(
+            Members(RankSet(ranks)),
+            operation,
+            awaited=RankSet([message.peer]),
+            is_open=is_presumed(cohort, case.reader),  # the peer may be numbered within a smaller communicator
+            is_message=True,
+            has_met=has_met,
+            caveats=tuple(_caveats(cohort)),
+            cohorts=[cohort],
+        )
         waits.append(wait)
     return waits
 
 
 def _has_met(rank: int, mine: _Message, theirs: _Message | None) -> bool:
-    if theirs is None or theirs.peer != rank or mine.cohort.state == theirs.cohort.state:
+    """Return whether the peer is in the other half of this rank's message. An unknown tag matches any."""
+    if theirs is None or theirs.peer != rank:
         return False
+    if mine.cohort.state == theirs.cohort.state:
+        return False  # both send, or both receive
     return None in (mine.tag, theirs.tag) or mine.tag == theirs.tag

@@ -11,6 +11,7 @@ from stacktree.analysis.observe.cohorts import Cohort
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import Call, Communicator, Event
 from stacktree.model.report import Kind
+from stacktree.model.states import State
 
 NOBODY = RankSet()
 
@@ -19,7 +20,7 @@ class Progress(Enum):
     ADVANCING = "advancing"  # a counter rises, or its calls finish
     WORKING = "working"  # it, or what it waits for on its host, computes or moves data
     POLLING = "polling"  # it wakes up and sleeps again
-    PARKED = "parked"
+    PARKED = "parked"  # it stands still
     UNKNOWN = "unknown"  # one sample, or it spins where a wait and a loop look the same
 
 
@@ -42,6 +43,15 @@ class Wait:
     call: Call | None = None
     age: float | None = None  # in seconds
 
+    @property
+    def is_blind(self) -> bool:
+        """Return whether it may wait for some ranks, of which we can name none."""
+        return self.is_open and not self.awaited
+
+    @property
+    def is_rendezvous(self) -> bool:
+        return bool(self.cohorts) and self.cohorts[0].state is State.RENDEZVOUS
+
 
 @dataclass(eq=False, slots=True)
 class Elsewhere:
@@ -53,6 +63,11 @@ class Elsewhere:
     cohort: Cohort | None = None
     doing: str = ""  # without a cohort: what follows "is" or "are"
     reason: str = ""  # a sentence of evidence
+
+    @property
+    def is_shown_by_stack(self) -> bool:
+        """Return whether their own stacks prove that they do something else than wait."""
+        return self.cohort is not None and self.cohort.stance == "elsewhere"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -95,8 +110,17 @@ def ranks_in(facts: Iterable[Wait | Elsewhere]) -> set[int]:
     return {rank for fact in facts for rank in fact.who.ranks}
 
 
+def cohorts_in(waits: Iterable[Wait]) -> list[Cohort]:
+    """Return the cohorts whose stacks show these waits, each once."""
+    return list(dict.fromkeys(cohort for wait in waits for cohort in wait.cohorts))
+
+
+def all_in_rendezvous(waits: list[Wait]) -> bool:
+    return bool(waits) and all(wait.is_rendezvous for wait in waits)
+
+
 def without(waits: list[Wait], ranks: set[int]) -> list[Wait]:
-    """Return the waits with these ranks taken out of them."""
+    """Take these ranks out of the waits, in place. Return the waits that still have ranks."""
     kept = []
     for wait in waits:
         if not ranks.isdisjoint(wait.who.ranks):
