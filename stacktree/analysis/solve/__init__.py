@@ -1,24 +1,31 @@
-"""The one solver. The suspects are the faults, and the terminal components of the wait-for graph."""
+"""The one solver. The suspects are the faults, and the terminal components of the wait-for graph.
+
+A terminal component is a sink (ranks that wait for nobody), a cycle, or a full call (one that lacks no member).
+"""
 
 from __future__ import annotations
 
 from stacktree.analysis.facts import certainty
-from stacktree.analysis.facts.certainty import PRESUMED, SHOWN, Caveat, weakest
-from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, Wait, everyone, ranks_in
+from stacktree.analysis.facts.certainty import SHOWN, Caveat, weakest
+from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, Wait, cohorts_in, everyone, ranks_in
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.solve import cycles, outliers, stragglers
+from stacktree.analysis.observe.cohorts import Cohort
+from stacktree.analysis.solve import cycle_solution, cycles, outliers, stragglers
 from stacktree.analysis.solve.graph import WaitGraph
-from stacktree.analysis.solve.sides import Evidence
+from stacktree.analysis.solve.sides import SidePicker
 from stacktree.analysis.solve.solution import Cycle, Solution
 from stacktree.analysis.solve.stragglers import only
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
-from stacktree.model.report import Kind
 from stacktree.model.states import State
+
+# A rank that nobody could see may be waiting in any way, and one with a GPU at any line.
+_WAIT_IS_HIDDEN = frozenset({certainty.NO_RECORD, certainty.UNREADABLE, certainty.MAY_AWAIT_DEVICE})
 
 
 def solve(case: Case, facts: Facts, graph: WaitGraph) -> Solution:
     """Return the strongest solution. A fault wins a tie, since it explains the waits that it leaves behind."""
-    solutions = [*map(_blame, facts.faults), *_Solver(case, facts, graph).solutions()]
+    solutions = [_blame(fault) for fault in facts.faults]
+    solutions += _Solver(case, facts, graph).solutions()
     return max(solutions, key=lambda solution: solution.strength)
 
 
@@ -31,198 +38,183 @@ class _Solver:
         self._case = case
         self._facts = facts
         self._graph = graph
-        self._evidence = Evidence(case)
-        not_waiting = RankSet.below(MAX_RANK + 1) - RankSet.union(wait.who.ranks for wait in graph.waits)
+        self._picker = SidePicker(case)
+        waiting = RankSet.union(wait.who.ranks for wait in graph.waits)
+        not_waiting = RankSet.below(MAX_RANK + 1) - waiting
         self._sinks = only(facts.elsewhere, not_waiting, unranked=True)
 
     def solutions(self) -> list[Solution]:
-        graph = self._graph
-        if not graph.waits:
-            held = [sink for sink in self._sinks if certainty.OWN_DEVICE in sink.caveats and not sink.cohort]
-            if held:
-                return [stragglers.accuse(self._case, held, [], presumed=False)]
-            return [outliers.nobody_waiting(self._case, self._sinks)]
-        named = [sink for sink in only(self._sinks, RankSet(graph.awaiting)) if _is_firm(sink)]
-        shown = self._shown_ends(named)
-        if named:
-            return shown
-        return [*shown, *self._presumed_ends()]
+        """Return the solutions that the graph allows. Presumed edges count only if no shown one leads to a sink."""
+        if not self._graph.waits:
+            return [self._nobody_waiting()]
+        awaited = only(self._sinks, RankSet(self._graph.awaiting))
+        firm_sinks = [sink for sink in awaited if _WAIT_IS_HIDDEN.isdisjoint(sink.caveats)]
+        solutions = self._follow_shown_edges(firm_sinks)
+        if not firm_sinks:
+            solutions.append(self._follow_presumed_edges())
+        return solutions
 
-    def _shown_ends(self, named: list[Elsewhere]) -> list[Solution]:
-        """Return one solution for all the places where shown edges end, if there are any."""
-        behind = self._graph.distances(everyone(named).ranks)
+    def _nobody_waiting(self) -> Solution:
+        without_stack = [sink for sink in self._sinks if not sink.cohort]
+        held_by_device = [sink for sink in without_stack if certainty.OWN_DEVICE in sink.caveats]
+        if held_by_device:
+            return stragglers.accuse(self._case, held_by_device, [], presumed=False)
+        return outliers.nobody_waiting(self._case, self._sinks)
+
+    def _follow_shown_edges(self, sinks: list[Elsewhere]) -> list[Solution]:
+        """Return one solution for all the places where shown edges end, or none if there is no such place."""
+        behind_sinks = self._graph.distances(everyone(sinks).ranks)
         parts = []
         full_calls: list[Wait] = []
-        for component in self._graph.terminal_components(without=behind):
-            if all(wait.has_met or not wait.awaited for wait in component):
+        for component in self._graph.terminal_components(without=behind_sinks):
+            if all(map(_is_full, component)):
                 full_calls += component
             else:
-                parts.append(self._cycle(cycles.shown(component, self._evidence)))
-        if named:
-            parts.append(self._stragglers(named, list(behind), presumed=False))
+                parts.append(self._solve_cycle(cycles.shown(component, self._picker)))
+        if sinks:
+            parts.append(self._solve_sinks(sinks, list(behind_sinks), presumed=False))
         # A call can also be held up by something that no recorder sees, so a firm answer is not diluted with it.
-        if full_calls and not any(part.ends and part.strength is SHOWN for part in parts):
-            parts.append(self._nobody_missing(full_calls))
-        return [_joined(parts)] if parts else []
+        if full_calls and not any(map(_shows_straggler, parts)):
+            parts.append(self._solve_full_calls(full_calls))
+        return [Solution.join(parts)] if parts else []
 
-    def _presumed_ends(self) -> list[Solution]:
+    def _follow_presumed_edges(self) -> Solution:
         """Return what the open waits reach: any rank that is elsewhere, or failing that, each other."""
         waits = self._graph.waits
         if not self._graph.has_open_wait:
-            return [outliers.all_waiting(waits)]
+            return outliers.all_waiting(waits)
         if not self._sinks:
-            return [self._among_waiters(waits)]
-        return [self._stragglers(self._sinks, waits, presumed=True)]
+            return self._solve_without_sinks()
+        return self._solve_sinks(self._sinks, waits, presumed=True)
 
-    def _stragglers(self, sinks: list[Elsewhere], waits: list[Wait], presumed: bool) -> Solution:
+    def _solve_sinks(self, sinks: list[Elsewhere], waits: list[Wait], presumed: bool) -> Solution:
+        """Return the solution that blames the sinks, unless they are a majority that may be waiting too."""
         solution = stragglers.accuse(self._case, sinks, waits, presumed)
-        if len(solution.suspects) <= sum(len(wait.who) for wait in self._graph.waits):
+        waiter_count = sum(len(wait.who) for wait in self._graph.waits)
+        if len(solution.suspects) <= waiter_count:
             return solution
         for edge, caveat in certainty.BELIEVED_OF_A_MAJORITY.items():
             if all(edge in end.caveats for end in solution.ends):
-                return self._outnumbered(solution.ends, edge, caveat)
+                return self._follow_weak_edge(solution.ends, edge, caveat)
         return solution
 
-    def _outnumbered(self, majority: list[Elsewhere], edge: Caveat, caveat: Caveat) -> Solution:
-        """Most ranks have a weak edge out, so it is followed: they wait too, for those that are in a call."""
+    def _follow_weak_edge(self, majority: list[Elsewhere], edge: Caveat, caveat: Caveat) -> Solution:
+        """Return the solution in which the majority waits too, for the few ranks that are in a call."""
         cohorts = [end.cohort for end in majority if end.cohort]
-        theirs = Wait(everyone(majority), cohorts[0].activity.label, is_open=True, side=edge, cohorts=cohorts)
-        waits = [theirs, *self._graph.waits]
+        their_wait = Wait(everyone(majority), cohorts[0].activity.label, is_open=True, side=edge, cohorts=cohorts)
+        waits = [their_wait, *self._graph.waits]
         if edge is certainty.MAY_AWAIT_DEVICE:
             return outliers.all_waiting(waits)
         cycle = Cycle(waits, everyone(self._graph.waits), "head count")
-        caveats = [caveat, certainty.RANKS_UNSEEN] if self._case.partial else [caveat]
+        caveats = [caveat]
+        if self._case.partial:
+            caveats.append(certainty.RANKS_UNSEEN)
         sure = weakest(caveats)
-        return Solution("mismatch", cycle.suspects, caveats, sure, sure, ends=majority, cycles=[cycle])
+        return Solution("mismatch", cycle.suspects, caveats, strength=sure, stuck=sure, ends=majority, cycles=[cycle])
 
-    def _among_waiters(self, waits: list[Wait]) -> Solution:
-        """Everyone waits. The open waits are in a cycle with any rank that is not in the same call."""
-        blind = [wait for wait in waits if not wait.awaited and wait.is_open]
-        comparable = bool(blind) and all(wait.side is not None for wait in blind)
-        if comparable and (chain := self._chain_into(blind)):
-            return self._cycle(cycles.shown(chain, self._evidence), certainty.GROUP_UNKNOWN)
-        if comparable and len({wait.side for wait in blind}) > 1 and not all(wait.is_message for wait in blind):
-            cycle = cycles.presumed(blind, self._evidence)
-            return self._cycle(cycle, *self._of_presumed_calls(cycle))
+    def _solve_without_sinks(self) -> Solution:
+        """Return the solution where everyone waits. An open wait is in a cycle with any rank in another call."""
+        waits = self._graph.waits
+        blind = [wait for wait in waits if wait.is_blind]
+        if _can_be_told_apart(blind):
+            if chain := self._closed_chain(blind):
+                return self._solve_cycle(cycles.shown(chain, self._picker), certainty.GROUP_UNKNOWN)
+            if _are_mismatched(blind):
+                return self._solve_presumed_cycle(blind)
         if len(blind) == len(waits) and self._all_send_or_all_receive(blind):
-            return self._cycle(Cycle(blind, everyone(blind), "tie"), certainty.GROUP_UNKNOWN)
+            return self._solve_cycle(Cycle(blind, everyone(blind), "tie"), certainty.GROUP_UNKNOWN)
         return self._not_really_waiting(waits) or outliers.all_waiting(waits)
 
-    def _chain_into(self, blind: list[Wait]) -> list[Wait]:
-        """Return the cycle of the shown waits for ranks in an open wait, which can only be waiting for them."""
-        awaiting = self._graph.awaiting
-        reached = [wait for wait in blind if any(rank in awaiting for rank in wait.who.ranks)]
-        if not reached or self._case.partial:
+    def _closed_chain(self, blind: list[Wait]) -> list[Wait]:
+        """Return the cycle that arises where shown waits lead into blind ones, or nothing.
+
+        If all ranks were seen, the ranks in a blind wait can only be waiting for those that wait for them.
+        """
+        if self._case.partial:
             return []
-        last_links = list(
-            {link: None for wait in reached for rank in wait.who.ranks for link in awaiting.get(rank, ())}
-        )
-        closed = []
-        for wait in reached:
-            closed.append(Wait(wait.who, wait.operation, everyone(last_links).ranks, cohorts=wait.cohorts))
-            closed[-1].group, closed[-1].call = wait.group, wait.call
+        last_links: dict[Wait, None] = {}
+        reached = []
+        for wait in blind:
+            if links := self._graph.predecessors(wait):
+                reached.append(wait)
+                last_links.update(dict.fromkeys(links))
+        awaited = everyone(last_links).ranks
+        closed = [
+            Wait(wait.who, wait.operation, awaited, cohorts=wait.cohorts, group=wait.group, call=wait.call)
+            for wait in reached
+        ]
         return [*last_links, *closed]
 
-    def _of_presumed_calls(self, cycle: Cycle) -> list[Caveat]:
+    def _all_send_or_all_receive(self, waits: list[Wait]) -> bool:
+        if self._case.partial or len(everyone(waits)) < 2:
+            return False
+        states = {cohort.state for cohort in cohorts_in(waits)}
+        return states in ({State.RECV}, {State.SEND})
+
+    def _solve_presumed_cycle(self, waits: list[Wait]) -> Solution:
+        """Return the solution for blind waits in different calls, which are presumed to wait for each other."""
+        cycle = cycles.presumed(waits, self._picker)
         caveats = [certainty.SIDE_PICKED]
-        if any(
-            cohort.activity.deferred or cohort.runs_backward_on_gpu for wait in cycle.waits for cohort in wait.cohorts
-        ):
+        if any(map(_may_wait_for_earlier_call, cohorts_in(waits))):
             caveats.append(certainty.DEFERRED)
         if self._case.partial:
             caveats.append(certainty.RANKS_UNSEEN)
-        if len(cycle.waits) > 2 and any(wait.is_message for wait in cycle.waits):
+        has_message = any(wait.is_message for wait in waits)
+        if has_message and len(waits) > 2:
             caveats.append(certainty.STAGES_DIFFER)
-            cycle.suspects, cycle.ground = Members(), "tie"
-        return caveats
+            cycle = Cycle(waits, Members(), "tie")
+        return self._solve_cycle(cycle, *caveats)
 
-    def _all_send_or_all_receive(self, waits: list[Wait]) -> bool:
-        states = {cohort.state for wait in waits for cohort in wait.cohorts}
-        return states in ({State.RECV}, {State.SEND}) and len(everyone(waits)) > 1 and not self._case.partial
+    def _solve_cycle(self, cycle: Cycle, *presumptions: Caveat) -> Solution:
+        if not cycle.has_conflict:
+            solution = self._not_really_waiting(cycle.waits)
+            if solution:
+                return solution
+        return cycle_solution.build(self._case, cycle, presumptions, self._facts.timed_out)
 
-    def _cycle(self, cycle: Cycle, *presumptions: Caveat) -> Solution:
-        conflicts = any(wait.conflicts for wait in cycle.waits)
-        if not conflicts and (broken := self._not_really_waiting(cycle.waits)):
-            return broken
-        messages = [wait for wait in cycle.waits if wait.is_message]
-        is_deadlock = any(wait.awaited for wait in messages) or len(messages) == len(cycle.waits)
-        caveats = [*presumptions, *(caveat for wait in cycle.waits for caveat in _in_a_cycle(self._case, wait))]
-        if not all(wait.operation.lower().startswith("recv") for wait in cycle.waits):
-            # Only a ring of receives is what a healthy loop looks like most of the time.
-            caveats = [caveat for caveat in caveats if caveat is not certainty.SPINS_UNSEEN]
-        stuck = SHOWN if conflicts else weakest(caveats)
-        if any(wait.is_open for wait in cycle.waits):
-            stuck = min(stuck, PRESUMED)
-        if len(messages) < len(cycle.waits):
-            caveats.append(certainty.SIDE_PICKED)
-        if cycle.ground == "tie" and not is_deadlock:
-            caveats.append(certainty.NO_SIDE)
-            if len(cycle.suspects) >= self._case.process_count:
-                cycle.suspects = Members()
-        if not (self._case.read_twice or conflicts or self._facts.timed_out):
-            blind = not any(wait.awaited for wait in cycle.waits)
-            caveats.append(certainty.ONE_SAMPLE_RUNNING if blind and not is_deadlock else certainty.ONE_READ)
-        kind: Kind = "deadlock" if is_deadlock else "mismatch"
-        if all(wait.cohorts and wait.cohorts[0].state is State.RENDEZVOUS for wait in cycle.waits):
-            kind = "rendezvous"
-        return Solution(kind, cycle.suspects, caveats, strength=stuck, stuck=stuck, cycles=[cycle])
-
-    def _nobody_missing(self, calls: list[Wait]) -> Solution:
-        """All members are in the call, so the fault lies with one of their devices, or between them."""
-        if broken := self._not_really_waiting(calls):
-            return broken
+    def _solve_full_calls(self, calls: list[Wait]) -> Solution:
+        """Return the solution for calls that lack no member. The fault is in one of their devices, or between them."""
+        if solution := self._not_really_waiting(calls):
+            return solution
         members = everyone(calls)
         suspects = members if len(members) < self._case.process_count else Members()
         return Solution("all-waiting", suspects, [certainty.OUTLIER], unexplained=calls)
 
     def _not_really_waiting(self, waits: list[Wait]) -> Solution | None:
-        """Return the ranks at which these waits end after all, since another source shows them to be elsewhere."""
-        ranks = ranks_in(waits)
-        sinks = [sink for sink in only(self._facts.elsewhere, RankSet(ranks)) if _is_surely_elsewhere(sink)]
+        """Return the solution that blames those ranks of these waits that another source shows to be elsewhere."""
+        also_elsewhere = only(self._facts.elsewhere, RankSet(ranks_in(waits)))
+        sinks = [sink for sink in also_elsewhere if certainty.MAY_BE_WAITING.isdisjoint(sink.caveats)]
         if not sinks or len(everyone(sinks)) == len(everyone(self._graph.waits)):
             return None
         solution = stragglers.accuse(self._case, sinks, self._graph.waits, presumed=True)
         if all(certainty.COMMUNICATES in end.caveats for end in solution.ends):
             # Their call may be about to end, so there is nobody to blame yet.
             return Solution("all-waiting", caveats=solution.caveats, ends=solution.ends, unexplained=waits)
-        if any(sink.cohort and sink.cohort.stance == "elsewhere" for sink in solution.ends):
+        if any(end.is_shown_by_stack for end in solution.ends):
             solution.caveats.append(certainty.UNFINISHED_CALL)
         return solution
 
 
-def _is_firm(sink: Elsewhere) -> bool:
-    """A majority may be waiting by polling, and a rank that nobody could see may be waiting in any way."""
-    return not {certainty.NO_RECORD, certainty.UNREADABLE, certainty.MAY_AWAIT_DEVICE} & set(sink.caveats)
+def _is_full(wait: Wait) -> bool:
+    """Return whether no rank is known to be missing from the call."""
+    return wait.has_met or not wait.awaited
 
 
-def _is_surely_elsewhere(sink: Elsewhere) -> bool:
-    may_wait = certainty.WEAK_EDGES[: certainty.WEAK_EDGES.index(certainty.COMMUNICATES)]
-    return not set(may_wait) & set(sink.caveats)
+def _shows_straggler(solution: Solution) -> bool:
+    return bool(solution.ends) and solution.strength is SHOWN
 
 
-def _in_a_cycle(case: Case, wait: Wait) -> list[Caveat]:
-    """Return the reasons why a wait may not be part of a true cycle."""
-    caveats = list(wait.caveats)
-    if wait.is_message and wait.awaited and not wait.call:
-        if any(cohort.activity.deferred for cohort in wait.cohorts):
-            caveats.append(certainty.POSTED_EARLIER)
-        if wait.is_open and (case.partial or wait.awaited == wait.who.ranks):
-            caveats.append(certainty.OTHER_COMMUNICATOR)
-    return caveats
+def _may_wait_for_earlier_call(cohort: Cohort) -> bool:
+    return cohort.activity.deferred or cohort.runs_backward_on_gpu
 
 
-def _joined(parts: list[Solution]) -> Solution:
-    """Return one solution for several independent ends. The first gives the kind."""
-    if len(parts) == 1:
-        return parts[0]
-    return Solution(
-        kind=parts[0].kind,
-        suspects=Members.union(part.suspects for part in parts),
-        caveats=[caveat for part in parts for caveat in part.caveats],
-        strength=max(part.strength for part in parts),
-        stuck=max(part.stuck for part in parts),
-        ends=[end for part in parts for end in part.ends],
-        cleared=[sink for part in parts for sink in part.cleared],
-        cycles=[cycle for part in parts for cycle in part.cycles],
-        unexplained=[wait for part in parts for wait in part.unexplained],
-    )
+def _can_be_told_apart(waits: list[Wait]) -> bool:
+    """Return whether it is known of any two of these open waits whether they can be one call."""
+    return bool(waits) and all(wait.side is not None for wait in waits)
+
+
+def _are_mismatched(waits: list[Wait]) -> bool:
+    """Return whether these open waits are calls that cannot meet. A send and a receive differ, and can."""
+    if all(wait.is_message for wait in waits):
+        return False
+    return len({wait.side for wait in waits}) > 1

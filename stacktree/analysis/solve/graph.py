@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from typing import TYPE_CHECKING
 
 from stacktree.analysis.facts.types import Wait
+
+if TYPE_CHECKING:
+    import networkx
 
 
 class WaitGraph:
@@ -28,7 +32,12 @@ class WaitGraph:
         return self._waits_of.get(rank, ())
 
     def successors(self, wait: Wait) -> list[Wait]:
+        """Return the waits of the ranks that this one awaits, each once."""
         return list({later: None for rank in wait.awaited for later in self.waits_of(rank)})
+
+    def predecessors(self, wait: Wait) -> list[Wait]:
+        """Return the waits that await the ranks of this one, each once."""
+        return list({earlier: None for rank in wait.who.ranks for earlier in self.awaiting.get(rank, ())})
 
     def distances(self, ranks: Container[int]) -> dict[Wait, int]:
         """Return the waits that lead to these ranks, nearest first, each with the number of edges between."""
@@ -36,32 +45,55 @@ class WaitGraph:
         reached = sorted(rank for rank in self.awaiting if rank in ranks)  # millions of ranks may be missing
         distance = 1
         while reached:
-            nearest = {wait: distance for rank in reached for wait in self.awaiting.get(rank, ()) if wait not in found}
-            found |= nearest
-            reached = [rank for wait in nearest for rank in wait.who.ranks]
+            reached_next: list[int] = []
+            for rank in reached:
+                for wait in self.awaiting.get(rank, ()):
+                    if wait not in found:
+                        found[wait] = distance
+                        reached_next += wait.who.ranks
+            reached = reached_next
             distance += 1
         return found
 
     def terminal_components(self, without: Iterable[Wait]) -> list[list[Wait]]:
         """Return the cycles, and the calls that all members are in, from which no shown edge leads to another."""
         left_out = set(without)
-        waits = [wait for wait in self.waits if wait not in left_out and (wait.awaited or not wait.is_open)]
+        left_out.update(wait for wait in self.waits if wait.is_blind)
+        waits = [wait for wait in self.waits if wait not in left_out]
         if not waits:
             return []
+        order = {wait: index for index, wait in enumerate(waits)}
+        components = [sorted(component, key=order.__getitem__) for component in _terminal(self._subgraph(waits))]
+        return sorted(components, key=lambda component: order[component[0]])
+
+    def _subgraph(self, waits: list[Wait]) -> networkx.DiGraph[Wait]:
         import networkx
 
-        order = {wait: index for index, wait in enumerate(waits)}
         graph: networkx.DiGraph[Wait] = networkx.DiGraph()
         graph.add_nodes_from(waits)
-        graph.add_edges_from((wait, later) for wait in waits for later in self.successors(wait) if later in order)
-        terminal = []
-        explained: set[Wait] = set()
-        for component in networkx.strongly_connected_components(graph):  # each comes after those that it reaches
-            successors = {later for wait in component for later in graph[wait]}
-            is_cycle = bool(successors & component)
-            if successors & explained:
-                explained |= component
-            elif is_cycle or not any(wait.awaited for wait in component):
-                terminal.append(sorted(component, key=order.__getitem__))
-                explained |= component
-        return sorted(terminal, key=lambda component: order[component[0]])
+        included = set(waits)
+        edges = []
+        for wait in waits:
+            for later in self.successors(wait):
+                if later in included:
+                    edges.append((wait, later))
+        graph.add_edges_from(edges)
+        return graph
+
+
+def _terminal(graph: networkx.DiGraph[Wait]) -> list[set[Wait]]:
+    import networkx
+
+    terminal = []
+    explained: set[Wait] = set()  # the terminal components, and the waits that lead to one
+    for component in networkx.strongly_connected_components(graph):  # each comes after those that it reaches
+        successors = {later for wait in component for later in graph[wait]}
+        if successors & explained:
+            explained |= component
+            continue
+        is_cycle = bool(successors & component)
+        awaits_nobody = not any(wait.awaited for wait in component)
+        if is_cycle or awaits_nobody:
+            terminal.append(component)
+            explained |= component
+    return terminal

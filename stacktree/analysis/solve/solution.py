@@ -22,6 +22,11 @@ class Cycle:
     suspects: Members
     ground: Ground
 
+    @property
+    def has_conflict(self) -> bool:
+        """Return whether some of its ranks made different calls under one number. Those can never meet."""
+        return any(wait.conflicts for wait in self.waits)
+
 
 @dataclass
 class Solution:
@@ -40,3 +45,19 @@ class Solution:
     @property
     def confidence(self) -> Certainty:
         return self.fault.certainty if self.fault else weakest(self.caveats)
+
+    @staticmethod
+    def join(parts: list[Solution]) -> Solution:
+        """Return one solution for several independent ends of the graph. The first gives the kind."""
+        if len(parts) == 1:
+            return parts[0]
+        joined = Solution(parts[0].kind, Members.union(part.suspects for part in parts))
+        for part in parts:
+            joined.caveats += part.caveats
+            joined.strength = max(joined.strength, part.strength)
+            joined.stuck = max(joined.stuck, part.stuck)
+            joined.ends += part.ends
+            joined.cleared += part.cleared
+            joined.cycles += part.cycles
+            joined.unexplained += part.unexplained
+        return joined

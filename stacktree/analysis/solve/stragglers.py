@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from stacktree.analysis.facts import certainty
-from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN, Caveat, weakest
-from stacktree.analysis.facts.types import Elsewhere, Progress, Wait, everyone
+from stacktree.analysis.facts.certainty import HINT, PRESUMED, Caveat, weakest
+from stacktree.analysis.facts.types import Elsewhere, Progress, Wait, all_in_rendezvous, everyone
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.solve.solution import Solution
 from stacktree.model.ranks import Members, RankSet
@@ -17,7 +17,7 @@ _MAY_LEAD_TO_A_RANK = (State.SOCKET_IO, State.POLL, State.SLEEP)
 
 
 def only(facts: list[Elsewhere], ranks: RankSet, unranked: bool = False) -> list[Elsewhere]:
-    """Return the facts, cut down to these ranks."""
+    """Return the facts, cut down to these ranks. With `unranked`, the processes of unknown rank stay too."""
     kept = []
     for fact in facts:
         who = Members(fact.who.ranks & ranks, fact.who.unranked if unranked else ())
@@ -26,50 +26,55 @@ def only(facts: list[Elsewhere], ranks: RankSet, unranked: bool = False) -> list
     return kept
 
 
-def without_weak_edges(sinks: list[Elsewhere]) -> list[Elsewhere]:
-    """Return the sinks that are least likely to be waiting themselves."""
-    for edge in certainty.WEAK_EDGES:
-        sinks = [sink for sink in sinks if edge not in sink.caveats] or sinks
-    return sinks
-
-
 def accuse(case: Case, sinks: list[Elsewhere], waits: list[Wait], presumed: bool) -> Solution:
     """Return the solution that blames the firmest of these sinks. With `presumed`, no shown edge leads to them."""
-    ends = without_weak_edges(sinks)
+    ends = _firmest(sinks)
     accused = set(ends)
     cleared = [sink for sink in sinks if sink not in accused]
-    own = [caveat for end in ends for caveat in end.caveats]
-    parked = any(end.progress is Progress.PARKED for end in ends)
-    caveats = [*own, *_of_the_waits(case, ends, waits)]
-    if len({_situation(end) for end in ends}) > 1 and presumed:
-        caveats.append(certainty.SEVERAL_CAUSES)
-    if any(sink.cohort and sink.cohort.stance == "elsewhere" for sink in cleared):
-        caveats.append(certainty.OTHERS_CLEARED)
-    if not (case.read_twice or any(end.cohort for end in ends) or any(wait.timed_out for wait in waits)):
-        caveats.append(certainty.ONE_READ)
-    if presumed and case.roll.lost_nodes:
-        caveats.append(certainty.NODES_LOST)
+    own_caveats = [caveat for end in ends for caveat in end.caveats]
+    caveats = own_caveats + _caveats_of_waits(ends, waits) + _caveats_of_job(case, ends, cleared, waits, presumed)
+    own_certainty = weakest(own_caveats)
+    parked = _any_parked(ends)
     return Solution(
         kind=_kind(ends, waits),
         suspects=everyone(ends),
         caveats=caveats,
-        strength=min(weakest(own), SHOWN if parked else PRESUMED),
-        stuck=PRESUMED if parked and weakest(own) > HINT else HINT,
+        strength=own_certainty if parked else min(own_certainty, PRESUMED),
+        stuck=min(own_certainty, PRESUMED) if parked else HINT,
         ends=ends,
         cleared=cleared,
     )
 
 
-def _of_the_waits(case: Case, ends: list[Elsewhere], waits: list[Wait]) -> list[Caveat]:
+def _firmest(sinks: list[Elsewhere]) -> list[Elsewhere]:
+    """Return the sinks that are least likely to be waiting themselves."""
+    for edge in certainty.WEAK_EDGES:
+        without_edge = [sink for sink in sinks if edge not in sink.caveats]
+        if without_edge:
+            sinks = without_edge
+    return sinks
+
+
+def _any_parked(ends: list[Elsewhere]) -> bool:
+    return any(end.progress is Progress.PARKED for end in ends)
+
+
+def _caveats_of_waits(ends: list[Elsewhere], waits: list[Wait]) -> list[Caveat]:
     caveats = {caveat: None for wait in waits for caveat in wait.caveats}
     # That the waiters might be in a healthy loop means nothing beside a suspect that stands still.
-    if any(end.progress is Progress.PARKED for end in ends):
+    if _any_parked(ends):
         caveats.pop(certainty.SPINS_UNSEEN, None)
     if not all(certainty.PARKED_ON_GPU in wait.caveats for wait in waits):
         caveats.pop(certainty.PARKED_ON_GPU, None)
-    if all(map(_may_wait_in_own_way, ends)) and len(everyone(ends)) > sum(len(wait.who) for wait in waits):
+    if _majority_may_wait(ends, waits):
         caveats[certainty.MOST_MAY_WAIT] = None
     return list(caveats)
+
+
+def _majority_may_wait(ends: list[Elsewhere], waits: list[Wait]) -> bool:
+    if not all(map(_may_wait_in_own_way, ends)):
+        return False
+    return len(everyone(ends)) > sum(len(wait.who) for wait in waits)
 
 
 def _may_wait_in_own_way(end: Elsewhere) -> bool:
@@ -78,18 +83,52 @@ def _may_wait_in_own_way(end: Elsewhere) -> bool:
     return end.cohort.motion in ("moving", "busy") or end.cohort.state in _MAY_LEAD_TO_A_RANK
 
 
+def _caveats_of_job(
+    case: Case, ends: list[Elsewhere], cleared: list[Elsewhere], waits: list[Wait], presumed: bool
+) -> list[Caveat]:
+    caveats = []
+    situations = {_situation(end) for end in ends}
+    if presumed and len(situations) > 1:
+        caveats.append(certainty.SEVERAL_CAUSES)
+    if any(sink.is_shown_by_stack for sink in cleared):
+        caveats.append(certainty.OTHERS_CLEARED)
+    if _rests_on_one_read(case, ends, waits):
+        caveats.append(certainty.ONE_READ)
+    if presumed and case.roll.lost_nodes:
+        caveats.append(certainty.NODES_LOST)
+    return caveats
+
+
+def _rests_on_one_read(case: Case, ends: list[Elsewhere], waits: list[Wait]) -> bool:
+    if case.read_twice:
+        return False
+    if any(end.cohort for end in ends):
+        return False  # a stack brings its own caveat for one sample
+    return not any(wait.timed_out for wait in waits)
+
+
 def _situation(end: Elsewhere) -> Hashable:
-    """Return what is equal for ranks with the same trouble. A running rank's line is chance."""
+    """Return what is equal for ranks with the same trouble."""
     if not end.cohort:
         return end.doing
-    return "running" if end.cohort.motion == "moving" else (end.cohort.state, end.cohort.place)
+    if end.cohort.motion == "moving":
+        return "running"  # its line is chance
+    return end.cohort.state, end.cohort.place
 
 
 def _kind(ends: list[Elsewhere], waits: list[Wait]) -> Kind:
-    if all(end.cohort and end.cohort.state is State.EXITING for end in ends):
+    if all(map(_is_exiting, ends)):
         return "exiting"
-    if waits and all(wait.cohorts and wait.cohorts[0].state is State.RENDEZVOUS for wait in waits):
+    if all_in_rendezvous(waits):
         return "rendezvous"
-    if all(certainty.UNREADABLE in end.caveats or certainty.NO_RECORD in end.caveats for end in ends):
+    if all(map(_is_unseen, ends)):
         return "all-waiting"
     return "straggler"
+
+
+def _is_exiting(end: Elsewhere) -> bool:
+    return end.cohort is not None and end.cohort.state is State.EXITING
+
+
+def _is_unseen(end: Elsewhere) -> bool:
+    return certainty.UNREADABLE in end.caveats or certainty.NO_RECORD in end.caveats
