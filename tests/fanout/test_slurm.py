@@ -81,7 +81,7 @@ class TestFullJob:
     def test_a_foreign_job(self, lab, full):
         assert "belongs to alice" in error_of(lab, "--job", full[0], user="bob")
         assert "You have no running Slurm job" in error_of(lab, user="bob")
-        assert "add --via ssh" in error_of(lab, "--job", full[0], user="root")
+        assert "Add --via ssh" in error_of(lab, "--job", full[0], user="root")
 
     def test_root_reaches_a_foreign_job_without_srun(self, lab, full):
         job, truth = full
