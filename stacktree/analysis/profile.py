@@ -14,9 +14,10 @@ from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.observe.case import Case, located
 from stacktree.analysis.observe.cohorts import Cohort, Member, who
 from stacktree.analysis.observe.rollcall import problems
-from stacktree.analysis.observe.threads import ThreadChooser
+from stacktree.analysis.observe.threads import ThreadChooser, views_of
 from stacktree.analysis.rules import Rules
 from stacktree.model.profile import Balance, Profile, RankTime, Shares, SlowLine
+from stacktree.model.ranks import RankSet
 from stacktree.model.report import Verdict
 from stacktree.model.snapshot import Node, Process, Snapshot
 from stacktree.model.stacks import Sample, View
@@ -24,7 +25,7 @@ from stacktree.model.states import State
 from stacktree.model.tree import Location
 from stacktree.util.words import duration, fold_hosts
 
-MIN_GAP = 0.08  # of the time; a smaller one is not worth a name
+_MIN_GAP = 0.08  # of the time; a smaller one is not worth a name
 _FALSE_ALARMS = 0.005  # bounds the chance that sampling alone names a rank of a balanced job
 _MIN_SAMPLES = 20
 _NOTICEABLE_GAP = 0.2  # a gap this large is not called balanced, even if it may be chance
@@ -70,6 +71,16 @@ class _SampledRank(NamedTuple):
     tally: _Tally
 
 
+class _Diagnosis(NamedTuple):
+    """The part of a `Profile` that says who is slow."""
+
+    status: Balance
+    summary: str
+    suspects: RankSet = RankSet()
+    hosts: str = ""
+    lines: tuple[SlowLine, ...] = ()
+
+
 def profile(snapshot: Snapshot, rules: Rules) -> Profile:
     """Return where each rank spends its time, and which ranks hold up the others."""
     case = Case(snapshot, rules)
@@ -81,40 +92,30 @@ def profile(snapshot: Snapshot, rules: Rules) -> Profile:
     middle = len(by_waiting) // 2
     usual = _combined(by_waiting[middle:])
     slow = [rank for rank in by_waiting[:middle] if _waits_less(rank.tally, usual, len(by_waiting))]
-    slow_tallies = {rank.tally for rank in slow}
 
-    theirs = _combined(slow)
-    others = _combined(rank for rank in by_waiting if rank.tally not in slow_tallies)
-    lines = _slow_lines(theirs, others)
-    members = [rank.member for rank in slow]
-    suspects, hosts = who(members).ranks, fold_hosts(member.host for member in members)
-    status: Balance
     if verdict := _verdict_if_stuck(case):
-        status, summary = "stuck", f"The job did not move in {duration(case.window)}. {verdict.summary}"
-        suspects, hosts, lines = verdict.suspects, verdict.hosts, ()
-        summary += f" Confidence: {verdict.confidence}. For the full report, run stacktree attach."
+        diagnosis = _diagnose_stuck(verdict, case.window)
     elif slow:
-        status, summary = "uneven", _summary_of_slow(members, theirs, others, lines)
+        diagnosis = _diagnose_slow(slow, by_waiting)
     else:
-        status, summary = _verdict_without_slow(by_waiting, usual)
-
-    rows = [_row(rank, slow=rank.tally in slow_tallies) for rank in ranks]
+        diagnosis = _diagnose_even(by_waiting, usual)
     return Profile(
         job=snapshot.job.name,
         seconds=case.window,
-        status=status,
-        summary=summary,
-        suspects=suspects,
-        hosts=hosts,
-        lines=lines,
-        ranks=tuple(sorted(rows, key=lambda row: not row.slow)),
+        status=diagnosis.status,
+        summary=diagnosis.summary,
+        suspects=diagnosis.suspects,
+        hosts=diagnosis.hosts,
+        lines=diagnosis.lines,
+        ranks=_rows(ranks, slow),
         problems=problems(snapshot, case.roll, case.cohorts),
     )
 
 
 def _verdict_if_stuck(case: Case) -> Verdict | None:
     """Return the verdict on a job that does not move. Shares of time say nothing about such a job."""
-    if not case.read_twice or any(cohort.advanced for cohort in case.cohorts):
+    advanced = any(cohort.advanced for cohort in case.cohorts)
+    if advanced or not case.read_twice:
         return None
     conclusion = Conclusion(case)
     if anyone_works(case) and not conclusion.facts.waits:
@@ -125,8 +126,7 @@ def _verdict_if_stuck(case: Case) -> Verdict | None:
 def _sampled_ranks(case: Case) -> Iterator[_SampledRank]:
     """Yield each process that showed a stack, with the tally of its samples."""
     processes = list(case.snapshot.processes())
-    views = {sample.view for _, process in processes for sample in process.samples}
-    chooser = ThreadChooser(case.reader, views)
+    chooser = ThreadChooser(case.reader, views_of(process for _, process in processes))
 
     @cache
     def time_use(view: View, gpu_runtime: bool | None) -> _TimeUse | None:
@@ -174,7 +174,7 @@ def _waits_less(one: _Tally, usual: _Tally, ranks: int) -> bool:
     pooled = (one.waiting * one.samples + usual.waiting * usual.samples) / (one.samples + usual.samples)
     variance = max(pooled * (1 - pooled), 0) * (1 / one.samples + 1 / usual.samples)
     by_chance = sqrt(variance) * sqrt(2 * log(ranks / _FALSE_ALARMS))
-    return usual.waiting - one.waiting >= max(MIN_GAP, by_chance)
+    return usual.waiting - one.waiting >= max(_MIN_GAP, by_chance)
 
 
 def _slow_lines(slow: _Tally, others: _Tally) -> tuple[SlowLine, ...]:
@@ -187,7 +187,7 @@ def _slow_lines(slow: _Tally, others: _Tally) -> tuple[SlowLine, ...]:
     lines: list[SlowLine] = []
     while gaps and len(lines) < _MAX_LINES:
         largest = max(gaps.values())
-        least_to_name = MIN_GAP if lines else MIN_GAP / 2
+        least_to_name = _MIN_GAP if lines else _MIN_GAP / 2
         if largest < least_to_name:
             break
         candidates = [path for path, gap in gaps.items() if gap >= _MOST_OF_THE_GAP * largest]
@@ -202,6 +202,25 @@ def _one_calls_the_other(one: CallPath, other: CallPath) -> bool:
     return one[:shorter] == other[:shorter]
 
 
+def _diagnose_stuck(verdict: Verdict, seconds: float) -> _Diagnosis:
+    summary = (
+        f"The job did not move in {duration(seconds)}. {verdict.summary} "
+        f"Confidence: {verdict.confidence}. For the full report, run stacktree attach."
+    )
+    return _Diagnosis("stuck", summary, verdict.suspects, verdict.hosts)
+
+
+def _diagnose_slow(slow: list[_SampledRank], compared: list[_SampledRank]) -> _Diagnosis:
+    slow_tallies = {rank.tally for rank in slow}
+    theirs = _combined(slow)
+    others = _combined(rank for rank in compared if rank.tally not in slow_tallies)
+    lines = _slow_lines(theirs, others)
+    members = [rank.member for rank in slow]
+    summary = _summary_of_slow(members, theirs, others, lines)
+    hosts = fold_hosts(member.host for member in members)
+    return _Diagnosis("uneven", summary, who(members).ranks, hosts, lines)
+
+
 def _summary_of_slow(slow: list[Member], theirs: _Tally, others: _Tally, lines: Sequence[SlowLine]) -> str:
     subject = "It waits" if len(slow) == 1 else "The slow ranks wait"
     sentences = [
@@ -214,17 +233,26 @@ def _summary_of_slow(slow: list[Member], theirs: _Tally, others: _Tally, lines: 
     return " ".join(sentences)
 
 
-def _verdict_without_slow(by_waiting: Sequence[_SampledRank], usual: _Tally) -> tuple[Balance, str]:
-    """Return the status and the summary of a job in which no rank stands out."""
+def _diagnose_even(by_waiting: Sequence[_SampledRank], usual: _Tally) -> _Diagnosis:
+    """Return the diagnosis of a job in which no rank stands out."""
     if len(by_waiting) < 2:
-        return "unknown", f"There is too little to compare. It takes two ranks with {_MIN_SAMPLES} samples each."
+        summary = f"There is too little to compare. It takes two ranks with {_MIN_SAMPLES} samples each."
+        return _Diagnosis("unknown", summary)
     if not usual.waiting:
-        return "balanced", "No rank was seen to wait for another."
-    least, most = by_waiting[0].tally.waiting, by_waiting[-1].tally.waiting
+        return _Diagnosis("balanced", "No rank was seen to wait for another.")
+    least = by_waiting[0].tally.waiting
+    most = by_waiting[-1].tally.waiting
     spread = f"The ranks wait {least:.0%} to {most:.0%} of the time."
     if usual.waiting - least >= _NOTICEABLE_GAP:
-        return "unknown", f"{spread} With so few samples, that may be chance. Raise --duration."
-    return "balanced", f"No rank holds up the others. {spread}"
+        return _Diagnosis("unknown", f"{spread} With so few samples, that may be chance. Raise --duration.")
+    return _Diagnosis("balanced", f"No rank holds up the others. {spread}")
+
+
+def _rows(ranks: list[_SampledRank], slow: list[_SampledRank]) -> tuple[RankTime, ...]:
+    """Return a row for each rank, the slow ones first."""
+    slow_tallies = {rank.tally for rank in slow}
+    rows = [_row(rank, slow=rank.tally in slow_tallies) for rank in ranks]
+    return tuple(sorted(rows, key=lambda row: not row.slow))
 
 
 def _row(rank: _SampledRank, slow: bool) -> RankTime:

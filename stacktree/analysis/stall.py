@@ -9,12 +9,13 @@ from stacktree.analysis.facts.progress import job_moves, progress_of
 from stacktree.analysis.facts.types import Progress
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, who, who_in
-from stacktree.analysis.observe.motion import changed_locals, thresholds
+from stacktree.analysis.observe.motion import BULK_BYTES, busy_ms, changed_locals, computes_or_streams
 from stacktree.analysis.observe.work import CHECKS_ON_OTHERS, loop_around, sign_of_work, wakes_from_sleep
 from stacktree.analysis.rules import Rules
 from stacktree.model import states
 from stacktree.model.depth import NOT_PYTHON
-from stacktree.model.snapshot import OtherWork, Process, Snapshot
+from stacktree.model.snapshot import Loop, OtherWork, Process, Snapshot
+from stacktree.model.stacks import Sample
 from stacktree.util.words import are, brief_hosts, says, sentence, subject
 
 _BUSY_SHARE = 0.1  # of a core. A launcher that polls its ranks takes less
@@ -35,28 +36,40 @@ class Decision(NamedTuple):
 
 
 class _Doubt(NamedTuple):
+    """A reason to think that the job may work."""
+
     text: str
-    works: bool = False  # it surely works
+    works: bool = False  # something surely works
 
 
 def decide(snapshot: Snapshot, rules: Rules) -> Decision:
     """Return what the snapshot shows. The stall time is its `job.patience`."""
     case = Case(snapshot, rules)
-    if all(cohort.state is states.State.DEAD for cohort in case.cohorts):
+    if not _living(case):
         return _without_ranks(snapshot)
     if job_moves(case) or _others_work(case):
         return Decision(State.MOVING)
     waiters = [cohort for cohort in case.cohorts if _waits(cohort)]
     doubts = _doubts(case, waiters)
-    if not waiters and any(doubt.works for doubt in doubts):
+    something_works = any(doubt.works for doubt in doubts)
+    if something_works and not waiters:
         return Decision(State.MOVING)
-    if case.sample_count < 2 or case.window < snapshot.job.patience:
+    return _without_movement(case, waiters, doubts)
+
+
+def _living(case: Case) -> list[Cohort]:
+    return [cohort for cohort in case.cohorts if cohort.state is not states.State.DEAD]
+
+
+def _without_movement(case: Case, waiters: list[Cohort], doubts: list[_Doubt]) -> Decision:
+    """Return the decision for a job that is not seen to move."""
+    if case.sample_count < 2 or case.window < case.snapshot.job.patience:
         return Decision(State.QUIET)
     if failure := _failed_look(case):
         return Decision(State.UNSEEN, failure)
     if doubts:
         return Decision(State.DOUBTFUL, _explain(doubts, waiters))
-    if case.partial and (unseen := _out_of_sight(case)):
+    if unseen := _out_of_sight(case):
         return Decision(State.STALLED_IN_PART, unseen)
     return Decision(State.STALLED)
 
@@ -66,13 +79,19 @@ def _without_ranks(snapshot: Snapshot) -> Decision:
     others = snapshot.others
     if not others and snapshot.notes:
         return Decision(State.UNSEEN, " ".join(snapshot.notes))
-    if any(spent.cpu_ms or spent.io_bytes or spent.commands for spent in others[1:]):
+    in_window = others[1:]  # the first was measured before the window began
+    if any(map(_did_anything, in_window)):
         return Decision(State.MOVING)
-    if len(others) < 2 or sum(spent.seconds for spent in others[1:]) < snapshot.job.patience:
+    seconds = sum(spent.seconds for spent in in_window)
+    if not in_window or seconds < snapshot.job.patience:
         return Decision(State.QUIET)
     if others[-1].prompts:
         return Decision(State.DOUBTFUL, "The command waits for input on the terminal.")
     return Decision(State.STALLED)
+
+
+def _did_anything(spent: OtherWork) -> bool:
+    return bool(spent.cpu_ms or spent.io_bytes or spent.commands)
 
 
 def _others_work(case: Case) -> bool:
@@ -84,28 +103,34 @@ def _others_work(case: Case) -> bool:
         return False
     if any(spent.commands for spent in others):
         return True
+    others_write = any(spent.io_bytes for spent in others)
     ranks_write = any(_does_io(process) for _, process in case.snapshot.processes())  # a launcher relays that
-    return any(spent.io_bytes for spent in others) and not ranks_write
+    return others_write and not ranks_write
 
 
 def _is_heavy(spent: OtherWork) -> bool:
-    (least_ms,), _, (_, bulk_bytes) = thresholds(spent.seconds)
-    return spent.cpu_ms > max(_BUSY_SHARE * 1000 * spent.seconds, least_ms) or spent.io_bytes >= bulk_bytes
+    least_ms = max(_BUSY_SHARE * 1000 * spent.seconds, busy_ms(spent.seconds))
+    return spent.cpu_ms > least_ms or spent.io_bytes >= BULK_BYTES
 
 
 def _does_io(process: Process) -> bool:
-    for sample in process.samples:
-        usages = filter(None, map(sample.usage_of, range(len(sample.view.threads))))
-        if sample.in_background().io_bytes or any(usage.io_bytes for usage in usages):
+    """Return whether the process or a descendant reads or writes anything."""
+    return any(map(_shows_io, process.samples)) or any(map(_does_io, process.children))
+
+
+def _shows_io(sample: Sample) -> bool:
+    for position in range(len(sample.view.threads)):
+        usage = sample.usage_of(position)
+        if usage and usage.io_bytes:
             return True
-    return any(map(_does_io, process.children))
+    return bool(sample.in_background().io_bytes)
 
 
 def _waits(cohort: Cohort) -> bool:
     """Return whether it waits for peers. With a call unfinished on its GPU, it does so at any line."""
-    has_call = cohort.record.steady and not cohort.record.idle
-    behind_gpu = cohort.stance == "unsure" and cohort.has_gpu and has_call
-    return behind_gpu or (cohort.stance == "waiting" and not cohort.advanced)
+    if cohort.stance == "unsure":
+        return cohort.has_gpu and cohort.record.stuck_in_call
+    return cohort.stance == "waiting" and not cohort.advanced
 
 
 def _doubts(case: Case, waiters: list[Cohort]) -> list[_Doubt]:
@@ -113,8 +138,9 @@ def _doubts(case: Case, waiters: list[Cohort]) -> list[_Doubt]:
     rest = [cohort for cohort in case.cohorts if not _waits(cohort)]
     found = [_about_waiter(case, cohort, all_wait=not rest) for cohort in waiters]
     for cohort in rest:
-        found.append(_about_rank(case, cohort, peers_wait=bool(waiters)))
-        if not (found[-1] and found[-1].works):
+        doubt = _about_rank(case, cohort, peers_wait=bool(waiters))
+        found.append(doubt)
+        if doubt is None or not doubt.works:
             found.append(_about_helpers(case, cohort))
     if _awaits_requests(case):
         found.append(_Doubt("the server is waiting for requests"))
@@ -140,37 +166,44 @@ def _about_rank(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
         return None
     if cohort.state is states.State.TRACED:
         return _Doubt(f"{are(cohort.who)} held by a debugger")
-    if wakes_from_sleep(cohort) and not _exerts_itself(case, cohort):
+    if wakes_from_sleep(cohort) and not computes_or_streams(cohort.glimpses, case.interval):
         return _about_poller(case, cohort, peers_wait)
     if cohort.advanced or cohort.motion in ("moving", "busy"):
         return _Doubt(f"{are(cohort.who)} at work{case.at(cohort)}", works=True)
-    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state is states.State.IDLE
-    only_checks = awaits_others and not changed_locals(cohort.glimpses, case.reader)
-    if cohort.motion == "still" or only_checks:
+    if cohort.motion == "still" or _only_checks_on_others(case, cohort):
         return None
     works = progress_of(case, cohort) is Progress.WORKING
     return _Doubt(f"{says(cohort.who, 'keeps', 'keep')} waking up{case.at(cohort)}", works)
 
 
-def _exerts_itself(case: Case, cohort: Cohort) -> bool:
-    efforts = [glimpse.effort(case.interval) for glimpse in cohort.glimpses[1:]]
-    return any(effort.busy or effort.bulk_io for effort in efforts)
+def _only_checks_on_others(case: Case, cohort: Cohort) -> bool:
+    """Return whether it wakes only to see if another thread or process is done."""
+    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state is states.State.IDLE
+    return awaits_others and not changed_locals(cohort.glimpses, case.reader)
 
 
 def _about_poller(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
     """Return None for a loop that gets nowhere. One that makes attempts counts as that only while peers wait."""
-    threads = [glimpse.thread for glimpse in cohort.glimpses]
-    loops = {
-        loop_around(case, thread) for thread in threads if case.reader.activity(thread).block is states.State.SLEEP
-    }
-    if changed_locals(cohort.glimpses, case.reader) or not loops <= {"idles", "retries"}:
-        return _Doubt(f"{says(cohort.who, 'goes', 'go')} round a loop{case.at(cohort)}", cohort.motion == "moving")
+    loops = _loops_around_sleeps(case, cohort)
+    only_polls = loops <= {"idles", "retries"}
+    if not only_polls or changed_locals(cohort.glimpses, case.reader):
+        works = cohort.motion == "moving"
+        return _Doubt(f"{says(cohort.who, 'goes', 'go')} round a loop{case.at(cohort)}", works)
     if "retries" in loops and not peers_wait:
         return _Doubt(f"{says(cohort.who, 'keeps', 'keep')} trying{case.at(cohort)}, and no other rank waits")
     return None
 
 
+def _loops_around_sleeps(case: Case, cohort: Cohort) -> set[Loop | None]:
+    loops = set()
+    for glimpse in cohort.glimpses:
+        if case.reader.activity(glimpse.thread).block is states.State.SLEEP:
+            loops.add(loop_around(case, glimpse.thread))
+    return loops
+
+
 def _about_helpers(case: Case, cohort: Cohort) -> _Doubt | None:
+    """Return the doubt about the threads and processes that may work for the ranks."""
     if cohort.state in (states.State.DEAD, states.State.STOPPED, states.State.TRACED):
         return None
     for member in cohort.members:
@@ -181,23 +214,31 @@ def _about_helpers(case: Case, cohort: Cohort) -> _Doubt | None:
 
 
 def _awaits_requests(case: Case) -> bool:
-    living = [cohort for cohort in case.cohorts if cohort.state is not states.State.DEAD]
-    return all(case.reader.rules.awaits_requests(cohort.thread.frames) for cohort in living)
+    """Return whether every rank is a server that has nothing to do."""
+    return all(case.reader.rules.awaits_requests(cohort.thread.frames) for cohort in _living(case))
 
 
 def _prompts(case: Case) -> bool:
-    if case.snapshot.others and case.snapshot.others[-1].prompts:
+    """Return whether any process of the job waits for input on a terminal."""
+    others = case.snapshot.others
+    if others and others[-1].prompts:
         return True
     for _, rank in case.snapshot.processes():
         for process in (rank, *rank.children):
-            if any(thread.main and thread.wchan == "n_tty_read" for thread in process.samples[-1].view.threads):
-                return True
+            for thread in process.samples[-1].view.threads:
+                if thread.main and thread.wchan == "n_tty_read":
+                    return True
     return False
 
 
 def _explain(doubts: list[_Doubt], waiters: list[Cohort]) -> str:
-    reason = sentence(max(doubts, key=lambda doubt: doubt.works).text)
-    return f"{sentence(are(who_in(waiters)) + ' waiting')} {reason}" if waiters else reason
+    """Return who waits, and the strongest doubt."""
+    strongest = max(doubts, key=lambda doubt: doubt.works)
+    reason = sentence(strongest.text)
+    if not waiters:
+        return reason
+    waiting = sentence(f"{are(who_in(waiters))} waiting")
+    return f"{waiting} {reason}"
 
 
 def _failed_look(case: Case) -> str:
@@ -212,6 +253,9 @@ def _failed_look(case: Case) -> str:
 
 
 def _out_of_sight(case: Case) -> str:
+    """Return which nodes or ranks were not seen, or ""."""
+    if not case.partial:
+        return ""
     if case.roll.lost_nodes:
         return f"There is no answer from {brief_hosts(node.host for node in case.roll.lost_nodes)}."
     if case.roll.not_asked:

@@ -25,22 +25,28 @@ class Branch(NamedTuple):
 
 def branches_taken(case: Case, sides: list[Members]) -> list[list[Branch]]:
     """Return, for each side, the branches that only it took where its stack parts from the others', outermost first."""
-    cohorts = [case.cohort_of(side) for side in sides]
-    stacks = [cohort.thread.frames if cohort else () for cohort in cohorts]
+    stacks = [_stack_of(case, side) for side in sides]
     for frames in zip(*stacks, strict=False):
-        keys = [case.reader.key(frame) for frame in frames]
-        if len({(function, file) for function, file, _ in keys}) > 1:
+        keys = {case.reader.key(frame) for frame in frames}
+        functions = {(function, file) for function, file, _ in keys}
+        if len(functions) > 1:
             break
-        if len(set(keys)) > 1:
-            return _only_own(case, frames)
+        if len(keys) > 1:  # different lines of one function
+            return _unshared_branches(case, frames)
     return [[] for _ in sides]
 
 
-def _only_own(case: Case, frames: tuple[Frame, ...]) -> list[list[Branch]]:
+def _stack_of(case: Case, side: Members) -> tuple[Frame, ...]:
+    cohort = case.cohort_of(side)
+    return cohort.thread.frames if cohort else ()
+
+
+def _unshared_branches(case: Case, frames: tuple[Frame, ...]) -> list[list[Branch]]:
+    """Return, for each frame, the branches around it that are not around all the frames."""
     around = [case.snapshot.branches.get(frame.file, {}).get(frame.line, ()) for frame in frames]
     shared = set(around[0]).intersection(*around)
-    found = []
+    branches = []
     for frame, lines in zip(frames, around, strict=True):
-        headers = (Frame(frame.function, frame.file, line) for line in lines if line not in shared)
-        found.append([Branch(case.reader.locate(header)) for header in headers])
-    return found
+        headers = [Frame(frame.function, frame.file, line) for line in lines if line not in shared]
+        branches.append([Branch(case.reader.locate(header)) for header in headers])
+    return branches

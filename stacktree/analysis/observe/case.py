@@ -7,17 +7,17 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from stacktree.analysis.observe.activity import Reader
+from stacktree.analysis.observe.activity import Activity, Reader
 from stacktree.analysis.observe.cohorts import Cohort, Member, Place, Stance, form_cohorts, sides, who, who_in
 from stacktree.analysis.observe.companions import companions_of
 from stacktree.analysis.observe.depth import Depths
 from stacktree.analysis.observe.gpus import Gpus
-from stacktree.analysis.observe.records import Records
+from stacktree.analysis.observe.records import CallStatuses
 from stacktree.analysis.observe.rollcall import call_roll
 from stacktree.analysis.rules import Rules
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
-from stacktree.model.snapshot import Snapshot
+from stacktree.model.snapshot import Node, Snapshot
 from stacktree.model.states import State
 from stacktree.model.tree import Location
 from stacktree.util.words import are, brief_hosts, listing, subject
@@ -26,16 +26,16 @@ _TIMED_NODES = 64  # enough to tell the usual time between two samples
 
 
 class Case:
+    """All that was observed of one job."""
+
     def __init__(self, snapshot: Snapshot, rules: Rules) -> None:
         self.snapshot = snapshot
         self.reader = Reader(rules, snapshot.sources)
-        timed = [node.times for node in snapshot.nodes if len(node.times) > 1]
-        self.window = median(times[-1] - times[0] for times in timed) if timed else 0.0
-        gaps = [later - earlier for times in timed[:_TIMED_NODES] for earlier, later in pairwise(times)]
-        self.interval = median(gaps) if gaps else 1.0
+        self.window, self.interval = _window_and_interval(snapshot.nodes)
         self.depths = Depths(snapshot, self.reader)
-        self.records = Records(snapshot.ledger)
-        self.cohorts = self.depths.refine(form_cohorts(snapshot.nodes, self.reader, self.interval, self.records))
+        self.records = CallStatuses(snapshot.ledger)
+        cohorts = form_cohorts(snapshot.nodes, self.reader, self.interval, self.records)
+        self.cohorts = self.depths.refine(cohorts)
         self.sample_count = max((len(cohort.first.process.samples) for cohort in self.cohorts), default=0)
         self.roll = call_roll(snapshot, self.cohorts)
         self.gpus = Gpus(snapshot)
@@ -46,20 +46,24 @@ class Case:
 
     @cached_property
     def partial(self) -> bool:
-        """Some ranks could not be seen, and any of them may be the cause."""
-        unseen = self.roll.not_asked - self.snapshot.ledger.recorded
-        if unseen or self.roll.unreached or self.roll.lost_nodes:
+        """Whether some ranks could not be seen. Any of them may be the cause."""
+        if self.roll.unreached or self.roll.lost_nodes:
+            return True
+        if self.roll.not_asked - self.snapshot.ledger.recorded:
             return True
         return any(cohort.state is State.UNREADABLE for cohort in self.cohorts)
 
     @cached_property
-    def ordinary_threads(self) -> set[Place]:
+    def ordinary_places(self) -> set[Place]:
         """Where the threads of waiting ranks are. A suspect's thread at such a place explains nothing."""
-        return {self.reader.place(thread) for cohort in self.having("waiting") for thread in cohort.view.threads}
+        places: set[Place] = set()
+        for cohort in self.having("waiting"):
+            places.update(map(self.reader.place, cohort.view.threads))
+        return places
 
     @property
     def has_gaps(self) -> bool:
-        """Ranks are missing between those that were seen, though the size of the job is unknown."""
+        """Whether ranks are missing between those that were seen. That shows even if the job's size is unknown."""
         return bool(self.seen) and self.seen != RankSet.below(len(self.seen))
 
     @cached_property
@@ -78,52 +82,92 @@ class Case:
 
     def cohort_of(self, who: Members) -> Cohort | None:
         """Return the cohort of the first of these processes."""
-        if who.ranks:
-            first = who.ranks.spans[0][0]
-            return next((cohort for cohort in self.cohorts if first in cohort.who.ranks), None)
-        return next((cohort for cohort in self.cohorts if set(who.unranked[:1]) & set(cohort.who.unranked)), None)
+        for cohort in self.cohorts:
+            if _has_first_of(cohort.who, who):
+                return cohort
+        return None
 
     def members(self, who: Members) -> list[Member]:
         """Return those of these processes that the snapshot has."""
-        ranks, names = set(who.ranks & self.roll.found), set(who.unranked)
+        ranks = set(who.ranks & self.roll.found)
+        names = set(who.unranked)
         found = []
         for cohort in self.cohorts:
             for member in cohort.members:
                 rank = member.process.rank
-                if rank in ranks or (rank is None and member.name in names):
+                if rank is None:
+                    if member.name in names:
+                        found.append(member)
+                elif rank in ranks:
                     found.append(member)
         return found
 
     def site(self, cohort: Cohort) -> Location | None:
+        """Return the line to show for the cohort: the innermost of the user's own, if it has one."""
         index = self.reader.site(cohort.thread)
-        return None if index is None else self.reader.locate(cohort.thread.frames[index])
+        if index is None:
+            return None
+        return self.reader.locate(cohort.thread.frames[index])
 
     def at(self, cohort: Cohort) -> str:
-        """` at train.py:53`"""
+        """Return ` at train.py:53`, or "" if that would say nothing new."""
         site = self.site(cohort)
-        place = site and (site.place() or site.function)
-        return f" at {place}" if place and place != cohort.activity.operation else ""
+        if site is None:
+            return ""
+        place = site.place() or site.function
+        if place in ("", cohort.activity.operation):
+            return ""
+        return f" at {place}"
 
     def doing(self, cohort: Cohort) -> str:
-        """`in all_reduce at train.py:43`"""
-        activity = cohort.activity
-        phrase = STATES[activity.state].phrase
-        if activity.role == "peers" and activity.operation and activity.state not in (State.ASYNC_WAIT, State.STORE):
-            phrase = f"in {activity.operation}"
-        elif activity.role == "task" and activity.block:
-            phrase = f"{STATES[activity.block].phrase} while {phrase}"
-        elif activity.state is State.UNKNOWN and self.at(cohort):
-            return self.at(cohort).strip()
-        return phrase + self.at(cohort)
+        """Return `in all_reduce at train.py:43`."""
+        at = self.at(cohort)
+        if at and cohort.state is State.UNKNOWN:
+            return at.strip()
+        return _phrase(cohort.activity) + at
 
     def describe(self, cohorts: Iterable[Cohort]) -> str:
-        """`ranks 0,2 are in all_reduce at train.py:43; rank 1 is in barrier at train.py:50`"""
+        """Return `ranks 0,2 are in all_reduce at train.py:43; rank 1 is in barrier at train.py:50`."""
         alike = sides(cohorts, self.doing)
-        return listing([f"{are(who_in(side))} {self.doing(side[0])}" for side in alike], 3, "; ")
+        clauses = [f"{are(who_in(side))} {self.doing(side[0])}" for side in alike]
+        return listing(clauses, limit=3, separator="; ")
 
 
 def located(members: Sequence[Member]) -> str:
-    """`rank 1 on node2`"""
-    people = who(members)
-    hosts = brief_hosts(member.host for member in members) if not people.unranked else ""  # their names say where
-    return f"{subject(people)} on {hosts}" if hosts else subject(people)
+    """Return `rank 1 on node2`."""
+    processes = who(members)
+    if processes.unranked:
+        return subject(processes)  # their names say where they are
+    hosts = brief_hosts(member.host for member in members)
+    return f"{subject(processes)} on {hosts}" if hosts else subject(processes)
+
+
+def _window_and_interval(nodes: Iterable[Node]) -> tuple[float, float]:
+    """Return the usual seconds from the first sample to the last, and from one sample to the next."""
+    timed = [node.times for node in nodes if len(node.times) > 1]
+    if not timed:
+        return 0.0, 1.0
+    window = median(times[-1] - times[0] for times in timed)
+    gaps = []
+    for times in timed[:_TIMED_NODES]:
+        gaps += [later - earlier for earlier, later in pairwise(times)]
+    return window, median(gaps)
+
+
+def _has_first_of(members: Members, wanted: Members) -> bool:
+    if wanted.ranks:
+        lowest, _ = wanted.ranks.spans[0]
+        return lowest in members.ranks
+    return bool(wanted.unranked) and wanted.unranked[0] in members.unranked
+
+
+def _phrase(activity: Activity) -> str:
+    """Return the words after "is": `in all_reduce`, `sleeping while loading data`."""
+    phrase = STATES[activity.state].phrase
+    if activity.role == "task" and activity.block:
+        return f"{STATES[activity.block].phrase} while {phrase}"
+    if activity.state in (State.ASYNC_WAIT, State.STORE):
+        return phrase  # it says more than `wait` or `get` would
+    if activity.role == "peers" and activity.operation:
+        return f"in {activity.operation}"
+    return phrase

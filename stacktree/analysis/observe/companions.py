@@ -6,46 +6,60 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from stacktree.analysis.observe.activity import Reader
+from stacktree.analysis.observe.activity import Activity, Reader
 from stacktree.analysis.observe.cohorts import Member
-from stacktree.analysis.observe.motion import Glimpse, motion_of
-from stacktree.analysis.observe.threads import ThreadChooser
+from stacktree.analysis.observe.motion import Glimpse, Motion, motion_of
+from stacktree.analysis.observe.threads import ThreadChooser, views_of
 from stacktree.model import ray
 from stacktree.model.snapshot import Snapshot
 from stacktree.model.states import State
+
+# A rank in one of these may be waiting for a companion.
+WAITS_FOR_RAY = frozenset({State.IDLE, State.RAY_TASK, State.DATA_LOADING})
 
 
 class Companion(NamedTuple):
     """One process, which stands for all that do the same."""
 
-    name: str
     member: Member
     glimpses: list[Glimpse]
+    others: int = 0  # how many more do the same
+
+    @property
+    def is_driver(self) -> bool:
+        return "::" not in self.member.process.label
+
+    @property
+    def name(self) -> str:
+        """`driver (pid 9 on node1)`, or `actor ray::Store.get (pid 12 on node2, and 3 more)`"""
+        process = self.member.process
+        role = "driver" if self.is_driver else f"actor {process.label}"
+        more = f", and {self.others:,} more" if self.others else ""
+        return f"{role} (pid {process.pid} on {self.member.host}{more})"
 
 
 def companions_of(snapshot: Snapshot, reader: Reader, interval: float) -> list[Companion]:
-    members = [Member(node.host, process) for node in snapshot.nodes for process in node.companions]
-    chooser = ThreadChooser(reader, {sample.view for member in members for sample in member.process.samples})
-    alike: dict[Hashable, list[tuple[Member, list[Glimpse]]]] = defaultdict(list)
+    """Return the companions that are not idle, one for each thing that they do."""
+    members = []
+    for node in snapshot.nodes:
+        members += [Member(node.host, process) for process in node.companions]
+    chooser = ThreadChooser(reader, views_of(member.process for member in members))
+    alike: dict[Hashable, list[Companion]] = defaultdict(list)
     for member in sorted(members, key=Member.order):
         glimpses = chooser.follow(member.process.samples)
         if not glimpses:
             continue
-        motion, thread = motion_of(glimpses, reader, interval), glimpses[-1].thread
-        # Short tasks are over by the time we look, and show only as CPU time.
-        if reader.activity(thread).state is not State.IDLE or motion in ("moving", "busy") or _is_in_task(member):
-            alike[member.process.label, reader.place(thread), motion].append((member, glimpses))
-    return [Companion(_name(same[0][0], len(same) - 1), *same[0]) for same in alike.values()]
+        thread = glimpses[-1].thread
+        motion = motion_of(glimpses, reader, interval)
+        if not _is_idle(member, reader.activity(thread), motion):
+            key = member.process.label, reader.place(thread), motion
+            alike[key].append(Companion(member, glimpses))
+    return [first._replace(others=len(rest)) for first, *rest in alike.values()]
 
 
-def _is_in_task(member: Member) -> bool:
-    """An asynchronous actor's task has no frames while it awaits something."""
-    return ray.names_a_task(member.process.label)
-
-
-def _name(member: Member, more: int) -> str:
-    """Return `driver (pid 9 on node1)`, or `actor ray::Store.get (pid 12 on node2, and 3 more)`."""
-    label = member.process.label
-    role = f"actor {label}" if "::" in label else "driver"
-    others = f", and {more:,} more" if more else ""
-    return f"{role} (pid {member.process.pid} on {member.host}{others})"
+def _is_idle(member: Member, activity: Activity, motion: Motion) -> bool:
+    if motion in ("moving", "busy"):
+        return False  # short tasks are over by the time we look, and show only as CPU time
+    if ray.names_a_task(member.process.label):
+        return False  # an asynchronous actor's task has no frames while it awaits something
+    return activity.state is State.IDLE

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from stacktree.analysis.observe.activity import Activity
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, Member
+from stacktree.analysis.observe.companions import WAITS_FOR_RAY
 from stacktree.analysis.observe.motion import Glimpse, Motion, motion_of
-from stacktree.analysis.observe.threads import main_index
+from stacktree.analysis.observe.threads import follow_main_thread, runs_function
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.snapshot import Process
-from stacktree.model.stacks import Thread
+from stacktree.model.stacks import Sample, Thread
 from stacktree.model.states import State
 
 _WAITS_FOR_CHILD = frozenset(
@@ -28,7 +28,7 @@ _WAITS_FOR_CHILD = frozenset(
     }
 )
 _WAITS_FOR_THREAD = frozenset({State.LOCK, State.PROCESS_LOCK, State.QUEUE, State.JOIN, State.NATIVE_WAIT})
-_WAITS_FOR_RAY = frozenset({State.IDLE, State.RAY_TASK, State.DATA_LOADING})
+_WAITS_FOR_FUTURE = frozenset({State.JOIN, State.LOCK})
 _WAKES_TO_WORK = frozenset({State.SLEEP, State.SOCKET_IO})
 
 
@@ -44,119 +44,152 @@ class Helper(NamedTuple):
     host: str = ""  # of another process of a Ray job
 
     @property
+    def is_thread(self) -> bool:
+        return self.pid is None
+
+    @property
     def idle(self) -> bool:
         if self.host:
-            return False  # the idle ones are no companions
-        return self.activity.state is State.IDLE or (self.pid is None and not self.glimpse.thread.frames)
+            return False  # the idle processes of a Ray job were left out before
+        if self.is_thread and not self.glimpse.thread.frames:
+            return True
+        return self.activity.state is State.IDLE
 
     @property
     def waits_for_peers(self) -> bool:
-        return self.activity.waits and self.activity.state is not State.BACKWARD and self.motion != "moving"
+        in_wait = self.activity.waits and self.activity.state is not State.BACKWARD
+        return in_wait and self.motion != "moving"
 
     @property
     def works(self) -> bool:
-        """It does more than a heartbeat does. A child that is waited for is no heartbeat, so any change counts."""
+        """Whether it does more than a heartbeat does."""
         if self.waits_for_peers:  # however fast it spins
             return False
-        if self.pid is not None and self.motion in ("moving", "polling") and self.activity.block in _WAKES_TO_WORK:
+        if self.bulk_io or self.motion == "busy":
             return True
-        return self.bulk_io or self.motion == "busy" or (self.motion == "moving" and not self.activity.block)
+        if not self.is_thread and self.activity.block in _WAKES_TO_WORK:
+            return self.motion in ("moving", "polling")  # a child that is waited for is no heartbeat
+        return self.motion == "moving" and not self.activity.block
 
     @property
     def doing(self) -> str:
+        """The words after "is": `sleeping`, `blocked on a pipe`."""
         state = self.activity.block or self.activity.state
-        if self.host and state is State.IDLE and not self.works:
+        if self.works and state in (State.UNKNOWN, State.NATIVE_WAIT, State.IDLE):
+            state = State.RUNNING
+        elif self.host and state is State.IDLE:
             state = State.POLL  # its task awaits something
-        return STATES[
-            State.RUNNING if self.works and state in (State.UNKNOWN, State.NATIVE_WAIT, State.IDLE) else state
-        ].phrase
+        return STATES[state].phrase
 
 
 def children_of(case: Case, member: Member) -> list[Helper]:
-    found = []
+    """Return the rank's descendants, each as its main thread shows it."""
+    children = []
     for child in member.process.children:
-        mains = ((sample, number, main_index(sample.view)) for number, sample in enumerate(child.samples))
-        glimpses = [Glimpse(sample, number, main) for sample, number, main in mains if main is not None]
-        if glimpses:
-            found.append(_helper(case, _child_name(child, glimpses[-1].thread), child.pid, glimpses))
-    return found
+        if glimpses := follow_main_thread(child):
+            name = _child_name(child, glimpses[-1].thread)
+            children.append(_helper(case, name, child.pid, glimpses))
+    return children
 
 
 def threads_of(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
-    """All but the one that matters."""
+    """Return the rank's threads, apart from the one that matters."""
     if not cohort.glimpses:
         return []
-    _, last, chosen = cohort.glimpses[-1]
-    samples = member.process.samples
-    return [
-        _helper(case, _thread_name(thread), None, list(_follow(member.process, last, position)))
-        for position, thread in enumerate(samples[last].view.threads)
-        if position != chosen
-    ]
+    last = cohort.glimpses[-1]
+    samples = member.process.samples[: last.number + 1]
+    threads = []
+    for position, thread in enumerate(samples[last.number].view.threads):
+        if position != last.position:
+            glimpses = _follow_position(samples, position)
+            threads.append(_helper(case, _thread_name(thread), None, glimpses))
+    return threads
 
 
 def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
-    """The children and threads that this rank may be waiting for; idle ones and those that every rank has are not."""
-    states = {cohort.state, cohort.activity.block}
-    threads = threads_of(case, cohort, member)
+    """Return the helpers that this rank may be waiting for, the likeliest first. Idle ones are left out."""
     if cohort.gil_holder:
-        return [helper for helper in threads if helper.glimpse.thread.holds_gil]
-    found = children_of(case, member) if states & _WAITS_FOR_CHILD else []
-    if not found and states & {State.JOIN, State.LOCK}:  # as for the future of a process pool
-        found = [each for each in children_of(case, member) if _runs(each.glimpse.thread, "_process_worker")]
-    if states & _WAITS_FOR_THREAD:
-        found += [each for each in threads if case.reader.place(each.glimpse.thread) not in case.ordinary_threads]
-    if states & _WAITS_FOR_RAY:
-        found += _companions(case, cohort)
-    telling = (helper for helper in found if not helper.idle)
+        threads = threads_of(case, cohort, member)
+        return [thread for thread in threads if thread.glimpse.thread.holds_gil]
+    helpers = _awaited_children(case, cohort, member)
+    if cohort.is_in(_WAITS_FOR_THREAD):
+        helpers += _unusual_threads(case, cohort, member)
+    if cohort.is_in(WAITS_FOR_RAY):
+        helpers += _companions(case, cohort)
+    not_idle = [helper for helper in helpers if not helper.idle]
     # A shell that waits for its command says less than the command.
-    return sorted(telling, key=lambda helper: (helper.activity.block is State.SUBPROCESS, helper.works))
+    return sorted(not_idle, key=lambda helper: (helper.activity.block is State.SUBPROCESS, helper.works))
+
+
+def _awaited_children(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
+    if cohort.is_in(_WAITS_FOR_CHILD):
+        return children_of(case, member)
+    if cohort.is_in(_WAITS_FOR_FUTURE):  # which may be that of a process pool
+        children = children_of(case, member)
+        return [child for child in children if runs_function(child.glimpse.thread, "_process_worker")]
+    return []
+
+
+def _unusual_threads(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
+    """Return the rank's threads that are not at a line where the waiting ranks have one too."""
+    threads = threads_of(case, cohort, member)
+    return [thread for thread in threads if case.reader.place(thread.glimpse.thread) not in case.ordinary_places]
 
 
 def _companions(case: Case, cohort: Cohort) -> list[Helper]:
     """Return the driver first for an idle actor, since it gives out the tasks; otherwise the actors first."""
+    driver_first = cohort.state is State.IDLE
     helpers = []
-    for name, member, glimpses in case.companions:
-        helpers.append(_helper(case, name, member.process.pid, glimpses)._replace(host=member.host))
-    return sorted(helpers, key=lambda helper: helper.name.startswith("driver") != (cohort.state is State.IDLE))
+    for companion in sorted(case.companions, key=lambda companion: companion.is_driver, reverse=driver_first):
+        member = companion.member
+        helpers.append(_helper(case, companion.name, member.process.pid, companion.glimpses, member.host))
+    return helpers
 
 
 def waits_through_thread(case: Case, cohort: Cohort) -> bool:
-    """It waits for a thread of its own that waits for peers, or spins as one does that waits for the device."""
-    on_gpu = bool(cohort.first.process.gpu_runtime) and cohort.may_use_gpu
-    return any(
-        each.waits_for_peers or (on_gpu and each.motion == "busy")
-        for each in awaited(case, cohort, cohort.first)
-        if each.pid is None
-    )
+    """Return whether it waits for a thread of its own that waits for peers, or that spins as in a wait for the GPU."""
+    for helper in awaited(case, cohort, cohort.first):
+        if not helper.is_thread:
+            continue
+        spins_for_gpu = cohort.has_gpu and helper.motion == "busy"
+        if helper.waits_for_peers or spins_for_gpu:
+            return True
+    return False
 
 
-def _follow(process: Process, last: int, position: int) -> Iterator[Glimpse]:
-    """A thread has no id here, so it is the same while it keeps its name and its place in the list."""
-    name = process.samples[last].view.threads[position].name
-    for number, sample in enumerate(process.samples[: last + 1]):
-        if position < len(sample.view.threads) and sample.view.threads[position].name == name:
-            yield Glimpse(sample, number, position)
+def _follow_position(samples: tuple[Sample, ...], position: int) -> list[Glimpse]:
+    """Return one thread of the last sample in each sample. It has no id, so its name and position stand for one."""
+    name = samples[-1].view.threads[position].name
+    glimpses = []
+    for number, sample in enumerate(samples):
+        threads = sample.view.threads
+        if position < len(threads) and threads[position].name == name:
+            glimpses.append(Glimpse(sample, number, position))
+    return glimpses
 
 
-def _helper(case: Case, name: str, pid: int | None, glimpses: list[Glimpse]) -> Helper:
+def _helper(case: Case, name: str, pid: int | None, glimpses: list[Glimpse], host: str = "") -> Helper:
     last = glimpses[-1]
     activity = case.reader.activity(last.thread)
-    if last.sample.view.condition in ("stopped", "traced"):
-        activity = Activity(State(last.sample.view.condition), activity.depth)
-    bulk_io = any(glimpse.effort(case.interval).bulk_io for glimpse in glimpses)
-    return Helper(name, pid, last, activity, motion_of(glimpses, case.reader, case.interval), bulk_io)
-
-
-def _runs(thread: Thread, function: str) -> bool:
-    return any(frame.function == function for frame in thread.frames)
+    condition = last.sample.view.condition
+    if condition in ("stopped", "traced"):
+        activity = Activity(State(condition), activity.depth)
+    motion = motion_of(glimpses, case.reader, case.interval)
+    bulk_io = any(glimpse.coarse_usage(case.interval).bulk_io for glimpse in glimpses)
+    return Helper(name, pid, last, activity, motion, bulk_io, host)
 
 
 def _child_name(child: Process, thread: Thread) -> str:
-    if _runs(thread, "_worker_loop"):
+    if runs_function(thread, "_worker_loop"):  # of a DataLoader
         return f"worker pid {child.pid}"
-    return f"child pid {child.pid} ({child.label})" if child.label else f"child pid {child.pid}"
+    if child.label:
+        return f"child pid {child.pid} ({child.label})"
+    return f"child pid {child.pid}"
 
 
 def _thread_name(thread: Thread) -> str:
-    return "the main thread" if thread.main else f"thread {thread.name}" if thread.name else "an unnamed thread"
+    if thread.main:
+        return "the main thread"
+    if thread.name:
+        return f"thread {thread.name}"
+    return "an unnamed thread"

@@ -9,7 +9,7 @@ from math import ceil
 from typing import Literal, NamedTuple
 
 from stacktree.analysis.observe.activity import Reader
-from stacktree.model.stacks import Frame, Sample, Thread, Value
+from stacktree.model.stacks import Frame, Sample, Thread, Usage, Value
 from stacktree.model.states import State
 
 # moving: its stack or locals change, or it reads or writes. busy: uses CPU at one line.
@@ -17,24 +17,33 @@ from stacktree.model.states import State
 Motion = Literal["moving", "busy", "polling", "still", "unknown"]
 
 CHANGES = "<changes>"  # the agent's count of changes in the floats and strings of the user's frames
+BULK_BYTES = 1 << 16  # more than a heartbeat writes
 _BUSY_SHARE = 0.03  # of a core: low, because a spinning rank on a crowded node gets little
 _BUSY_MS = 20  # two clock ticks
-_BULK_BYTES = 1 << 16  # more than a heartbeat writes
+_NO_USAGE = Usage(cpu_ms=0, wakeups=0, io_bytes=0)
 _COUNTS_ATTEMPTS = re.compile(r"(^|_)(attempts?|retry|retries|tries|polls|timeouts|waited|elapsed)(_|$)")
 
 
-class Effort(NamedTuple):
+class CoarseUsage(NamedTuple):
     """A thread's `Usage`, coarse enough for ranks to share."""
 
-    busy: bool = False
-    woke: bool = False
-    did_io: bool = False
-    bulk_io: bool = False
+    busy: bool
+    woke: bool
+    did_io: bool
+    bulk_io: bool
 
 
-def thresholds(interval: float) -> tuple[tuple[int, ...], ...]:
-    """For each number of a `Usage`, the values at which the `Effort` changes."""
-    return (max(_BUSY_MS, ceil(_BUSY_SHARE * 1000 * interval)),), (1,), (1, _BULK_BYTES)
+def busy_ms(interval: float) -> int:
+    """Return the CPU time from which a thread counts as busy in an interval of so many seconds."""
+    return max(_BUSY_MS, ceil(_BUSY_SHARE * 1000 * interval))
+
+
+def usage_thresholds(interval: float) -> tuple[tuple[int, ...], ...]:
+    """Return, for each number of a `Usage`, the values at which the `CoarseUsage` changes."""
+    cpu_ms = (busy_ms(interval),)
+    wakeups = (1,)
+    io_bytes = (1, BULK_BYTES)
+    return cpu_ms, wakeups, io_bytes
 
 
 class Glimpse(NamedTuple):
@@ -48,83 +57,148 @@ class Glimpse(NamedTuple):
     def thread(self) -> Thread:
         return self.sample.view.threads[self.position]
 
-    def effort(self, interval: float) -> Effort:
-        cpu, wakeups, io = map(bisect, thresholds(interval), self.sample.usage_of(self.position) or (0, 0, 0))
-        return Effort(cpu > 0, wakeups > 0, io > 0, io > 1)
+    def coarse_usage(self, interval: float) -> CoarseUsage:
+        """Return what the thread did since the sample before."""
+        usage = self.sample.usage_of(self.position) or _NO_USAGE
+        cpu, wakeups, io = map(bisect, usage_thresholds(interval), usage)  # how many thresholds each has reached
+        return CoarseUsage(busy=cpu > 0, woke=wakeups > 0, did_io=io > 0, bulk_io=io > 1)
+
+
+def usages_between(glimpses: list[Glimpse], interval: float) -> list[CoarseUsage]:
+    """Return what a thread did between each of its samples and the next."""
+    return [glimpse.coarse_usage(interval) for glimpse in glimpses[1:]]
+
+
+def computes_or_streams(glimpses: list[Glimpse], interval: float) -> bool:
+    """Return whether a thread was busy, or read or wrote in bulk, between any two samples."""
+    return any(usage.busy or usage.bulk_io for usage in usages_between(glimpses, interval))
+
+
+def always_runs(glimpses: list[Glimpse]) -> bool:
+    """Return whether the kernel has the thread running, or ready to run, in every sample."""
+    return all(glimpse.thread.state == "R" for glimpse in glimpses)
 
 
 def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motion:
     if len(glimpses) < 2:
         return "unknown"
-    spent = [glimpse.effort(interval) for glimpse in glimpses[1:]]
-    if len({reader.place(glimpse.thread) for glimpse in glimpses}) > 1:
+    places = {reader.place(glimpse.thread) for glimpse in glimpses}
+    if len(places) > 1:
         return "moving"
+    usages = usages_between(glimpses, interval)
     changed = changed_locals(glimpses, reader)
-    counted = any(map(reader.rules.is_counter, changed))
-    activity = reader.activity(glimpses[-1].thread)
-    if activity.waits:  # the bytes of a wait are the library's own, such as a progress engine's
-        if changed or any(_computed_there(each.thread, reader) for each in glimpses):
-            return "moving"
-    # A count of attempts around a sleep is not progress.
-    elif any(each.did_io for each in spent) or counted or (changed and not activity.block):
+    if _moves_at_one_line(glimpses, usages, changed, reader):
         return "moving"
-    if any(each.busy for each in spent) or all(glimpse.thread.state == "R" for glimpse in glimpses):
+    used_cpu = any(usage.busy for usage in usages)
+    if used_cpu or always_runs(glimpses):
         return "busy"
-    return "polling" if changed or any(each.woke for each in spent) else "still"
+    woke = any(usage.woke for usage in usages)
+    return "polling" if changed or woke else "still"
 
 
-def _computed_there(thread: Thread, reader: Reader) -> bool:
+def _moves_at_one_line(glimpses: list[Glimpse], usages: list[CoarseUsage], changed: set[str], reader: Reader) -> bool:
+    """Return whether a thread gets on with its work, though every sample finds it at the same line."""
+    activity = reader.activity(glimpses[-1].thread)
+    if activity.waits:
+        # I/O does not count here: the bytes of a wait are the library's own, such as a progress engine's.
+        computed = any(_runs_python(glimpse.thread, reader) for glimpse in glimpses)
+        return computed or bool(changed)
+    if any(usage.did_io for usage in usages):
+        return True
+    if activity.block:
+        return any(map(reader.rules.is_counter, changed))  # a count of attempts around a sleep is not progress
+    return bool(changed)
+
+
+def _runs_python(thread: Thread, reader: Reader) -> bool:
     return thread.holds_gil and reader.activity(thread).state is State.RUNNING
 
 
-def without_slips(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:
-    """Leave out the one look at a waiting thread that was cut short or met a page fault. Large jobs have some."""
+def without_misread(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:
+    """Return a waiting thread's samples without the one that was cut short or met a page fault.
+
+    Large jobs have some of these, and they would look like movement.
+    """
     if len(glimpses) < 3:
         return glimpses
-    first, second, third = (glimpse.thread for glimpse in glimpses[:3])
-    usual = first if _look(first) in (_look(second), _look(third)) else second
-    odd = [glimpse for glimpse in glimpses if _look(glimpse.thread) != _look(usual)]
-    if len(odd) != 1 or not reader.activity(usual).waits or changed_locals(glimpses, reader):
+    usual = _usual_thread(glimpses)
+    odd = [glimpse for glimpse in glimpses if _appearance(glimpse.thread) != _appearance(usual)]
+    if len(odd) != 1 or not reader.activity(usual).waits:
         return glimpses
-    frames = odd[0].thread.frames
-    slipped = frames in (usual.frames[: len(frames)], usual.frames[-len(frames) :])
-    return [glimpse for glimpse in glimpses if glimpse is not odd[0]] if slipped else glimpses
+    (misread,) = odd
+    if changed_locals(glimpses, reader) or not _starts_or_ends_with(usual.frames, misread.thread.frames):
+        return glimpses
+    return [glimpse for glimpse in glimpses if glimpse is not misread]
 
 
-def _look(thread: Thread) -> tuple[tuple[Frame, ...], bool]:
-    return thread.frames, thread.state == "D"
+def _usual_thread(glimpses: list[Glimpse]) -> Thread:
+    """Return the thread as most samples show it, if at most one sample differs."""
+    first, second, third = (glimpse.thread for glimpse in glimpses[:3])
+    if _appearance(first) in (_appearance(second), _appearance(third)):
+        return first
+    return second
+
+
+def _appearance(thread: Thread) -> tuple[tuple[Frame, ...], bool]:
+    in_disk_wait = thread.state == "D"  # as during a page fault
+    return thread.frames, in_disk_wait
+
+
+def _starts_or_ends_with(stack: tuple[Frame, ...], part: tuple[Frame, ...]) -> bool:
+    return part in (stack[: len(part)], stack[-len(part) :])
 
 
 def changed_locals(glimpses: list[Glimpse], reader: Reader) -> set[str]:
     """Return the names of the user's variables, and of anyone's counters, that this thread changed."""
     changed = set()
     for old, new in pairwise(glimpses):
-        if not _ran(new.sample, new.position):
+        if not _may_have_run(new.sample, new.position):
             continue  # then another thread changed a global or an attribute
-        before, after = _telling_locals(old, reader), _telling_locals(new, reader)
-        changed |= {key[-1] for key in before.keys() & after.keys() if before[key] != after[key]}
+        before = _locals_that_show_progress(old, reader)
+        after = _locals_that_show_progress(new, reader)
+        for key in before.keys() & after.keys():
+            if before[key] != after[key]:
+                _, _, name = key
+                changed.add(name)
     return changed
 
 
-def _ran(sample: Sample, thread: int) -> bool:
+def _may_have_run(sample: Sample, position: int) -> bool:
     """Return whether the thread may have run since the sample before."""
-    return sample.usage_of(thread) != (0, 0, 0) or sample.view.threads[thread].state == "R"
+    return sample.usage_of(position) != _NO_USAGE or sample.view.threads[position].state == "R"
 
 
-def _telling_locals(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, str], Value]:
-    frames, threads = glimpse.thread.frames, glimpse.sample.view.threads
+def _another_thread_ran(glimpse: Glimpse) -> bool:
+    for position, thread in enumerate(glimpse.sample.view.threads):
+        is_other = position != glimpse.position and thread.frames
+        if is_other and _may_have_run(glimpse.sample, position):
+            return True
+    return False
+
+
+def _locals_that_show_progress(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, str], Value]:
+    """Return the values whose change would be progress, by their frame's index, its function, and their name."""
+    frames = glimpse.thread.frames
     waits = reader.activity(glimpse.thread).waits
-    others = (index for index in range(len(threads)) if index != glimpse.position and threads[index].frames)
-    others_ran = any(_ran(glimpse.sample, index) for index in others)
-    telling = {}
+    others_ran = _another_thread_ran(glimpse)
+    values = {}
     for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items():
         frame = frames[depth]
-        # A wait that times out and is tried again has not ended, and a heartbeat may count in a global.
         if name == CHANGES:
-            telling[0, "", name] = value
+            values[0, "", name] = value  # it belongs to no frame
             continue
-        is_shared = "." in name or frame.function == "<module>"
-        misleads = waits and (_COUNTS_ATTEMPTS.search(name) or (is_shared and others_ran))
-        if reader.rules.is_counter(name) or not (misleads or reader.locate(frame).library):
-            telling[depth, frame.function, name] = value
-    return telling
+        if not reader.rules.is_counter(name):
+            if reader.locate(frame).library:
+                continue
+            if waits and _changes_during_wait(name, frame, others_ran):
+                continue
+        values[depth, frame.function, name] = value
+    return values
+
+
+def _changes_during_wait(name: str, frame: Frame, others_ran: bool) -> bool:
+    """Return whether the variable may change though the thread's wait has not ended."""
+    if _COUNTS_ATTEMPTS.search(name):
+        return True  # the wait times out, and is tried again
+    is_shared = "." in name or frame.function == "<module>"
+    return is_shared and others_ran  # a heartbeat may count in a global or an attribute

@@ -14,7 +14,8 @@ from stacktree.util.words import subject
 
 Variable = tuple[str, str]  # function, name
 GROUPS_MADE = "torch.groups_made"  # from the agent. All ranks must make every group, members or not
-KNOWN_ALREADY = ("rank", "local_rank", "world_size", CHANGES)
+KNOWN_ALREADY = ("rank", "local_rank", "world_size", CHANGES)  # not worth showing
+_MOST_SHOWN = 4  # values or variables on one line
 
 
 def slots(cohort: Cohort, reader: Reader) -> dict[Variable, int]:
@@ -29,12 +30,13 @@ def slots_in(glimpse: Glimpse, reader: Reader) -> dict[Variable, int]:
     by_depth = sorted((depth, slot, name) for slot, (depth, name) in enumerate(thread.variables, start))
     found: dict[Variable, int] = {}
     for depth, slot, name in by_depth:
-        function = reader.key(thread.frames[depth])[0]
+        function, _, _ = reader.key(thread.frames[depth])
         found.setdefault((function, name), slot)
     return found
 
 
 def value_at(cohort: Cohort, member: Member, slot: int) -> Value | None:
+    """Return this rank's last value of the local in one of the cohort's `slots`."""
     values = member.process.samples[cohort.glimpses[-1].number].values
     return values[slot] if slot < len(values) else None
 
@@ -43,40 +45,39 @@ def shared_counters(cohorts: list[Cohort], reader: Reader) -> list[Variable]:
     """Return the step counters that all these cohorts show, the slowest first."""
     if not cohorts:
         return []
-    common = [variable for variable in slots(cohorts[0], reader) if _is_position(variable[1], reader)]
-    for cohort in cohorts[1:]:
+    first, *others = cohorts
+    common = [(function, name) for function, name in slots(first, reader) if _shows_how_far(name, reader)]
+    for cohort in others:
         shown = slots(cohort, reader)
         common = [variable for variable in common if variable in shown]
     return sorted(common, key=lambda variable: reader.rules.counter_order(variable[1]))
 
 
-def _is_position(name: str, reader: Reader) -> bool:
+def _shows_how_far(name: str, reader: Reader) -> bool:
     return name == GROUPS_MADE or reader.rules.counts_steps(name)
 
 
 def split_by(variable: Variable, cohorts: Iterable[Cohort], reader: Reader) -> dict[Value, list[Member]]:
-    """Members by their value of one local; the commonest value first."""
-    found: dict[Value, list[Member]] = defaultdict(list)
+    """Return the members by their value of one local, the commonest value first."""
+    by_value: dict[Value, list[Member]] = defaultdict(list)
     for cohort in cohorts:
-        if (slot := slots(cohort, reader).get(variable)) is not None:
-            _sort_into(found, cohort, cohort.members, slot)
-    return _commonest_first(found)
-
-
-def _sort_into(found: dict[Value, list[Member]], cohort: Cohort, members: list[Member], slot: int) -> None:
-    for member in members:
-        if (value := value_at(cohort, member, slot)) is not None:
-            found[value].append(member)
-
-
-def _commonest_first(found: dict[Value, list[Member]]) -> dict[Value, list[Member]]:
-    return dict(sorted(found.items(), key=lambda item: (-len(item[1]), repr(item[0]))))
+        slot = slots(cohort, reader).get(variable)
+        if slot is None:
+            continue
+        for member in cohort.members:
+            value = value_at(cohort, member, slot)
+            if value is not None:
+                by_value[value].append(member)
+    commonest_first = sorted(by_value, key=lambda value: (-len(by_value[value]), repr(value)))
+    return {value: by_value[value] for value in commonest_first}
 
 
 def spread(values: dict[Value, list[Member]]) -> str:
     """Return `3 on ranks 0,2-3; 4 on rank 1`."""
-    shown = [f"{value} on {subject(who(members))}" for value, members in islice(values.items(), 4)]
-    return "; ".join(shown) + (f"; {len(values) - 4:,} more values" if len(values) > 4 else "")
+    shown = [f"{value} on {subject(who(members))}" for value, members in islice(values.items(), _MOST_SHOWN)]
+    if len(values) > _MOST_SHOWN:
+        shown.append(f"{len(values) - _MOST_SHOWN:,} more values")
+    return "; ".join(shown)
 
 
 def is_private(name: str) -> bool:
@@ -87,14 +88,38 @@ def is_private(name: str) -> bool:
 def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Container[str] = ()) -> str:
     """Return `step=3 index=13`: the thread's counters, then what one frame holds."""
     known = glimpse.sample.locals_of(glimpse.position)
-    counters: dict[tuple[str, Value], str] = {}
-    for (_, name), value in sorted(known.items(), key=lambda item: (item[0][1].count("."), item[0])):
-        if reader.rules.counts_steps(name):
-            counters.setdefault((name.rpartition(".")[2], value), name)  # `sampler.epoch` repeats `epoch`
-    shown = {name: value for (_, value), name in counters.items()}
-    # A script's globals are mostly settings, such as a port. A function's locals say what it is working on.
-    if depth is not None and not (shown and glimpse.thread.frames[depth].function == "<module>"):
-        shown |= {name: value for (at, name), value in known.items() if at == depth and not is_private(name)}
-        shown.pop(GROUPS_MADE, None)
-    telling = [f"{name}={value}" for name, value in shown.items() if name not in omit and name not in KNOWN_ALREADY]
-    return " ".join(telling[:4])
+    shown = _distinct_counters(known, reader)
+    if depth is not None:
+        # A script's globals are mostly settings, such as a port. A function's locals say what it is working on.
+        in_function = glimpse.thread.frames[depth].function != "<module>"
+        if in_function or not shown:
+            shown |= _public_locals(known, depth)
+            shown.pop(GROUPS_MADE, None)
+    pairs = []
+    for name, value in shown.items():
+        if name not in omit and name not in KNOWN_ALREADY:
+            pairs.append(f"{name}={value}")
+    return " ".join(pairs[:_MOST_SHOWN])
+
+
+def _distinct_counters(known: dict[tuple[int, str], Value], reader: Reader) -> dict[str, Value]:
+    """Return the step counters, each under its shortest name: `sampler.epoch` only repeats `epoch`."""
+    counters = {}
+    seen = set()
+    for depth, name in sorted(known, key=_shortest_path_first):
+        value = known[depth, name]
+        attribute = name.rpartition(".")[2]
+        if reader.rules.counts_steps(name) and (attribute, value) not in seen:
+            seen.add((attribute, value))
+            counters[name] = value
+    return counters
+
+
+def _shortest_path_first(local: tuple[int, str]) -> tuple[int, int, str]:
+    depth, name = local
+    return name.count("."), depth, name
+
+
+def _public_locals(known: dict[tuple[int, str], Value], frame_depth: int) -> dict[str, Value]:
+    in_frame = {name: value for (depth, name), value in known.items() if depth == frame_depth}
+    return {name: value for name, value in in_frame.items() if not is_private(name)}

@@ -11,10 +11,18 @@ from typing import NamedTuple
 
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, Member
-from stacktree.analysis.observe.motion import Glimpse, changed_locals, motion_of, thresholds
+from stacktree.analysis.observe.companions import WAITS_FOR_RAY
+from stacktree.analysis.observe.motion import (
+    BULK_BYTES,
+    Glimpse,
+    busy_ms,
+    changed_locals,
+    computes_or_streams,
+    motion_of,
+)
 from stacktree.analysis.observe.threads import describe_thread, follow_threads
 from stacktree.model.snapshot import Loop, Process
-from stacktree.model.stacks import Thread
+from stacktree.model.stacks import Sample, Thread
 from stacktree.model.states import State
 
 # A thread that wakes in one of these has only checked on another thread or process.
@@ -30,7 +38,7 @@ CHECKS_ON_OTHERS = frozenset(
         State.RAY_TASK,
     }
 )
-WAITS_FOR_RAY = frozenset({State.IDLE, State.RAY_TASK, State.DATA_LOADING})
+# The waits that a thread of the rank can end, and those that a child can.
 _THREADS_CAN_END = frozenset({State.LOCK, State.PROCESS_LOCK, State.QUEUE, State.JOIN, State.POLL})
 _CHILDREN_CAN_END = CHECKS_ON_OTHERS | {
     State.POLL,
@@ -44,16 +52,15 @@ _TIMER_WAKEUPS = 2  # in a second; idle workers and monitors have fewer
 _SHORT_LIFE = 3  # samples. A child with fewer may be a monitor's command
 
 
-class Sign(NamedTuple):
-    """A sign of work."""
-
+class WorkSign(NamedTuple):
     worker: str  # "thread loader", "child pid 12 (gcc)"
     sure: bool  # otherwise a heartbeat would look the same
 
 
-def sign_of_work(case: Case, cohort: Cohort, member: Member) -> Sign | None:
+def sign_of_work(case: Case, cohort: Cohort, member: Member) -> WorkSign | None:
     """Return the surest sign that something works for this rank, or None."""
-    return max(_signs(case, cohort, member.process), key=lambda sign: sign.sure, default=None)
+    signs = _signs(case, cohort, member.process)
+    return max(signs, key=lambda sign: sign.sure, default=None)
 
 
 def loop_around(case: Case, thread: Thread) -> Loop | None:
@@ -70,110 +77,147 @@ def loop_around(case: Case, thread: Thread) -> Loop | None:
 
 def wakes_from_sleep(cohort: Cohort) -> bool:
     """Return whether it sleeps in a loop. Between sleeps anything may happen."""
-    return cohort.polls or (cohort.motion == "polling" and cohort.activity.block is State.SLEEP)
+    if cohort.polls:
+        return True
+    return cohort.motion == "polling" and cohort.activity.block is State.SLEEP
 
 
-def _signs(case: Case, cohort: Cohort, rank: Process) -> Iterator[Sign]:
+def _signs(case: Case, cohort: Cohort, rank: Process) -> Iterator[WorkSign]:
     if not cohort.glimpses:
         return
     threads_can_end = _threads_can_end_wait(case, cohort, rank)
-    for glimpses in follow_threads(rank):
-        if glimpses[-1].position == cohort.glimpses[-1].position:
-            continue
-        name = describe_thread(glimpses[-1].thread)
-        if _labours(case, glimpses):
-            yield Sign(name, sure=True)
-        elif _counts_for(case, cohort, glimpses) or (threads_can_end and _is_active_here_only(case, glimpses)):
-            yield Sign(name, sure=False)
+    yield from _signs_in_threads(case, cohort, rank, threads_can_end)
     if _native_threads_work(case, cohort, rank, threads_can_end):
-        yield Sign("native threads", sure=True)
+        yield WorkSign("native threads", sure=True)
     yield from _signs_in_children(case, cohort, rank)
-    if {cohort.state, cohort.activity.block} & WAITS_FOR_RAY:
+    if _runs_commands(cohort, rank):
+        yield WorkSign("commands", sure=True)
+    if cohort.is_in(WAITS_FOR_RAY):
         yield from _signs_in_companions(case)
 
 
 def _threads_can_end_wait(case: Case, cohort: Cohort, rank: Process) -> bool:
+    """Return whether the rank may be waiting for a thread of its own."""
     if cohort.state is State.DATA_LOADING and rank.children:
         return False  # the workers hold it up
-    if cohort.thread.frames and cohort.thread.frames[-1].file.endswith("/threading.py"):
+    frames = cohort.thread.frames
+    if frames and frames[-1].file.endswith("/threading.py"):
         return True  # whatever it was called from, as a thread pool has the frames of a process pool
-    line_is_unread = cohort.state is State.NATIVE_WAIT and loop_around(case, cohort.thread) is None
-    return wakes_from_sleep(cohort) or line_is_unread or cohort.activity.block in _THREADS_CAN_END
+    if cohort.state is State.NATIVE_WAIT and loop_around(case, cohort.thread) is None:
+        return True  # its source was not read, so it may wait for anything
+    return wakes_from_sleep(cohort) or cohort.activity.block in _THREADS_CAN_END
+
+
+def _children_can_end_wait(cohort: Cohort) -> bool:
+    """Return whether the rank may be waiting for a child."""
+    if not cohort.activity.block:
+        return True
+    return wakes_from_sleep(cohort) or cohort.is_in(_CHILDREN_CAN_END)
+
+
+def _signs_in_threads(case: Case, cohort: Cohort, rank: Process, threads_can_end: bool) -> Iterator[WorkSign]:
+    for glimpses in follow_threads(rank):
+        if glimpses[-1].position == cohort.glimpses[-1].position:
+            continue  # the blocked thread itself
+        name = describe_thread(glimpses[-1].thread)
+        if _works_hard(case, glimpses):
+            yield WorkSign(name, sure=True)
+        elif _may_work_for(case, cohort, glimpses, threads_can_end):
+            yield WorkSign(name, sure=False)
+
+
+def _may_work_for(case: Case, cohort: Cohort, glimpses: list[Glimpse], threads_can_end: bool) -> bool:
+    """Return whether a thread that does little may still be what the rank waits for."""
+    if _counts_for(case, cohort, glimpses):
+        return True
+    return threads_can_end and _is_active_here_only(case, glimpses)
 
 
 def _native_threads_work(case: Case, cohort: Cohort, rank: Process, threads_can_end: bool) -> bool:
-    if cohort.has_gpu and cohort.record.steady and not cohort.record.idle:
+    if cohort.has_gpu and cohort.record.stuck_in_call:
         return False  # NCCL's threads spin for as long as a call is unfinished
-    (busy_ms,), _, (_, bulk_bytes) = thresholds(case.interval)
+    least_ms = busy_ms(case.interval)
     measured = [sample for sample in rank.samples[1:] if sample.native_ms >= 0]
-    computing = [sample for sample in measured if sample.native_ms >= busy_ms]
-    background = [sample.in_background() for sample in measured]
     # An idle actor has made no call that they could work for, and Ray's threads send heartbeats.
     in_native_call = not cohort.activity.block and cohort.state is not State.IDLE
     if in_native_call:
-        return bool(computing) or any(spent.io_bytes or spent.socket_wakeups for spent in background)
+        return _native_threads_are_active(measured, least_ms, least_bytes=1)
     if threads_can_end:
-        return bool(computing) or any(spent.io_bytes >= bulk_bytes or spent.socket_wakeups for spent in background)
-    return 2 * len(computing) > len(measured)
+        return _native_threads_are_active(measured, least_ms, least_bytes=BULK_BYTES)
+    computing = sum(sample.native_ms >= least_ms for sample in measured)
+    return 2 * computing > len(measured)
 
 
-def _signs_in_children(case: Case, cohort: Cohort, rank: Process) -> Iterator[Sign]:
-    states = {cohort.state, cohort.activity.block}
-    children_can_end = wakes_from_sleep(cohort) or not cohort.activity.block or bool(states & _CHILDREN_CAN_END)
+def _native_threads_are_active(samples: list[Sample], least_ms: int, least_bytes: int) -> bool:
+    for sample in samples:
+        if sample.native_ms >= least_ms:
+            return True
+        background = sample.in_background()
+        if background.io_bytes >= least_bytes or background.socket_wakeups:
+            return True
+    return False
+
+
+def _signs_in_children(case: Case, cohort: Cohort, rank: Process) -> Iterator[WorkSign]:
+    children_can_end = _children_can_end_wait(cohort)
     for child in rank.children:
         if len(child.samples) < min(_SHORT_LIFE, case.sample_count):
             continue
         name = f"child pid {child.pid} ({child.label})"
-        if _process_labours(case, child):
-            yield Sign(name, sure=True)
+        if _process_works_hard(case, child):
+            yield WorkSign(name, sure=True)
         elif children_can_end and _process_is_active(case, child):
-            yield Sign(name, sure=False)
-    starts_commands = cohort.motion != "still" and cohort.activity.block is State.SUBPROCESS
-    if starts_commands and _has_reaped(rank):
-        yield Sign("commands", sure=True)
+            yield WorkSign(name, sure=False)
 
 
-def _signs_in_companions(case: Case) -> Iterator[Sign]:
-    """Ray's own threads are always active, so only the one that runs the task counts."""
-    for name, _, glimpses in case.companions:
-        if _labours(case, glimpses):
-            yield Sign(name, sure=True)
-        elif _is_active(case, glimpses):
-            yield Sign(name, sure=False)
+def _runs_commands(cohort: Cohort, rank: Process) -> bool:
+    """Return whether the rank runs one command after another: it waits for one, and others have ended."""
+    if cohort.motion == "still" or cohort.activity.block is not State.SUBPROCESS:
+        return False
+    return any(sample.in_background().reaped_ms for sample in rank.samples[1:])
 
 
-def _process_labours(case: Case, process: Process) -> bool:
-    (busy_ms,), *_ = thresholds(case.interval)
+def _signs_in_companions(case: Case) -> Iterator[WorkSign]:
+    """Yield the signs in the rest of a Ray job. Ray's own threads are always active, so only the task's counts."""
+    for companion in case.companions:
+        if _works_hard(case, companion.glimpses):
+            yield WorkSign(companion.name, sure=True)
+        elif _is_active(case, companion.glimpses):
+            yield WorkSign(companion.name, sure=False)
+
+
+def _process_works_hard(case: Case, process: Process) -> bool:
+    least_ms = busy_ms(case.interval)
     samples = process.samples[1:]
-    computing = [sample for sample in samples if sample.native_ms + sample.in_background().reaped_ms >= busy_ms]
-    return 2 * len(computing) > len(samples) or any(_labours(case, seen) for seen in follow_threads(process))
+    computing = sum(sample.native_ms + sample.in_background().reaped_ms >= least_ms for sample in samples)
+    if 2 * computing > len(samples):
+        return True
+    return any(_works_hard(case, glimpses) for glimpses in follow_threads(process))
 
 
 def _process_is_active(case: Case, process: Process) -> bool:
-    (busy_ms,), *_ = thresholds(case.interval)
-    if any(sample.background or sample.native_ms >= busy_ms for sample in process.samples[1:]):
-        return True
+    least_ms = busy_ms(case.interval)
+    for sample in process.samples[1:]:
+        if sample.background or sample.native_ms >= least_ms:
+            return True
     return any(_is_active(case, glimpses) for glimpses in follow_threads(process))
 
 
-def _has_reaped(process: Process) -> bool:
-    return any(sample.in_background().reaped_ms for sample in process.samples[1:])
-
-
-def _labours(case: Case, glimpses: list[Glimpse]) -> bool:
+def _works_hard(case: Case, glimpses: list[Glimpse]) -> bool:
     """Return whether a thread computes or moves data, and is seldom seen at rest. A monitor mostly sleeps."""
     if _waits_for_peers(case, glimpses):
         return False
-    resting = [glimpse for glimpse in glimpses if _rests(case, glimpse.thread)]
-    if 4 * len(resting) >= len(glimpses):
+    resting = sum(_rests(case, glimpse.thread) for glimpse in glimpses)
+    if 4 * resting >= len(glimpses):
         return False
-    efforts = [glimpse.effort(case.interval) for glimpse in glimpses[1:]]
-    return any(effort.busy or effort.bulk_io for effort in efforts) or _wakes_often(case, glimpses)
+    return computes_or_streams(glimpses, case.interval) or _wakes_often(case, glimpses)
 
 
 def _rests(case: Case, thread: Thread) -> bool:
     activity = case.reader.activity(thread)
-    return activity.state is State.IDLE or bool(activity.block and activity.block not in _MOVES_DATA)
+    if activity.state is State.IDLE:
+        return True
+    return activity.block is not None and activity.block not in _MOVES_DATA
 
 
 def _waits_for_peers(case: Case, glimpses: list[Glimpse]) -> bool:
@@ -183,9 +227,13 @@ def _waits_for_peers(case: Case, glimpses: list[Glimpse]) -> bool:
 
 
 def _wakes_often(case: Case, glimpses: list[Glimpse]) -> bool:
-    usages = (glimpse.sample.usage_of(glimpse.position) for glimpse in glimpses[1:])
-    wakeups = sum(usage.wakeups for usage in usages if usage)
-    return wakeups > _TIMER_WAKEUPS * max(case.interval * (len(glimpses) - 1), 1)
+    """Return whether a thread wakes more often than a timer would make it."""
+    wakeups = 0
+    for glimpse in glimpses[1:]:
+        if usage := glimpse.sample.usage_of(glimpse.position):
+            wakeups += usage.wakeups
+    seconds = case.interval * (len(glimpses) - 1)
+    return wakeups > _TIMER_WAKEUPS * max(seconds, 1)
 
 
 def _counts_for(case: Case, cohort: Cohort, glimpses: list[Glimpse]) -> bool:
@@ -199,7 +247,7 @@ def _counts_for(case: Case, cohort: Cohort, glimpses: list[Glimpse]) -> bool:
 def _is_active_here_only(case: Case, glimpses: list[Glimpse]) -> bool:
     """Return whether a thread is active, and not at a line where the waiting ranks have one too."""
     places = {case.reader.place(glimpse.thread) for glimpse in glimpses}
-    return places.isdisjoint(case.ordinary_threads) and _is_active(case, glimpses)
+    return places.isdisjoint(case.ordinary_places) and _is_active(case, glimpses)
 
 
 def _is_active(case: Case, glimpses: list[Glimpse]) -> bool:
@@ -207,10 +255,12 @@ def _is_active(case: Case, glimpses: list[Glimpse]) -> bool:
     motion = motion_of(glimpses, case.reader, case.interval)
     if motion in ("still", "unknown") or _waits_for_peers(case, glimpses):
         return False
-    thread = glimpses[-1].thread
-    activity = case.reader.activity(thread)
-    if motion != "polling" or not thread.frames or changed_locals(glimpses, case.reader):
+    if motion != "polling" or changed_locals(glimpses, case.reader):
         return True
+    thread = glimpses[-1].thread
+    if not thread.frames:
+        return True  # nothing shows that it only checks
+    activity = case.reader.activity(thread)
     if activity.state is State.IDLE:
         return _wakes_often(case, glimpses)  # a pool's thread looks idle inside a library's function too
     return activity.block not in CHECKS_ON_OTHERS and loop_around(case, thread) != "idles"
