@@ -14,9 +14,13 @@ _FRAME = re.compile(r"#(\d{1,9}) +(?:0x[0-9a-f]{8,16}(?: - 1)?( .*)?|([A-Za-z_][
 
 def parse(line: str) -> Token | None:
     if found := _FRAME.fullmatch(line):
-        symbol, _, library = (found[2] or found[3] or "").partition(" - ")
-        first = found[1] == "0"
-        return Frames("debugger", (native_frame(symbol, library),), first, doubtful=bool(found[3]) and not first)
+        number, after_address, without_address = found.groups("")
+        symbol, _, library = (after_address or without_address).partition(" - ")
+        first = number == "0"
+        doubtful = bool(without_address) and not first
+        return Frames("debugger", (native_frame(symbol, library),), first, doubtful)
     if found := _THREAD.fullmatch(line):
         return ThreadStart("debugger", found[1])
-    return DumpStart(int(found[1])) if (found := _PROCESS.fullmatch(line)) else None
+    if found := _PROCESS.fullmatch(line):
+        return DumpStart(int(found[1]))
+    return None

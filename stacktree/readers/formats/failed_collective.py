@@ -14,7 +14,8 @@ _FRAME = re.compile(r"#(\d{1,9}) (\S+) from (.+\.py|<.+>):(\d{1,9})")
 
 def parse(line: str) -> Token | None:
     if found := _FRAME.fullmatch(line):
-        return Frames("flight-recorder", (Frame(found[2], found[3], int(found[4])),), first=found[1] == "0")
+        number, function, file, line_number = found.groups()
+        return Frames("flight-recorder", (Frame(function, file, int(line_number)),), first=number == "0")
     if line.endswith(":") and _HEADER.search(line):
         return ThreadStart("flight-recorder", name="MainThread")
     return None
@@ -22,8 +23,9 @@ def parse(line: str) -> Token | None:
 
 def call_site(frames: tuple[Frame, ...]) -> Message | None:
     """Return the innermost frame outside torch, as a message."""
-    site = next((frame for frame in frames if "/torch/" not in f"/{frame.file}"), None)
-    if not site:
+    outside_torch = [frame for frame in frames if "/torch/" not in f"/{frame.file}"]
+    if not outside_torch:
         return None
+    site = outside_torch[0]
     facts = EventFacts(function=site.function, file=site.file, line=site.line)
     return Message("recorder", f"{site.function} from {site.file}:{site.line}", facts)

@@ -19,23 +19,29 @@ _GARBLED = re.compile(r'File +File |File ""|, line \d*, line |\d in +in |Thread 
 
 
 def parse(line: str) -> Token | None:
-    if ("File " in line or "0xT" in line or ", line " in line) and _GARBLED.search(line):
+    may_be_garbled = "File " in line or "0xT" in line or ", line " in line  # quicker than the search
+    if may_be_garbled and _GARBLED.search(line):
         return Mark("garbled")
     if found := _FRAME.fullmatch(line):
-        return Frames("faulthandler", (Frame(found[3], found[1], int(found[2].replace("???", "0"))),))
+        file, number, function = found.groups()
+        return Frames("faulthandler", (Frame(function, file, int(number.replace("???", "0"))),))
     if found := _THREAD.fullmatch(line):
-        return ThreadStart("faulthandler", found[1] or "", found[2] or "", main_is_last=True)
+        thread_id, name = found.groups("")
+        return ThreadStart("faulthandler", thread_id, name, main_is_last=True)
     return DumpStart() if _START.match(line) else None
 
 
 def threads(text: str) -> tuple[Thread, ...]:
-    """Of one whole dump, as the process wrote it. The main thread comes first."""
+    """Return the threads of one whole dump, as the process wrote it. The main thread comes first."""
     found: list[tuple[ThreadStart, list[Frame]]] = []
+    frames: list[Frame] = []
     for line in text.split("\n"):
         token = parse(line.strip())
         if isinstance(token, ThreadStart):
-            found.append((token, []))
-        elif isinstance(token, Frames) and found:
-            found[-1][1].extend(token.frames)
-    raw = [RawThread(start, tuple(frames), {}, index == 0) for index, (start, frames) in enumerate(reversed(found))]
+            frames = []
+            found.append((token, frames))
+        elif isinstance(token, Frames):
+            frames.extend(token.frames)
+    found.reverse()  # faulthandler prints the main thread last
+    raw = [RawThread(start, tuple(stack), {}, main=index == 0) for index, (start, stack) in enumerate(found)]
     return sample_of(raw).view.threads

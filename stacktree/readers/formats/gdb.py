@@ -13,22 +13,39 @@ _THREAD = re.compile(
 )
 _FRAME = re.compile(r"#(\d{1,9}) +(?:0x[0-9a-f]+ in (.+)|(\S.*? \((?:\)|\w+=).*))")
 _PYTHON = re.compile(r"#\d+ +(?:Frame 0x[0-9a-f]+, for file (\S+), line (\d{1,9}), in (\S+)|file '(\S+)', in '(\S+)')")
-_FILE = re.compile(r"(?:^|\) )(?:from (\S+\.so[.\d]*)|at (\S+):(\d{1,9}))$")
+_FILE = re.compile(r"(?:^|\) )(?:from (?P<library>\S+\.so[.\d]*)|at (?P<source>\S+):(?P<line>\d{1,9}))$")
 _ARGUMENTS = re.compile(r" \((?:\w+=.*|\)(?: (?:from|at) .*)?$)")  # and the place after them
 _PAGER = re.compile(r"-{2,3}Type <(?:return|RET)>.*?(?:quit---|paging--)c?")
 
 
 def parse(line: str) -> Token | None:
     if pager := _PAGER.match(line):
-        return parse(line[pager.end() :][:1000].replace("Type <", "")) or Mark("filler")
+        return _after_pager(line[pager.end() :])
     if found := _THREAD.fullmatch(line):
-        return ThreadStart("debugger", found[1], found[2] or found[3] or "", main_is_last=True)
+        thread_id, name_inside, name_after = found.groups("")
+        return ThreadStart("debugger", thread_id, name_inside or name_after, main_is_last=True)
     if found := _PYTHON.match(line):
-        return Frames("debugger", (Frame(found[3] or found[5], found[1] or found[4], int(found[2] or 0)),))
-    place = _FILE.search(line) if "from " in line or "at " in line else None
-    file = (place[1] or place[2]) if place else ""
-    number = int(place[3] or 0) if place else 0
+        return Frames("debugger", (_python_frame(found),))
+    file, number = "", 0
+    may_name_file = "from " in line or "at " in line  # quicker than the search
+    place = _FILE.search(line) if may_name_file else None
+    if place:
+        file = place["library"] or place["source"]
+        number = int(place["line"] or 0)
     if found := _FRAME.fullmatch(line):
-        symbol = _ARGUMENTS.sub("", found[2] or found[3])
-        return Frames("debugger", (native_frame(symbol, file, number),), first=found[1] == "0")
+        depth, after_address, without_address = found.groups()
+        symbol = _ARGUMENTS.sub("", after_address or without_address)
+        return Frames("debugger", (native_frame(symbol, file, number),), first=depth == "0")
     return FrameFile(file, number) if place else None
+
+
+def _after_pager(rest: str) -> Token:
+    """Return the token for what gdb printed after its prompt. Further prompts are spoilt, to bound the recursion."""
+    return parse(rest[:1000].replace("Type <", "")) or Mark("filler")
+
+
+def _python_frame(found: re.Match[str]) -> Frame:
+    file, line, function, file_without_line, function_without_line = found.groups()
+    if line:
+        return Frame(function, file, int(line))
+    return Frame(function_without_line, file_without_line, 0)

@@ -16,13 +16,18 @@ _PYTHON = re.compile(r"([^\s(]+) \(((?:[^()]|\([^()]*\))*\.pyw?|<[^<>]*>|[^\s()]
 _NATIVE_FILE = re.compile(
     r"([^\s():]+\.(?:so[.\d]*|dylib|pyx|pxi|c|cc|cpp|cxx|cu|h|hpp|rs|S)|python[\d.]*t?)(?::(\d{1,9}))?\)"
 )
+_FRAMES_OF_OTHER_TOOLS = ("#", "(C)", "frame #")
+_MAX_WORDS = 8  # of a command, in which its script is looked for
 
 
 def parse(line: str) -> Token | None:
     if found := _THREAD.fullmatch(line):
-        return ThreadStart("py-spy", found[1], found[4] or "", "R" if found[2] == "active" else "S", bool(found[3]))
+        thread_id, activity, gil, name = found.groups("")
+        state = "R" if activity == "active" else "S"
+        return ThreadStart("py-spy", thread_id, name, state, holds_gil=bool(gil))
     if found := _PROCESS.match(line):
-        return Parent(int(found[2])) if found[1] else DumpStart(int(found[2]), program_of(found[3]))
+        is_parent, pid, command = found.groups()
+        return Parent(int(pid)) if is_parent else DumpStart(int(pid), program_of(command))
     if line.endswith(")"):
         return _frame(line)
     if found := _RAY_PROCESS.match(line):
@@ -34,16 +39,25 @@ def _frame(line: str) -> Token | None:
     if line.startswith("Python v"):
         return Mark("filler")
     if found := _PYTHON.fullmatch(line):
-        return Frames("py-spy", (Frame(found[1], found[2], int(found[3] or 0)),))
-    symbol, _, file = line.rpartition(" (")
-    if symbol and not symbol.startswith(("#", "(C)", "frame #")) and (found := _NATIVE_FILE.fullmatch(file)):
-        return Frames("py-spy", (native_frame(symbol, found[1], int(found[2] or 0)),))
+        function, file, number = found.groups("0")
+        return Frames("py-spy", (Frame(function, file, int(number)),))
+    symbol, _, place = line.rpartition(" (")
+    if not symbol or symbol.startswith(_FRAMES_OF_OTHER_TOOLS):
+        return None
+    if found := _NATIVE_FILE.fullmatch(place):
+        file, number = found.groups("0")
+        return Frames("py-spy", (native_frame(symbol, file, int(number)),))
     return None
 
 
 @lru_cache(maxsize=64)
 def program_of(command: str) -> str:
-    """The program and its script. Arguments can hold secrets."""
-    program, *arguments = command.split(maxsplit=8)[:8] or [""]
-    script = next((word for word in arguments if word.endswith(".py") and not word.startswith("-")), "")
-    return f"{program.rpartition('/')[2]} {script.rpartition('/')[2]}".strip()[:100]
+    """Return the names of the program and its script. The other arguments can hold secrets."""
+    words = command.split(maxsplit=_MAX_WORDS)[:_MAX_WORDS]
+    scripts = [word for word in words[1:] if _is_script(word)]
+    names = [path.rpartition("/")[2] for path in words[:1] + scripts[:1]]
+    return " ".join(names).strip()[:100]
+
+
+def _is_script(word: str) -> bool:
+    return word.endswith(".py") and not word.startswith("-")

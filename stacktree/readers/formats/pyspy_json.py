@@ -20,22 +20,22 @@ _BETWEEN = re.compile(rb"(?<=\])\s*(?=" + _START.pattern + rb")")
 Number = Annotated[int, msgspec.Meta(ge=-1, lt=1 << 32)]
 
 
-class _Local(msgspec.Struct):
+class _JsonLocal(msgspec.Struct):
     name: str
     repr: str | None = None
 
 
-class _Frame(msgspec.Struct):
+class _JsonFrame(msgspec.Struct):
     name: str
     filename: str
     line: Number = 0
     module: str | None = None
-    locals: list[_Local] | None = None
+    locals: list[_JsonLocal] | None = None
 
 
-class _Thread(msgspec.Struct):
+class _JsonThread(msgspec.Struct):
     pid: Number
-    frames: list[_Frame]
+    frames: list[_JsonFrame]
     thread_name: str | None = None
     os_thread_id: int | None = None
     active: bool = False
@@ -49,28 +49,34 @@ def recognises(head: bytes) -> bool:
 def read(data: bytes, _: Origin) -> Iterator[Dump]:
     for text in _BETWEEN.split(data):
         try:
-            threads = msgspec.json.decode(text, type=list[_Thread])[::-1]
+            threads = msgspec.json.decode(text, type=list[_JsonThread])
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise Refusal(f"is damaged py-spy JSON ({error}).", "Dump it again.") from error
         check_threads(len(threads))
         if threads:
-            pid = threads[0].pid
-            main = next((thread for thread in threads if thread.os_thread_id == pid), threads[0])
-            yield Dump((), "py-spy", sample_of([_raw(each, each is main) for each in threads]), pid)
+            yield _dump(threads[::-1])
 
 
-def _raw(thread: _Thread, main: bool) -> RawThread:
+def _dump(threads: list[_JsonThread]) -> Dump:
+    pid = threads[0].pid
+    with_pid_as_id = [thread for thread in threads if thread.os_thread_id == pid]
+    main = with_pid_as_id[0] if with_pid_as_id else threads[0]
+    raw = [_raw(thread, main=thread is main) for thread in threads]
+    return Dump((), "py-spy", sample_of(raw), pid)
+
+
+def _raw(thread: _JsonThread, main: bool) -> RawThread:
     check_depth(len(thread.frames))
-    start = ThreadStart("py-spy", "", thread.thread_name or "", "R" if thread.active else "S", thread.owns_gil)
-    known = {
-        index: {each.name: each.repr or "" for each in frame.locals}
-        for index, frame in enumerate(thread.frames)
-        if frame.locals
-    }
-    return RawThread(start, tuple(map(_frame, thread.frames)), known, main)
+    state = "R" if thread.active else "S"
+    start = ThreadStart("py-spy", name=thread.thread_name or "", state=state, holds_gil=thread.owns_gil)
+    locals_by_index = {}
+    for index, frame in enumerate(thread.frames):
+        if frame.locals:
+            locals_by_index[index] = {local.name: local.repr or "" for local in frame.locals}
+    return RawThread(start, tuple(map(_frame, thread.frames)), locals_by_index, main)
 
 
-def _frame(frame: _Frame) -> Frame:
+def _frame(frame: _JsonFrame) -> Frame:
     line = max(frame.line, 0)
     if frame.module is not None and not frame.filename.endswith(".py"):
         return native_frame(frame.name, frame.filename, line)

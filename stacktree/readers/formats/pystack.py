@@ -14,10 +14,15 @@ _FRAME = re.compile(r'\((Python|C)\) File "([^"]*)", line (\d{1,9}), in (.+)')
 
 def parse(line: str) -> Token | None:
     if found := _THREAD.fullmatch(line):
-        return ThreadStart("pystack", found[1], holds_gil="Has the GIL" in found[3], main_is_last=True)
-    if not (found := _FRAME.fullmatch(line)):
+        thread_id, _, status = found.groups()
+        return ThreadStart("pystack", thread_id, holds_gil="Has the GIL" in status, main_is_last=True)
+    found = _FRAME.fullmatch(line)
+    if not found:
         return None
-    if found[1] == "Python":
-        return Frames("pystack", (Frame(found[4], found[2], int(found[3])),))
-    symbol, _, library = found[4].removesuffix(")").rpartition(" (")
-    return Frames("pystack", (native_frame(symbol or library, library if symbol else ""),))
+    language, file, number, function = found.groups()
+    if language == "Python":
+        return Frames("pystack", (Frame(function, file, int(number)),))
+    symbol, _, library = function.removesuffix(")").rpartition(" (")
+    if not symbol:  # no library is named
+        symbol, library = library, ""
+    return Frames("pystack", (native_frame(symbol, library),))

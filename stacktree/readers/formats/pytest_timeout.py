@@ -17,7 +17,8 @@ _TIMEOUT = re.compile(r"E +Failed: Timeout\b")
 
 def parse(line: str) -> Token | None:
     if found := _THREAD.fullmatch(line):
-        return ThreadStart("python", found[2], found[1], main_is_last=True)
+        name, thread_id = found.groups()
+        return ThreadStart("python", thread_id, name, main_is_last=True)
     return Mark("failure") if _TEST.fullmatch(line) else None
 
 
@@ -28,7 +29,8 @@ class FailureReport:
         self.frames: list[Frame] = []
         self.statements: dict[Frame, str] = {}
         self.timed_out = False
-        self._function = self._statement = ""
+        self._function = ""
+        self._statement = ""
 
     @property
     def complete(self) -> bool:
@@ -38,7 +40,8 @@ class FailureReport:
         if line.quoted:
             self._statement = line.text
         elif found := _PLACE.fullmatch(line.text):
-            self._add_frame(Frame(found[3] or self._function or "?", found[1], int(found[2])))
+            file, number, function = found.groups()
+            self._add_frame(Frame(function or self._function or "?", file, int(number)))
         elif _TIMEOUT.match(line.text):
             self.timed_out = True
         elif found := _DEFINITION.match(line.text):
@@ -51,4 +54,5 @@ class FailureReport:
         check_depth(len(self.frames))
         if self._statement:
             self.statements[frame] = self._statement
-        self._function = self._statement = ""
+        self._function = ""
+        self._statement = ""

@@ -19,12 +19,16 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 
 def parse(line: str) -> Token | None:
     if found := _FRAME.fullmatch(line):
-        return Frames("python", (Frame(found[3], found[1], int(found[2])),))
+        file, number, function = found.groups()
+        return Frames("python", (Frame(function, file, int(number)),))
     if found := _HEADER.fullmatch(line):
-        by_gdb = found[2] == "first"  # its py-bt
-        return ThreadStart("python", raised=found[1] == "Traceback" and not by_gdb, upside_down=by_gdb)
+        title, order = found.groups()
+        if order == "first":  # gdb's py-bt
+            return ThreadStart("python", upside_down=True)
+        return ThreadStart("python", raised=title == "Traceback")
     if found := _HOME_MADE.fullmatch(line):
-        return ThreadStart("python", found[2], found[1])
+        name, thread_id = found.groups()
+        return ThreadStart("python", thread_id, name)
     if found := _EXCEPTION.fullmatch(line):
         return Raised(found[1].rpartition(".")[2], line)
     return Mark("chained") if line.startswith(_CHAINED) else None
