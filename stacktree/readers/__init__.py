@@ -14,15 +14,18 @@ from stacktree.util.bulk import without_cycle_collection
 def read(
     paths: Sequence[Path | str], warn: Callable[[str], None] | None = None, rules: Sequence[LineRule] = ()
 ) -> Snapshot:
-    """`-` is standard input. A file that cannot be read is a note in the snapshot, and is told to `warn`."""
-    from stacktree.readers.assembly import Reading  # late: `watch` imports single formats
+    """Return one snapshot of all these files and folders. `-` is standard input.
+
+    A file that cannot be read becomes a note in the snapshot, and is told to `warn`.
+    """
+    from stacktree.readers.assembly import InputFiles  # late: `watch` imports single formats
     from stacktree.readers.plain_pickle import one_child
 
     with without_cycle_collection(), one_child():
-        reading = Reading(paths, rules)
-        snapshot = without_secrets(reading.snapshot())
-        warnings = reading.warnings()
-        del reading  # before the collector walks it
+        files = InputFiles(paths, rules)
+        snapshot = without_secrets(files.snapshot())
+        warnings = files.warnings()
+        del files  # before the garbage collector walks it
     if warn:
         for warning in warnings:
             warn(warning)

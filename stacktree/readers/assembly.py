@@ -26,7 +26,9 @@ _LISTED = 5
 _SEE_DOCS = "docs/dumps.md lists what is understood."
 
 
-class Reading:
+class InputFiles:
+    """Reads all the files, and keeps what they hold of the job's latest run."""
+
     def __init__(self, paths: Sequence[Path | str], rules: Sequence[LineRule] = ()) -> None:
         self._lines = LineReader(rules)
         self._files: list[Findings] = []
@@ -34,6 +36,7 @@ class Reading:
         self._saved: dict[str, Snapshot] = {}
         self._errors: list[str] = []
         self._empty: list[str] = []
+        self._left_out: list[str] = []
         self._given = ", ".join(map(str, paths[:_LISTED])).encode(errors="replace").decode()
         for source in inputs.inputs(paths):
             try:
@@ -42,14 +45,13 @@ class Reading:
                 self._errors.append(f"{source.shown} {error}")
             except StacktreeError as error:
                 self._errors.append(str(error))
-        self._left_out: list[str] = []
         self._keep_latest_run()
 
     def _add(self, source: inputs.Input) -> None:
         findings, parts, snapshot = read_file(source, self._lines)
         if snapshot:
             self._saved[source.origin.name] = snapshot
-        elif parts or findings.series() or findings.events() or findings.notes:
+        elif parts or _has_anything(findings):
             self._files.append(findings)
             self._parts[findings] = parts
         else:
@@ -62,6 +64,9 @@ class Reading:
         self._leave_out(runs.of_earlier_attempts(names), "an earlier attempt")
         periods = {findings.origin.name: findings.period for findings in self._files if findings.period}
         self._leave_out(runs.of_earlier_runs(periods), "an earlier run")
+        self._forget_before_restart()
+
+    def _forget_before_restart(self) -> None:
         by_writer = defaultdict(list)
         for findings in self._files:
             for label, event in findings.events():
@@ -84,18 +89,27 @@ class Reading:
 
     def snapshot(self) -> Snapshot:
         found = self._from_files()
-        if not self._saved:
-            if not _has_evidence(found):
-                cause = " ".join(found.notes) or f"There are no files in {self._given}."
-                raise NoEvidence(cause, _SEE_DOCS if self._empty else "")
-            return found
+        if self._saved:
+            return self._with_saved(found)
+        if not _has_evidence(found):
+            cause = " ".join(found.notes) or f"There are no files in {self._given}."
+            raise NoEvidence(cause, _SEE_DOCS if self._empty else "")
+        return found
+
+    def _with_saved(self, found: Snapshot) -> Snapshot:
+        """Return the saved snapshots as one, with what was found in the other files."""
         live = saved.latest_run(self._saved)
-        return _beside(live, found, self._files) if self._files or found.notes else live
+        if not self._files and not found.notes:
+            return live
+        if any(node.processes for node in live.nodes):
+            found = _without_stacks(found, self._files)
+        return _add_to(live, found)
 
     def _from_files(self) -> Snapshot:
         identities = Identities(self._files)
         processes = Processes(self._files, identities)
-        damage = _bounded(sorted(note for findings in self._files for note in findings.notes), "notes on damaged text")
+        notes = sorted(note for findings in self._files for note in findings.notes)
+        damage = _bounded(notes, "notes on damaged text")
         parts = merge(part for findings in self._files for part in self._parts[findings])
         return replace(
             parts,
@@ -107,19 +121,26 @@ class Reading:
         )
 
 
+def _has_anything(findings: Findings) -> bool:
+    return any((findings.series(), findings.events(), findings.notes))
+
+
 def _has_evidence(snapshot: Snapshot) -> bool:
     ledger = snapshot.ledger
-    return bool(snapshot.nodes or snapshot.events or ledger.recorded or ledger.entries or ledger.lost)
+    return any((snapshot.nodes, snapshot.events, ledger.recorded, ledger.entries, ledger.lost))
 
 
-def _beside(live: Snapshot, found: Snapshot, files: list[Findings]) -> Snapshot:
-    """A snapshot's stacks were taken together, and those of a log at some other time."""
-    if any(node.processes for node in live.nodes):
-        tools = {series[-1].tool for findings in files for series in findings.series()}
-        notes = found.notes
-        if tools - {"traceback", "flight-recorder"}:
-            notes += ("The stacks in the other files are not used: the snapshot has its own.",)
-        found = replace(found, nodes=(), sources={}, notes=notes)
+def _without_stacks(found: Snapshot, files: list[Findings]) -> Snapshot:
+    """Return it without its stacks. A snapshot's own were taken together, and those of a log at some other time."""
+    tools = {series[-1].tool for findings in files for series in findings.series()}
+    notes = found.notes
+    if tools - {"traceback", "flight-recorder"}:
+        notes += ("The stacks in the other files are not used: the snapshot has its own.",)
+    return replace(found, nodes=(), sources={}, notes=notes)
+
+
+def _add_to(live: Snapshot, found: Snapshot) -> Snapshot:
+    """Return the live snapshot with the evidence of the other files. Its job stays as it is."""
     rest = merge([replace(live, nodes=()), replace(found, nodes=())])
     nodes = merge([live, found]).nodes if found.nodes else live.nodes
     return replace(live, nodes=nodes, sources=rest.sources, notes=rest.notes, events=rest.events, ledger=rest.ledger)

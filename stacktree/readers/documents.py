@@ -13,7 +13,7 @@ from stacktree.readers.runs import Period
 
 
 class Document(NamedTuple):
-    """Text reaches both functions as UTF-8, without Markdown fences or leading space."""
+    """A format. Text reaches both its functions as UTF-8, without Markdown fences or leading space."""
 
     recognises: Callable[[bytes], bool]  # by the first 4 KiB
     read: Callable[[bytes, Origin], Snapshot | Iterable[Snapshot | Dump | Period]]  # raises `Refusal`

@@ -1,4 +1,4 @@
-"""One look at one process, whichever tool took it."""
+"""The stacks of one process at one time, whichever tool took them."""
 
 from __future__ import annotations
 
@@ -43,10 +43,12 @@ class RawThread(NamedTuple):
 
 
 def starts_the_program(syntax: Syntax, frames: tuple[Frame, ...]) -> bool:
-    """Whether a stack, as printed, is a main thread's."""
-    outward = reversed(frames) if syntax in LEAF_FIRST else frames
-    root = next((frame for frame in outward if frame.kind == "python" or syntax == "debugger"), None)
-    return root is not None and root.function in _ROOTS
+    """Return whether a stack, as printed, is a main thread's."""
+    outermost_first = reversed(frames) if syntax in LEAF_FIRST else frames
+    for frame in outermost_first:
+        if frame.kind == "python" or syntax == "debugger":
+            return frame.function in _ROOTS
+    return False
 
 
 def sample_of(threads: list[RawThread]) -> Sample:
@@ -56,9 +58,9 @@ def sample_of(threads: list[RawThread]) -> Sample:
         start = raw.start
         thread = _thread(raw.frames, start.syntax, start.name, raw.main, start.state, start.holds_gil)
         if raw.locals:
-            depths = {index: depth for depth, index in enumerate(_kept(raw.frames, start.syntax))}
-            chosen = _choose(thread, {depths[at]: known for at, known in raw.locals.items() if at in depths})
-            thread = msgspec.structs.replace(thread, variables=tuple((depth, name) for depth, name, _ in chosen))
+            chosen = _chosen_locals(raw, thread)
+            variables = tuple((depth, name) for depth, name, _ in chosen)
+            thread = msgspec.structs.replace(thread, variables=variables)
             values += [value for _, _, value in chosen]
         built.append(thread)
     return Sample(_view(tuple(built)), tuple(values))
@@ -69,26 +71,37 @@ _view = lru_cache(maxsize=128)(View)
 
 @lru_cache(maxsize=256)
 def _thread(frames: tuple[Frame, ...], syntax: Syntax, name: str, main: bool, state: str, holds_gil: bool) -> Thread:
-    return Thread(tuple(frames[index] for index in _kept(frames, syntax)), name, main, state, holds_gil=holds_gil)
+    kept = tuple(frames[index] for index in _kept_indices(frames, syntax))
+    return Thread(kept, name, main, state, holds_gil=holds_gil)
 
 
-def _kept(frames: tuple[Frame, ...], syntax: Syntax) -> list[int]:
-    """Their indices, outermost first. How many nameless frames a library has in a row is chance."""
-    order = range(len(frames))[:: -1 if syntax in LEAF_FIRST else 1]
+def _kept_indices(frames: tuple[Frame, ...], syntax: Syntax) -> list[int]:
+    """Return the indices of the frames that are kept, outermost first."""
+    order = range(len(frames))
+    if syntax in LEAF_FIRST:
+        order = order[::-1]
     # What starts the interpreter says nothing, and would keep stacks with and without native frames apart.
-    root = next((place for place, index in enumerate(order) if frames[index].kind == "python"), 0)
-    kept: list[int] = []
-    for index in order[root:]:
-        if not (kept and frames[index].function == UNKNOWN and frames[index] == frames[kept[-1]]):
+    for depth, index in enumerate(order):
+        if frames[index].kind == "python":
+            order = order[depth:]
+            break
+    kept = []
+    previous = None
+    for index in order:
+        frame = frames[index]
+        # How many nameless frames a library has in a row is chance.
+        is_repeat = frame.function == UNKNOWN and frame == previous
+        if not is_repeat:
             kept.append(index)
+        previous = frame
     return kept
 
 
-def _choose(thread: Thread, known: dict[int, dict[str, str]]) -> list[tuple[int, str, Value]]:
-    """The same few numbers that `attach` keeps, so that a report is as safe to share."""
+def _chosen_locals(raw: RawThread, thread: Thread) -> list[tuple[int, str, Value]]:
+    """Return (depth, name, value) of the same few numbers that `attach` keeps, so a report is as safe to share."""
     from stacktree.agent.sample import pyspy, variables
 
-    frames = [
-        pyspy.Frame(each.function, each.file, each.line, known.get(at, {})) for at, each in enumerate(thread.frames)
-    ]
+    frames = []
+    for index, frame in zip(_kept_indices(raw.frames, raw.start.syntax), thread.frames, strict=True):
+        frames.append(pyspy.Frame(frame.function, frame.file, frame.line, raw.locals.get(index, {})))
     return variables.choose(frames, strings=False)

@@ -18,6 +18,7 @@ from stacktree.readers.identity.labels import Origin, label_of_path
 from stacktree.readers.limits import MAX_FILES, MAX_RATIO, MAX_UNPACKED, RATIO_FROM, Refusal
 
 CHUNK = 1 << 17
+_GZIP_MAGIC = b"\x1f\x8b"
 # What stacktree writes beside a snapshot quotes stacks and messages.
 _OUR_OUTPUT = re.compile(r"report\.\w+|tree\.\w+|summary\.md|junit\.xml")
 _PROGRAMS = (".py", ".pyc", ".sh", ".ipynb")
@@ -30,13 +31,14 @@ class Input(NamedTuple):
 
 
 def inputs(paths: Sequence[Path | str]) -> list[Input]:
-    """Each file once. Those of a folder come in the order of their names and numbers."""
+    """Return each file once. Those of a folder come in the order of their names and numbers."""
     found: dict[object, Input] = {}
     for given in paths:
         if given == "-":
             found["-"] = Input(Origin("standard input"), None, "standard input")
             continue
-        for path in _under(Path(given)) if os.path.isdir(given) else [Path(given)]:
+        files = _files_under(Path(given)) if os.path.isdir(given) else [Path(given)]
+        for path in files:
             name = str(path).encode(errors="replace").decode()
             found.setdefault(os.path.realpath(path), Input(Origin(name, label_of_path(path)), path, name))
             if len(found) > MAX_FILES:
@@ -44,43 +46,57 @@ def inputs(paths: Sequence[Path | str]) -> list[Input]:
     return _shortened(list(found.values()))
 
 
-def _under(folder: Path) -> Iterator[Path]:
+def _files_under(folder: Path) -> Iterator[Path]:
     unlisted: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=unlisted.append):
-        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=_natural)
-        ours = snapshot_file.FILE_NAME in names
-        for name in sorted(names, key=_natural):
+        visible = [name for name in folders if not name.startswith(".")]
+        folders[:] = sorted(visible, key=_natural_order)
+        for name in _wanted(names):
             path = Path(parent, name)
-            if name.startswith(".") or name.endswith(_PROGRAMS) or (ours and _OUR_OUTPUT.fullmatch(name)):
-                continue
             if os.path.isfile(path) or not os.path.exists(path):  # opening a FIFO would wait for ever
                 yield path
-    yield from (Path(error.filename) for error in unlisted)  # to be reported like any file that cannot be opened
+    for error in unlisted:
+        yield Path(error.filename)  # to be reported like any file that cannot be opened
 
 
-def _natural(name: str) -> list[str]:
+def _wanted(names: list[str]) -> list[str]:
+    """Return the names in one folder, in order, without hidden files, programs and our own reports."""
+    if snapshot_file.FILE_NAME in names:
+        names = [name for name in names if not _OUR_OUTPUT.fullmatch(name)]
+    visible = [name for name in names if not name.startswith(".")]
+    wanted = [name for name in visible if not name.endswith(_PROGRAMS)]
+    return sorted(wanted, key=_natural_order)
+
+
+def _natural_order(name: str) -> list[str]:
+    """Return a sort key that puts `rank2` before `rank10`."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
 
 
 def _shortened(found: list[Input]) -> list[Input]:
-    """Names appear in reports, so they lose the folder that all share."""
-    names = [each.origin.name for each in found if each.path]
-    shared = len(os.path.commonprefix(names).rpartition(os.sep)[0])  # noqa: RUF071
-    return [
-        each._replace(origin=each.origin._replace(name=each.shown[shared + 1 :])) if each.path and shared else each
-        for each in found
-    ]
+    """Return the inputs without the folder that all share in their names, which appear in reports."""
+    names = [source.origin.name for source in found if source.path]
+    shared_folder, _, _ = os.path.commonprefix(names).rpartition(os.sep)  # noqa: RUF071
+    if not shared_folder:
+        return found
+    shortened = []
+    for source in found:
+        if source.path:
+            name = source.shown.removeprefix(shared_folder + os.sep)
+            source = source._replace(origin=source.origin._replace(name=name))
+        shortened.append(source)
+    return shortened
 
 
 def chunks(path: Path | None) -> Iterator[bytes]:
-    """Unpacked. Raises `Refusal`, or `CutShort` once all that can be had has been given."""
+    """Yield the file's bytes, unpacked. Raise `Refusal`, or `CutShort` after the last bytes that can be read."""
     if not path and sys.stdin is None:
         raise Refusal("is closed.")
     try:
         with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
             head = file.read(2)
-            if head == b"\x1f\x8b":
-                yield from _unpacked(_Counted(head, file))
+            if head == _GZIP_MAGIC:
+                yield from _unpacked(_CountingFile(head, file))
             else:
                 yield head + file.read(CHUNK)
                 yield from iter(lambda: file.read(CHUNK), b"")
@@ -93,12 +109,17 @@ class CutShort(Refusal):
         super().__init__("is cut short or damaged.", "Copy it again, in binary mode.")
 
 
-class _Counted:
+class _CountingFile:
+    """Gives gzip the head that was already read, then the rest, and counts the bytes."""
+
     def __init__(self, head: bytes, file: BinaryIO) -> None:
-        self._head, self._file, self.count = head, file, 0
+        self._head = head
+        self._file = file
+        self.count = 0
 
     def read(self, size: int) -> bytes:
-        data, self._head = self._head or self._file.read(size), b""
+        data = self._head or self._file.read(size)
+        self._head = b""
         self.count += len(data)
         return data
 
@@ -106,12 +127,14 @@ class _Counted:
         raise NotImplementedError
 
 
-def _unpacked(packed: _Counted) -> Iterator[bytes]:
-    size, gathered = 0, b""
+def _unpacked(packed: _CountingFile) -> Iterator[bytes]:
+    size = 0
+    gathered = b""
     try:
         with gzip.GzipFile(fileobj=packed, mode="rb") as file:
             while data := file.read1(CHUNK):
-                size, gathered = size + len(data), gathered + data
+                size += len(data)
+                gathered += data
                 _check_size(size, packed.count)
                 if len(gathered) >= CHUNK:
                     yield gathered
@@ -123,6 +146,8 @@ def _unpacked(packed: _Counted) -> Iterator[bytes]:
 
 
 def _check_size(unpacked: int, packed: int) -> None:
-    if unpacked > MAX_UNPACKED or unpacked > max(RATIO_FROM, MAX_RATIO * packed):
-        limit = f"{MAX_UNPACKED >> 30} GiB" if unpacked > MAX_UNPACKED else f"{MAX_RATIO} times its size"
-        raise Refusal(f"unpacks to over {limit}.", "If it is a real log, use: zcat FILE | stacktree report -")
+    remedy = "If it is a real log, use: zcat FILE | stacktree report -"
+    if unpacked > MAX_UNPACKED:
+        raise Refusal(f"unpacks to over {MAX_UNPACKED >> 30} GiB.", remedy)
+    if unpacked > max(RATIO_FROM, MAX_RATIO * packed):
+        raise Refusal(f"unpacks to over {MAX_RATIO} times its size.", remedy)

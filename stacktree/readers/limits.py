@@ -13,7 +13,7 @@ MAX_PICKLE = 64 << 20  # about 400,000 entries of the Flight Recorder
 MAX_UNPACKED = 16 << 30
 # Logs shrink to a tenth or a hundredth. Only filler reaches gzip's best, about a thousandth.
 MAX_RATIO = 500
-RATIO_FROM = 32 << 20
+RATIO_FROM = 32 << 20  # unpacked bytes; below this, any ratio is accepted
 
 KEPT_LINE = 1 << 20  # characters: the two ends of a longer one
 KEPT_SAMPLES = 3  # the last ones: a job that hangs now was moving earlier

@@ -22,7 +22,7 @@ _Summary = TypeVar("_Summary")
 _DAMAGED = "is a pickle that is cut short or damaged.", "Copy it again, in binary mode."
 _LEAST_CPU_SECONDS = 1.0
 _BYTES_PER_CPU_SECOND = 4 << 20  # a tenth of the usual speed
-_current: ContextVar[_Child | None] = ContextVar("child", default=None)
+_current: ContextVar[_PickleProcess | None] = ContextVar("child", default=None)
 
 
 def read(data: bytes, summarize: Callable[[Any], _Summary]) -> _Summary:
@@ -37,12 +37,12 @@ def read(data: bytes, summarize: Callable[[Any], _Summary]) -> _Summary:
 
 
 @contextmanager
-def one_child() -> Iterator[_Child]:
-    """All reads inside share a child. Starting one takes as long as loading a dump."""
+def one_child() -> Iterator[_PickleProcess]:
+    """Yield the child process that all reads inside share. Starting one takes as long as loading a dump."""
     if child := _current.get():
         yield child
         return
-    child = _Child()
+    child = _PickleProcess()
     token = _current.set(child)
     try:
         yield child
@@ -51,8 +51,8 @@ def one_child() -> Iterator[_Child]:
         child.stop()
 
 
-class _Child:
-    """Starts with the first question, and again after it has died."""
+class _PickleProcess:
+    """The child that loads pickles. It starts with the first one, and again after it has died."""
 
     def __init__(self) -> None:
         self._pid = 0
@@ -91,6 +91,7 @@ class _Child:
 
 
 def _serve(pipe: Connection) -> NoReturn:
+    """Answer the parent until it goes. SIGPROF kills us if one pickle takes too much CPU time."""
     try:
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

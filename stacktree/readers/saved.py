@@ -8,13 +8,13 @@ from stacktree.readers import runs
 
 
 def latest_run(snapshots: dict[str, Snapshot]) -> Snapshot:
-    """Return one snapshot of the job's latest run. The keys are file names. Of each host, the latest look counts."""
+    """Return one snapshot of the job's latest run. The keys are file names. Of each host, the latest counts."""
     if len(snapshots) == 1:
         return next(iter(snapshots.values()))
     _check_same_job(snapshots)
     names = sorted(snapshots, key=lambda name: snapshots[name].job.taken, reverse=True)
     parts = []
-    later = _Later()
+    later = _LaterSnapshots()
     for index, name in enumerate(names):
         snapshot = snapshots[name]
         if snapshot.job.origin == "files":
@@ -28,7 +28,7 @@ def latest_run(snapshots: dict[str, Snapshot]) -> Snapshot:
     return merge(parts)
 
 
-class _Later:
+class _LaterSnapshots:
     """What the later snapshots show of the job."""
 
     def __init__(self) -> None:
