@@ -16,24 +16,32 @@ _STALL_SECONDS = 0.25
 
 
 def gather(work: Callable[[Item], Result], items: Iterable[Item], seconds: float, width: int = 1) -> dict[Item, Result]:
-    """The results that are ready in time. Stuck workers are left behind, and others take over their queue."""
+    """Return the results that are ready in time, from `width` threads.
+
+    Stuck threads are left behind, and new ones take over their queue.
+    """
     deadline = time.monotonic() + seconds
     waiting = deque(dict.fromkeys(items))
     total = len(waiting)
     finished: queue.SimpleQueue[tuple[Item, Result] | Exception] = queue.SimpleQueue()
     results: dict[Item, Result] = {}
-    hire = width
-    while len(results) < total and (left := deadline - time.monotonic()) > 0:
-        for _ in range(min(hire, len(waiting))):
+    new_threads = width
+    while len(results) < total:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            break
+        for _ in range(min(new_threads, len(waiting))):
             threading.Thread(target=_serve, args=(work, waiting, finished), daemon=True).start()
         try:
-            outcome, hire = finished.get(timeout=min(left, _STALL_SECONDS)), 0
+            outcome = finished.get(timeout=min(left, _STALL_SECONDS))
         except queue.Empty:
-            hire = max(width, 2 * hire)
+            new_threads = max(width, 2 * new_threads)
             continue
         if isinstance(outcome, Exception):
             raise outcome
-        results[outcome[0]] = outcome[1]
+        item, result = outcome
+        results[item] = result
+        new_threads = 0
     waiting.clear()
     return results
 

@@ -26,13 +26,14 @@ def _prctl() -> Callable[..., int] | None:
 
 
 def memory_file(name: str) -> int:
-    """The descriptor of a file that vanishes with us. Conda's Pythons are built without `os.memfd_create`."""
-    if hasattr(os, "memfd_create"):
+    """Return the descriptor of a file that vanishes when we end."""
+    if hasattr(os, "memfd_create"):  # Conda's Pythons are built without it
         return os.memfd_create(name)
     with suppress(ImportError, AttributeError):
         import ctypes
 
-        if (descriptor := int(ctypes.CDLL(None).memfd_create(name.encode(), _MFD_CLOEXEC))) >= 0:
+        descriptor = int(ctypes.CDLL(None).memfd_create(name.encode(), _MFD_CLOEXEC))
+        if descriptor >= 0:
             return descriptor
     import tempfile
 
@@ -45,7 +46,7 @@ def can_tie() -> bool:
 
 
 def tie(death_signal: int) -> Callable[[], None] | None:
-    """A `preexec_fn` after which the child gets the signal when we end, even by SIGKILL."""
+    """Return a `preexec_fn` after which the child gets the signal when we end, even by SIGKILL."""
     prctl, parent = _prctl(), os.getpid()
     if prctl is None:
         return None
@@ -73,21 +74,23 @@ def _has_setpriv() -> bool:
     return execute([*_SETPRIV, "/bin/true"], 1).code == 0
 
 
-def run(command: Sequence[str], seconds: float, harmless: bool = False) -> tuple[bytes, str]:
-    """A tool's output, or else its complaint.
+def run(command: Sequence[str], seconds: float, harmless: bool = False) -> Ending:
+    """Run a tool, and return either its output or, if it fails, its complaint.
 
-    Our own tie needs a fork, which costs as much as a dump. setpriv's does not, but it misses our end in its first
+    Our own `tie` needs a fork, which costs as much as a dump. setpriv's does not, but it misses our end in its first
     millisecond, so it serves only for a `harmless` tool: one that holds no rank.
     """
     quick = harmless and _has_setpriv()
     if quick:
         command = [*_SETPRIV, *command]
     output, complaint, code = execute(command, seconds, tied=not quick)
-    return (output, "") if code == 0 else (b"", complaint or f"exit code {code}")
+    if code == 0:
+        return Ending(output, "", code)
+    return Ending(b"", complaint or f"exit code {code}", code)
 
 
 def execute(command: Sequence[str], seconds: float, tied: bool = True) -> Ending:
-    """A tool's own session keeps Ctrl-Z from stopping it while it holds a rank."""
+    """Run a tool, and return how it ended. Its own session keeps Ctrl-Z from stopping it while it holds a rank."""
     try:
         child = subprocess.Popen(
             command,

@@ -18,7 +18,7 @@ from stacktree.agent.sample.sampler import Look, Thread
 
 
 def frame(record: dict[str, Any]) -> bytes:
-    """Launchers cut and label lines as they please, so line ends must mean nothing."""
+    """Return a record as it travels. Launchers cut and label lines as they please, so line ends must mean nothing."""
     return f"<{packed(record)}>\n".encode()
 
 
@@ -33,7 +33,7 @@ def send(kind: str, **fields: object) -> None:
 
 
 class Changes:
-    """Leaves out the fields that the record before had too."""
+    """Leaves out the fields that have not changed since the record before."""
 
     def __init__(self) -> None:
         self._last: dict[str, object] = {}
@@ -46,15 +46,19 @@ class Changes:
 
 def roster_fields(roster: Roster) -> dict[str, object]:
     groups = list(dict.fromkeys(member.group for member in roster.members))
-    return {
-        "groups": groups,
-        "started": [[rank for rank in sorted(roster.started[group]) if rank <= MAX_RANK] for group in groups],
-        "entries": [entry for member in roster.members for entry in _entries(member, groups.index(member.group))],
-        "unasked": sorted(map(groups.index, roster.unasked)),
-    }
+    started = []
+    for group in groups:
+        started.append([rank for rank in sorted(roster.started[group]) if rank <= MAX_RANK])
+    entries = []
+    for member in roster.members:
+        entries += _entries(member, groups.index(member.group))
+    unasked = sorted(map(groups.index, roster.unasked))
+    return {"groups": groups, "started": started, "entries": entries, "unasked": unasked}
 
 
 def _entries(member: Member, group: int) -> list[tuple[object, ...]]:
+    """Return the entry of a rank, and then those of its children."""
+
     def entry(program: Program, *role: object) -> tuple[object, ...]:
         return program.pid, program.label, program.python or program.communicates, program.gpu_runtime, *role
 
@@ -83,17 +87,22 @@ class Tables:
         self._views: dict[Hashable, int] = {}
 
     def row(self, look: Look) -> tuple[object, ...]:
-        """Return the fields of a `model.stacks.Sample`."""
-        chosen = [self._variables(thread) for thread in look.threads]
-        threads = tuple(map(self._thread, look.threads, chosen))
-        view = _index(self._views, (threads, look.condition, look.problem))
-        usage = [number for thread in look.threads for number in thread.usage]
-        values = [value for found in chosen for _, _, value in found]
-        row = view, values, usage if max(usage, default=-1) >= 0 else [], look.native_ms
-        slept = [-1 if thread.slept is None else int(10 * thread.slept) for thread in look.threads]
+        """Return the fields of a `model.stacks.Sample`. Those at the end are left out if they say nothing."""
+        threads = []
+        values = []
+        usage: list[int] = []
+        slept = []
+        for thread in look.threads:
+            chosen = self._variables(thread)
+            threads.append(self._thread(thread, chosen))
+            values += [value for _, _, value in chosen]
+            usage += thread.usage
+            slept.append(-1 if thread.slept is None else int(10 * thread.slept))
+        view = _index(self._views, (tuple(threads), look.condition, look.problem))
+        row = view, values, usage if _any_known(usage) else [], look.native_ms
         if look.background:
             return (*row, slept, look.background)
-        return (*row, slept) if max(slept, default=-1) >= 0 else row
+        return (*row, slept) if _any_known(slept) else row
 
     def _variables(self, thread: Thread) -> list[tuple[int, str, variables.Value]]:
         found = variables.choose(thread.stack.frames, self._string_locals)
@@ -110,6 +119,10 @@ class Tables:
 
     def fields(self) -> dict[str, object]:
         return {"frames": list(self._frames), "stacks": list(self._stacks), "views": list(self._views)}
+
+
+def _any_known(numbers: list[int]) -> bool:
+    return max(numbers, default=-1) >= 0
 
 
 def _index(table: dict[Hashable, int], value: Hashable) -> int:

@@ -13,9 +13,11 @@ import pytest
 
 import stacktree.agent
 from stacktree.agent import proc
+from stacktree.agent.sample import sampler
 from stacktree.agent.sample.sources import statement
 from stacktree.fanout import bundle
 from stacktree.fanout.wire import End, Reader, Sampled
+from stacktree.model import depth
 from tests.agent.ranks import look, parked, python
 from tests.support import wait_for
 
@@ -44,6 +46,10 @@ def test_it_fits_in_one_argument_with_room_to_grow():
     plain, deep = (bundle.in_arguments(orders).arguments for orders in ({}, {"deep": {"chosen": []}}))
     assert len("".join(plain)) < len("".join(deep))
     assert sum(map(len, bundle.through_any_shell(deep))) < MAX_ARGUMENT * 0.75
+
+
+def test_both_ends_name_a_process_that_is_not_python_alike():
+    assert sampler.NOT_PYTHON == depth.NOT_PYTHON
 
 
 def test_no_word_is_too_long_for_csh():

@@ -65,7 +65,7 @@ def test_an_unreadable_rank_gets_a_cause_and_a_remedy(start_job, tmp_path):
     parked(job, 3)
     report = run(*WITHOUT_PTRACE, STACKTREE, "attach", "--pid", job.pid, *QUICK, "-f", "json", cwd=tmp_path).json()
     assert report["ranks_seen"] in ("0-2", "0,2")  # only root can still read its environment
-    assert sum(each["reason"].startswith("ptrace refused: ") for each in report["problems"]) == 1
+    assert sum(problem["reason"].startswith("ptrace refused: ") for problem in report["problems"]) == 1
     assert report["verdict"]["kind"] != "dead-rank"
 
 

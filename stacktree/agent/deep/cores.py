@@ -36,7 +36,7 @@ class Mapping(NamedTuple):
     path: str
 
 
-class Layout:
+class MemoryMap:
     """What is where in a process's memory."""
 
     def __init__(self, pid: int) -> None:
@@ -48,17 +48,25 @@ class Layout:
 
     def at(self, address: int) -> Mapping | None:
         index = bisect(self._starts, address) - 1
-        return self.mappings[index] if index >= 0 and address < self.mappings[index].end else None
+        if index < 0 or address >= self.mappings[index].end:
+            return None
+        return self.mappings[index]
 
     def images(self, addresses: Iterable[int]) -> set[Mapping]:
-        """The first mapping of each file whose code one of the addresses points into."""
-        code = {found for found in map(self.at, addresses) if found and found.executable and found.path[:1] == "/"}
-        heads = [mapping for mapping in self.mappings if not mapping.offset]
-        own = ([head for head in heads if head.path == each.path and head.start <= each.start] for each in code)
-        return {candidates[-1] for candidates in own if candidates}
+        """Return the first mapping of each file whose code one of the addresses points into."""
+        hit = set(map(self.at, addresses))
+        heads = {}  # by path: the start of the file, where it was last seen
+        found = set()
+        for mapping in self.mappings:
+            if mapping.offset == 0 and mapping.path.startswith("/"):
+                heads[mapping.path] = mapping
+            is_wanted = mapping.executable and mapping in hit
+            if is_wanted and mapping.path in heads:
+                found.add(heads[mapping.path])
+        return found
 
 
-class Thread(NamedTuple):
+class ThreadCopy(NamedTuple):
     tid: int
     registers: bytes
     pointer_masks: bytes  # on Arm, which signs return addresses
@@ -70,13 +78,13 @@ class Thread(NamedTuple):
         return set(memoryview(data[: len(data) // 8 * 8]).cast("Q"))
 
 
-def copy_threads(pid: int, tids: list[int], layout: Layout) -> list[Thread]:
-    """Those that stop in time. Raises OSError if none may be traced."""
-    outcome: list[list[Thread] | OSError] = []
+def copy_threads(pid: int, tids: list[int], memory_map: MemoryMap) -> list[ThreadCopy]:
+    """Return copies of the threads that stop in time. Raises OSError if none may be traced."""
+    outcome: list[list[ThreadCopy] | OSError] = []
 
     def trace() -> None:
         try:
-            outcome.append(_copy(pid, tids, layout))
+            outcome.append(_copy(pid, tids, memory_map))
         except OSError as error:
             outcome.append(error)
 
@@ -90,25 +98,28 @@ def copy_threads(pid: int, tids: list[int], layout: Layout) -> list[Thread]:
     return outcome[0]
 
 
-def _copy(pid: int, tids: list[int], layout: Layout) -> list[Thread]:
+def _copy(pid: int, tids: list[int], memory_map: MemoryMap) -> list[ThreadCopy]:
     ptrace = _Ptrace()
     with Memory(pid) as memory:
-        waiting, copied = ptrace.interrupt(tids), []
+        waiting = ptrace.interrupt(tids)
+        copied = []
         deadline = time.monotonic() + _STOP_SECONDS
         while waiting and time.monotonic() < deadline:
-            stopped = {tid: found for tid in waiting if (found := ptrace.registers(tid, _NT_PRSTATUS))}
-            for tid, registers in stopped.items():
-                masks = ptrace.registers(tid, _NT_ARM_PAC_MASK)
-                copied.append(Thread(tid, registers, masks, *_stack(pid, tid, memory, layout)))
-            if waiting := [tid for tid in waiting if tid not in stopped]:
+            for tid in list(waiting):
+                if registers := ptrace.registers(tid, _NT_PRSTATUS):
+                    masks = ptrace.registers(tid, _NT_ARM_PAC_MASK)
+                    copied.append(ThreadCopy(tid, registers, masks, *_stack(pid, tid, memory, memory_map)))
+                    waiting.remove(tid)
+            if waiting:
                 time.sleep(0.0005)
     return copied
 
 
-def _stack(pid: int, tid: int, memory: Memory, layout: Layout) -> tuple[int, bytes]:
+def _stack(pid: int, tid: int, memory: Memory, memory_map: MemoryMap) -> tuple[int, bytes]:
+    """Return the address and the contents of a stopped thread's stack."""
     with suppress(OSError, ValueError, IndexError, OverflowError):
         pointer = int(proc.read(f"/proc/{pid}/task/{tid}/syscall").split()[-2], 16)
-        if mapping := layout.at(pointer):
+        if mapping := memory_map.at(pointer):
             start = max(pointer // 16 * 16 - _RED_ZONE, mapping.start)
             return start, memory.read(start, min(mapping.end - start, MAX_STACK_BYTES))
     return 0, b""
@@ -132,7 +143,7 @@ class _Ptrace:
         return [tid for tid in seized if not self._call(_PTRACE_INTERRUPT, tid, 0, 0)]
 
     def registers(self, tid: int, kind: int) -> bytes:
-        """Empty until the thread has stopped."""
+        """Return a set of the thread's registers. It is empty until the thread has stopped."""
         ctypes = self._ctypes
         buffer = ctypes.create_string_buffer(1024)
         vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), len(buffer))
@@ -140,14 +151,14 @@ class _Ptrace:
 
 
 def load_address(header: bytes, image: Mapping) -> int:
-    """How far an image with this ELF header was moved."""
+    """Return how far an image with this ELF header was moved."""
     return 0 if struct.unpack_from("=H", header, 16)[0] == _ET_EXEC else image.start
 
 
-def core_file(pid: int, threads: list[Thread], layout: Layout) -> bytes:
+def core_file(pid: int, threads: list[ThreadCopy], memory_map: MemoryMap) -> bytes:
     own_header = proc.read_bytes("/proc/self/exe", 64)  # for the byte order, the machine and its flags
     notes = b"".join([*_thread_notes(threads), _note(b"CORE", _NT_AUXV, proc.read_bytes(f"/proc/{pid}/auxv"))])
-    loads = [(thread.stack_start, thread.stack) for thread in threads if thread.stack] + _kernel_code(pid, layout)
+    loads = [(thread.stack_start, thread.stack) for thread in threads if thread.stack] + _kernel_code(pid, memory_map)
     segments = [(_PT_NOTE, 0, notes), *((_PT_LOAD, start, data) for start, data in loads)]
     machine, flags = struct.unpack_from("=18xH28xI", own_header)
     parts = [
@@ -161,7 +172,7 @@ def core_file(pid: int, threads: list[Thread], layout: Layout) -> bytes:
     return b"".join(parts + [data for _, _, data in segments])
 
 
-def _thread_notes(threads: list[Thread]) -> Iterator[bytes]:
+def _thread_notes(threads: list[ThreadCopy]) -> Iterator[bytes]:
     for thread in threads:
         # struct elf_prstatus, of which gdb needs the thread id and the registers.
         yield _note(b"CORE", _NT_PRSTATUS, struct.pack("=32xi76x", thread.tid) + thread.registers + bytes(8))
@@ -173,9 +184,9 @@ def _note(owner: bytes, kind: int, data: bytes) -> bytes:
     return struct.pack("=III8s", len(owner) + 1, len(data), kind, owner) + data + bytes(-len(data) % 4)
 
 
-def _kernel_code(pid: int, layout: Layout) -> list[tuple[int, bytes]]:
-    """The vDSO is in no file, and a thread that spins on the clock is often in it."""
+def _kernel_code(pid: int, memory_map: MemoryMap) -> list[tuple[int, bytes]]:
+    """Return the vDSO's address and code. It is in no file, and a thread that spins on the clock is often in it."""
     with suppress(OSError), Memory(pid) as memory:
-        found = (mapping for mapping in layout.mappings if mapping.path == "[vdso]")
+        found = (mapping for mapping in memory_map.mappings if mapping.path == "[vdso]")
         return [(mapping.start, memory.read(mapping.start, mapping.end - mapping.start)) for mapping in found]
     return []

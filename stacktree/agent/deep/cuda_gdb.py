@@ -23,15 +23,20 @@ from stacktree.agent.discover.programs import Program
 MIN_SECONDS = 45.0
 DETACH_SECONDS = 10.0
 MAX_KERNELS = 32
-_SHIELDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGPIPE}
+_BLOCKED_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGPIPE}
 
 Device = dict[str, Any]  # `kernels` and `device` of model/depth.py, or `problem`
 
 
 def look(path: str, programs: list[Program], seconds: float) -> dict[int, Device]:
-    """All at once: a rank's kernels are compared with its peers'."""
-    found = {each.pid: _failure(reason) for each in programs if (reason := _obstacle(each))}
-    guards = {each.pid: _start_guard(path, each, seconds) for each in programs if each.pid not in found}
+    """Return each rank's kernels, by pid. All are read at once, since a rank's are compared with its peers'."""
+    found = {}
+    guards = {}
+    for program in programs:
+        if reason := _obstacle(program):
+            found[program.pid] = _failure(reason)
+        else:
+            guards[program.pid] = _start_guard(path, program, seconds)
     deadline = time.monotonic() + seconds + DETACH_SECONDS + 5
     for pid, (guard, answer) in guards.items():
         while not os.waitpid(guard, os.WNOHANG)[0] and time.monotonic() < deadline:
@@ -51,7 +56,7 @@ def _failure(reason: str) -> Device:
 
 
 def _start_guard(path: str, program: Program, seconds: float) -> tuple[int, int]:
-    """Its pid, and the file that gets its answer."""
+    """Start the process that attaches and detaches. Return its pid, and the file that gets its answer."""
     answer = subprocesses.memory_file("answer")
     if guard := os.fork():
         return guard, answer
@@ -61,7 +66,7 @@ def _start_guard(path: str, program: Program, seconds: float) -> tuple[int, int]
 def _guard(path: str, program: Program, seconds: float, answer: int) -> NoReturn:
     try:
         # cuda-gdb inherits the mask. It would replace a mere SIG_IGN with handlers of its own.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _SHIELDED)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED_SIGNALS)
         os.setsid()
         for descriptor in (0, 1, 2):  # the launcher waits for the agent's output to end
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
@@ -82,7 +87,7 @@ def _attach_and_detach(path: str, program: Program, seconds: float) -> Device:
     except DebuggerError as error:
         return _failure(str(error))
     finally:
-        _let_go(debugger, program.pid)
+        _detach(debugger, program.pid)
 
 
 def _attach(debugger: Debugger, pid: int) -> None:
@@ -97,15 +102,18 @@ def _attach(debugger: Debugger, pid: int) -> None:
 def _inspect(debugger: Debugger) -> Device:
     devices = _table(debugger, "devices")
     # The driver's part of the attach can fail after the first stop. It is over by the first answer.
-    if failed := next((event for event in debugger.events if event.kind == "^error"), None):
-        raise DebuggerError(failed.complaint)
+    for event in debugger.events:
+        if event.kind == "^error":
+            raise DebuggerError(event.complaint)
     if not devices:
         raise DebuggerError("it attached to the process, but reached no GPU")
     running = [row for row in _table(debugger, "kernels") if not row.get("status", "").startswith("Terminated")]
     # One that waits for a peer says most, then one that is on the device right now.
     running.sort(key=lambda row: ("nccl" not in row.get("invocation", ""), row.get("status") != "Active"))
     kernels = [frames.name(row.get("invocation", "")) for row in running[:MAX_KERNELS]]
-    device = (_backtrace(debugger, running[0]) or [Frame(kernels[0], kind="device")]) if running else []
+    device = []
+    if running:
+        device = _backtrace(debugger, running[0]) or [Frame(kernels[0], kind="device")]
     return {"kernels": kernels, "device": device}
 
 
@@ -118,19 +126,19 @@ def _table(debugger: Debugger, what: str) -> list[dict[str, str]]:
 
 
 def _backtrace(debugger: Debugger, kernel: dict[str, str]) -> list[Frame]:
-    """Without the focus on the kernel, the frames would be a host thread's."""
+    """Return a kernel's frames. Without the focus on the kernel, they would be a host thread's."""
     try:
         debugger.ask(f"-cuda-focus-switch kernel {int(kernel.get('kernel', ''))}")
         found = debugger.frames()
     except (DebuggerError, ValueError):
         return []
     return [
-        Frame(frames.name(each.get("func", "")), each.get("file", ""), int(each.get("line", 0)), "device")
-        for each in found
+        Frame(frames.name(frame.get("func", "")), frame.get("file", ""), int(frame.get("line", 0)), "device")
+        for frame in found
     ]
 
 
-def _let_go(debugger: Debugger, pid: int) -> None:
+def _detach(debugger: Debugger, pid: int) -> None:
     debugger.deadline = time.monotonic() + DETACH_SECONDS
     try:
         debugger.ask("-target-detach")
@@ -138,7 +146,7 @@ def _let_go(debugger: Debugger, pid: int) -> None:
     except DebuggerError:
         detached = False
     with suppress(DebuggerError):
-        debugger.deadline = time.monotonic() + 2 * detached
+        debugger.deadline = time.monotonic() + (2 if detached else 0)
         debugger.send("-gdb-exit")
         debugger.wait_for(lambda record: False)  # it removes its temporary files as it ends
     debugger.close()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 UNKNOWN = "??"
 _INTERPRETER = re.compile(r"(lib|platform-)?python[\d.]*[a-z]?(\.so[\d.]*)?")
-_TELLING = re.compile(r"PyThread_acquire_lock\w*|take_gil|time_sleep")  # what the interpreter itself waits for
+_INTERPRETER_WAITS = re.compile(r"PyThread_acquire_lock\w*|take_gil|time_sleep")
 _GLUE = re.compile(
     r"pybind11::(cpp_function|detail)::.*|std::(_Function_handler|_Function_base|function|thread::_State_impl)::.*"
     r"|c10::(impl|Dispatcher|KernelFunction|BoxedKernel)::.*|ffi_\w+|_start|__libc_start_\w+|start_thread|_*clone3?"
@@ -56,20 +56,26 @@ def library(path: str) -> str:
 
 
 def tidy(frames: Iterable[Frame]) -> list[Frame]:
-    """Outermost first. Drops the interpreter's internals, glue code, and all but one of a run of unknown frames."""
+    """Return the frames without the interpreter's internals, glue code, and repeats of an unknown frame.
+
+    Both lists have the outermost frame first.
+    """
     kept: list[Frame] = []
     for frame in dropwhile(_starts_the_thread, frames):
-        if frame.kind == "python" or not (_is_noise(frame) or (frame.function == UNKNOWN and [frame] == kept[-1:])):
+        is_repeat = frame.function == UNKNOWN and kept[-1:] == [frame]
+        is_useless = is_repeat or _is_noise(frame)
+        if frame.kind == "python" or not is_useless:
             kept.append(frame)
-    # Which of its own helpers the C library shows last depends on its debug symbols.
-    if (
-        len(kept) > 1
-        and kept[-1].function == UNKNOWN
-        and _SYSTEM.fullmatch(kept[-1].file)
-        and kept[-2].kind != "python"
-    ):
+    if _ends_in_system_helper(kept):
         kept.pop()
     return kept
+
+
+def _ends_in_system_helper(frames: list[Frame]) -> bool:
+    """Which of its own helpers the C library shows last depends on its debug symbols."""
+    if len(frames) < 2 or frames[-2].kind == "python":
+        return False
+    return frames[-1].function == UNKNOWN and bool(_SYSTEM.fullmatch(frames[-1].file))
 
 
 def _starts_the_thread(frame: Frame) -> bool:
@@ -78,11 +84,11 @@ def _starts_the_thread(frame: Frame) -> bool:
 
 def _is_noise(frame: Frame) -> bool:
     if _INTERPRETER.fullmatch(frame.file):
-        return not _TELLING.fullmatch(frame.function)
+        return not _INTERPRETER_WAITS.fullmatch(frame.function)
     return bool(_GLUE.fullmatch(frame.function)) or frame.file.startswith(("libffi", "_ctypes."))
 
 
 def below_python(frames: list[Frame]) -> list[Frame]:
-    """Of a debugger's frames, those that the innermost Python frame has called."""
+    """Return those of a debugger's frames that the innermost Python frame has called."""
     evaluations = [depth for depth, frame in enumerate(frames) if frame.function.startswith("_PyEval_EvalFrame")]
     return frames[evaluations[-1] + 1 :] if evaluations else frames

@@ -19,30 +19,32 @@ from stacktree.agent.sample import threads
 MAX_THREADS = 256
 
 
-class Copy(NamedTuple):
+class ProcessCopy(NamedTuple):
     """A process at one moment."""
 
-    layout: cores.Layout
-    threads: list[cores.Thread]
+    memory_map: cores.MemoryMap
+    threads: list[cores.ThreadCopy]
     core: bytes
 
 
-def copy(pid: int) -> Copy:
-    """Pauses the process for milliseconds. A thread in uninterruptible sleep would not stop, and is left out."""
-    tids = sorted(
-        (tid for tid, pulse in threads.pulses(pid).items() if pulse.state in "RST"), key=lambda tid: tid != pid
-    )
-    layout = cores.Layout(pid)
-    copied = cores.copy_threads(pid, tids[:MAX_THREADS], layout)
-    return Copy(layout, copied, cores.core_file(pid, copied, layout))
+def copy(pid: int) -> ProcessCopy:
+    """Return a copy of the process's threads, which pauses it for milliseconds.
+
+    A thread in uninterruptible sleep would not stop, and is left out.
+    """
+    tids = [tid for tid, pulse in threads.pulses(pid).items() if pulse.state in "RST"]
+    tids.sort(key=lambda tid: tid != pid)  # the main thread first
+    memory_map = cores.MemoryMap(pid)
+    copied = cores.copy_threads(pid, tids[:MAX_THREADS], memory_map)
+    return ProcessCopy(memory_map, copied, cores.core_file(pid, copied, memory_map))
 
 
-def unwind(path: str, program: Program, copies: list[Copy], seconds: float) -> list[dict[int, list[Frame]]]:
-    """For each copy, each thread's frames, outermost first."""
+def unwind(path: str, program: Program, copies: list[ProcessCopy], seconds: float) -> list[dict[int, list[Frame]]]:
+    """Return, for each copy, each thread's frames, outermost first."""
     with ExitStack() as stack:
         gdb = stack.enter_context(closing(Debugger(path, seconds, tie=subprocesses.tie(signal.SIGKILL))))
         unwinder = _Unwinder(gdb, program, stack)
-        return [dict(unwinder.stacks(each)) for each in copies]
+        return [dict(unwinder.stacks(copy)) for copy in copies]
 
 
 class _Unwinder:
@@ -55,16 +57,17 @@ class _Unwinder:
         # Only the user's own program is shown by source line: rules know the others by their library.
         self._with_lines = "" if program.python else self._program
 
-    def stacks(self, copy: Copy) -> Iterator[tuple[int, list[Frame]]]:
+    def stacks(self, copy: ProcessCopy) -> Iterator[tuple[int, list[Frame]]]:
         if not copy.threads:
             return
         self._load_core(copy.core)
         # Loading every library takes seconds. Those that no word on a stack points into cannot have a frame.
-        for image in copy.layout.images(set().union(*(thread.words() for thread in copy.threads))) - self._loaded:
+        words = {word for thread in copy.threads for word in thread.words()}
+        for image in copy.memory_map.images(words) - self._loaded:
             self._load_symbols(image)
         for thread in self._gdb.ask("-thread-info").get("threads", []):
             if tid := re.search(r"(\d+)\)?$", thread.get("target-id", "")):
-                yield int(tid[1]), self._frames(thread["id"], copy.layout)
+                yield int(tid[1]), self._frames(thread["id"], copy.memory_map)
 
     def _load_core(self, core: bytes) -> None:
         file = self._cleanup.enter_context(open(subprocesses.memory_file("core"), "wb"))  # noqa: SIM115
@@ -80,12 +83,16 @@ class _Unwinder:
             shift = cores.load_address(file.read(64).ljust(64), image)
             self._gdb.console(f"add-symbol-file -o {shift:#x} {_name_of(file.fileno())}")
 
-    def _frames(self, thread: str, layout: cores.Layout) -> list[Frame]:
-        """Where gdb loses the trail it goes on guessing, at addresses that are no code."""
+    def _frames(self, thread: str, memory_map: cores.MemoryMap) -> list[Frame]:
+        """Return the thread's frames, from the last address that is no code inwards."""
         kept: list[Frame] = []
         for found in self._gdb.frames(thread):
-            mapping = layout.at(int(found["addr"], 16)) if found.get("addr", "").startswith("0x") else None
-            kept = [*kept, self._frame(found, mapping)] if mapping and mapping.executable else []
+            address = found.get("addr", "")
+            mapping = memory_map.at(int(address, 16)) if address.startswith("0x") else None
+            if mapping and mapping.executable:
+                kept.append(self._frame(found, mapping))
+            else:  # gdb has lost the trail here and only guesses, so the outer frames are wrong too
+                kept.clear()
         return kept
 
     def _frame(self, found: dict[str, str], mapping: cores.Mapping) -> Frame:
@@ -96,5 +103,5 @@ class _Unwinder:
 
 
 def _name_of(descriptor: int) -> str:
-    """gdb gets files that we have opened, so no name from the job is ever part of a command."""
+    """Return a path for a file that we have opened, so that no name from the job is ever part of a gdb command."""
     return f"/proc/{os.getpid()}/fd/{descriptor}"

@@ -18,7 +18,7 @@ MAX_PAUSE_SECONDS = 10.0
 _GDB_SECONDS = 60.0
 
 Stacks = dict[int, list[Frame]]  # by thread id; outermost first
-Thread = dict[str, object]  # the fields of model/stacks.py's
+ThreadFields = dict[str, object]  # the fields of a `model.stacks.Thread`
 
 
 class Tools(NamedTuple):
@@ -35,11 +35,11 @@ class HostStacks:
         self._names: dict[int, str] = {}
         self.problems: list[str] = []
 
-    def take(self) -> list[list[Thread]]:
-        """The threads of each sample."""
+    def take(self) -> list[list[ThreadFields]]:
+        """Return the threads of each sample."""
         return [self._python()] if self._program.python else self._not_python()
 
-    def _python(self) -> list[Thread]:
+    def _python(self) -> list[ThreadFields]:
         states = self._states()
         stacks, failure = self._merged_by_py_spy()
         native = self._unwound([self._copy()])[0] if self._tools.gdb else {}
@@ -50,10 +50,12 @@ class HostStacks:
                 self.problems.append(f"No native frames: {failure}.")
         return self._threads(native | stacks, states)
 
-    def _not_python(self) -> list[list[Thread]]:
-        if not (self._tools.gdb and self._tools.times):
+    def _not_python(self) -> list[list[ThreadFields]]:
+        if not self._tools.gdb or not self._tools.times:
             return []
-        start, states, copies = time.monotonic(), [], []
+        start = time.monotonic()
+        states = []
+        copies = []
         for due in self._tools.times:
             time.sleep(max(start + due - time.monotonic(), 0))
             states.append(self._states())
@@ -61,10 +63,11 @@ class HostStacks:
         return [self._threads(stacks, state) for stacks, state in zip(self._unwound(copies), states) if stacks]
 
     def _merged_by_py_spy(self) -> tuple[Stacks, str]:
+        """Return the stacks with both Python and C frames, or else why there are none."""
         if obstacle := self._obstacle():
             return {}, obstacle
         command = [self._tools.spy.path, "dump", "--pid", str(self._pid), "--json", "--full-filenames", "--native"]
-        output, complaint = subprocesses.run(command, MAX_PAUSE_SECONDS)
+        output, complaint, _ = subprocesses.run(command, MAX_PAUSE_SECONDS)
         try:
             dumped = json.loads(output.decode(errors="replace"))[::-1]
         except ValueError:
@@ -83,18 +86,23 @@ class HostStacks:
         outer = {pulse.inner_tid: tid for tid, pulse in threads.pulses(self._pid).items()}
         found = {outer.get(stack.inner_tid or 0, 0): stack for stack in self._tools.spy.dump(self._pid).stacks}
         self._names = {tid: stack.name for tid, stack in found.items()}
-        return {tid: [Frame(*each[:3], "python") for each in stack.frames] for tid, stack in found.items() if tid}
+        stacks = {}
+        for tid, stack in found.items():
+            if tid:
+                stacks[tid] = [Frame(frame.function, frame.file, frame.line, "python") for frame in stack.frames]
+        return stacks
 
-    def _copy(self) -> gdb.Copy | None:
+    def _copy(self) -> gdb.ProcessCopy | None:
         try:
             return gdb.copy(self._pid)
         except OSError as error:
-            denied = isinstance(error, PermissionError)
-            reason = (why_not_pause(self._pid) or access.explain(access.circumstances(self._pid))) if denied else ""
-            self.problems.append(f"No stacks for gdb: {reason or error.strerror}.")
+            reason = error.strerror
+            if isinstance(error, PermissionError):
+                reason = why_not_pause(self._pid) or access.explain(access.circumstances(self._pid))
+            self.problems.append(f"No stacks for gdb: {reason}.")
             return None
 
-    def _unwound(self, copies: list[gdb.Copy | None]) -> list[Stacks]:
+    def _unwound(self, copies: list[gdb.ProcessCopy | None]) -> list[Stacks]:
         taken = list(filter(None, copies))
         try:
             if len(taken) == len(copies):
@@ -103,13 +111,13 @@ class HostStacks:
             self.problems.append(f"gdb failed: {str(error)[:200].rstrip('.')}.")
         return [{} for _ in copies]
 
-    def _states(self) -> dict[int, threads.Activity]:
-        """Read before a pause, which would show as a state of its own."""
+    def _states(self) -> dict[int, threads.ThreadActivity]:
+        """Return the threads' states. Read them before a pause, which would show as a state of its own."""
         tids = proc.numbered(f"/proc/{self._pid}/task")[: gdb.MAX_THREADS]
-        return {tid: found for tid in tids if (found := threads.activity(self._pid, tid))}
+        return threads.activities(self._pid, tids)
 
-    def _threads(self, stacks: Stacks, states: dict[int, threads.Activity]) -> list[Thread]:
-        def thread(tid: int) -> Thread:
+    def _threads(self, stacks: Stacks, states: dict[int, threads.ThreadActivity]) -> list[ThreadFields]:
+        def thread(tid: int) -> ThreadFields:
             name = self._names[tid] if tid in self._names else proc.read(f"/proc/{self._pid}/task/{tid}/comm").strip()
             kernel = {"state": states[tid].pulse.state, "wchan": states[tid].wchan} if tid in states else {}
             return {"frames": frames.tidy(stacks[tid]), "name": name, "main": tid == self._pid, **kernel}
@@ -123,7 +131,9 @@ def why_not_pause(pid: int) -> str:
         return "another debugger holds the rank"
     if any(pulse.state == "D" for pulse in pulses):
         return "a thread is in uninterruptible sleep, and a debugger would wait for it while holding the others"
-    return "the rank is stopped" if any(pulse.state == "T" for pulse in pulses) else ""
+    if any(pulse.state == "T" for pulse in pulses):
+        return "the rank is stopped"
+    return ""
 
 
 def _frame(found: dict[str, Any]) -> Frame:

@@ -24,7 +24,7 @@ class DebuggerError(Exception):
     pass
 
 
-class Record(NamedTuple):
+class MiRecord(NamedTuple):
     token: str
     kind: str  # `^done`, `*stopped`, `=thread-created`
     fields: dict[str, Any]
@@ -34,14 +34,17 @@ class Record(NamedTuple):
         return str(self.fields.get("msg", "an error")).strip().partition("\n")[0]
 
 
-def parse(line: str) -> Record | None:
-    """None for a prompt or console text."""
+def parse(line: str) -> MiRecord | None:
+    """Return the record on a line, or None for a prompt or console text."""
     match = _RECORD.match(line)
-    return Record(match[1], match[2], dict(_items(iter(_TOKEN.findall(match[3]))))) if match else None
+    if not match:
+        return None
+    token, kind, rest = match.groups()
+    return MiRecord(token, kind, dict(_items(iter(_TOKEN.findall(rest)))))
 
 
 def _items(tokens: Iterator[str]) -> Iterator[tuple[str, Any]]:
-    """Up to the closing bracket. The items of a list lose their names, which are all the same."""
+    """Yield names and values up to the closing bracket. A list's items lose their names, which are all the same."""
     key = ""
     for token in tokens:
         if token in "]}":
@@ -63,16 +66,16 @@ def _unescaped(text: str) -> str:
 
 
 class Debugger:
-    """Its output goes to a file: a full pipe would block it, perhaps while it holds a rank."""
+    """A running debugger. Its output goes to a file: a full pipe would block it, perhaps while it holds a rank."""
 
     def __init__(
         self, path: str, seconds: float, env: Mapping[str, str] | None = None, tie: Callable[[], None] | None = None
     ) -> None:
         self.deadline = time.monotonic() + seconds
-        self.events: list[Record] = []
+        self.events: list[MiRecord] = []
         self._output = subprocesses.memory_file("debugger")
         self._offset = self._token = 0
-        self._last_words = ""
+        self._last_complaint = ""
         self.process = subprocess.Popen(
             [path, *_ARGUMENTS],
             bufsize=0,
@@ -85,7 +88,7 @@ class Debugger:
         )
 
     def send(self, command: str) -> str:
-        """Returns the token that its answer will carry."""
+        """Send a command, and return the token that its answer will carry."""
         self._token += 1
         with suppress(BrokenPipeError):
             assert self.process.stdin
@@ -100,31 +103,32 @@ class Debugger:
         self.ask(f'-interpreter-exec console "{command}"')
 
     def frames(self, thread: str = "") -> list[dict[str, str]]:
-        """Outermost first."""
-        answer = self.ask(f"-stack-list-frames {f'--thread {thread} ' if thread else ''}0 {MAX_FRAMES - 1}")
+        """Return a thread's frames, outermost first."""
+        option = f"--thread {thread} " if thread else ""
+        answer = self.ask(f"-stack-list-frames {option}0 {MAX_FRAMES - 1}")
         return list(reversed(answer.get("stack", [])))
 
-    def wait_for(self, wanted: Callable[[Record], bool]) -> Record:
+    def wait_for(self, wanted: Callable[[MiRecord], bool]) -> MiRecord:
         while True:
             ended = self.process.poll() is not None
-            if found := next(filter(wanted, self._read()), None):
-                if found.kind == "^error":
-                    raise DebuggerError(found.complaint)
-                return found
+            for record in filter(wanted, self._read()):
+                if record.kind == "^error":
+                    raise DebuggerError(record.complaint)
+                return record
             if ended:
-                raise DebuggerError(f"it ended with code {self.process.returncode}{self._last_words}")
+                raise DebuggerError(f"it ended with code {self.process.returncode}{self._last_complaint}")
             if time.monotonic() > self.deadline:
                 raise DebuggerError("it gave no answer in time")
             time.sleep(_POLL_SECONDS)
 
-    def _read(self) -> list[Record]:
+    def _read(self) -> list[MiRecord]:
         data = os.pread(self._output, os.fstat(self._output).st_size - self._offset, self._offset)
         whole = data[: data.rfind(b"\n") + 1]
         self._offset += len(whole)
         lines = whole.decode(errors="replace").split("\n")
         for line in lines:
             if line[:1].isalpha() or line[:1] == "/":  # not MI: the loader's or a wrapper's complaint
-                self._last_words = f": {line}"
+                self._last_complaint = f": {line}"
         records = list(filter(None, map(parse, lines)))
         self.events += [record for record in records if record.kind != "^done"]
         return records

@@ -20,6 +20,7 @@ _NO_JSON = (
     "answers in JSON need NCCL 2.28.7 or newer. "
     "We never ask for text, as `ncclras` does: that can crash a rank in NCCL 2.26.2 to 2.28.9"
 )
+_LISTENING = "0A"  # a state in /proc/net/tcp
 _ATTEMPTS = 3  # jobs on one node share the port, and the kernel picks one of them
 
 
@@ -28,9 +29,9 @@ class RasError(Exception):
 
 
 def readings(ranks: list[Program], interval: float) -> Iterator[str]:
-    """Two answers in JSON, some time apart: counts that differ matter only if they stay so."""
+    """Yield two answers in JSON, some time apart: counts that differ matter only if they stay so."""
     address = _address(ranks)
-    pids = {proc.status(rank.pid).get("NSpid", str(rank.pid)).split()[-1] for rank in ranks}
+    pids = {str(proc.inner_pid(rank.pid)) for rank in ranks}
     seconds = _answer_seconds(ranks)
     yield _own_answer(address, pids, seconds)
     time.sleep(interval)
@@ -45,27 +46,41 @@ def _answer_seconds(ranks: list[Program]) -> float:
 
 
 def _address(ranks: list[Program]) -> tuple[str, int]:
-    """The default port may be another job's, and a query is not free of risk: it is used only if a rank listens."""
+    """Return the address of the job's service.
+
+    The default port may be another job's, and a query is not free of risk: it is used only if a rank listens.
+    """
     here = [rank for rank in ranks if proc.link(f"/proc/{rank.pid}/ns/net") == proc.link("/proc/self/ns/net")]
     if not here:
         raise RasError("no rank there shares the node's network")
-    given = next(filter(None, (rank.env.get("NCCL_RAS_ADDR") for rank in here)), None)
-    match = re.fullmatch(r"\[?(.+?)]?:(\d{1,5})", given or DEFAULT_ADDRESS)
+    for rank in here:
+        if given := rank.env.get("NCCL_RAS_ADDR"):
+            return _host_and_port(given)
+    host, port = _host_and_port(DEFAULT_ADDRESS)
+    if not any(listens(rank.pid, port) for rank in here):
+        raise RasError(f"no rank listens on port {port}; RAS needs NCCL 2.24 or newer, and a communicator")
+    return host, port
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"\[?(.+?)]?:(\d{1,5})", address)
     if not match or int(match[2]) > 0xFFFF:
         raise RasError("the job's NCCL_RAS_ADDR is not HOST:PORT")
-    if not given and not any(listens(rank.pid, int(match[2])) for rank in here):
-        raise RasError(f"no rank listens on port {match[2]}; RAS needs NCCL 2.24 or newer, and a communicator")
     return match[1], int(match[2])
 
 
 def listens(pid: int, port: int) -> bool:
-    rows = (line.split() for table in ("tcp", "tcp6") for line in proc.read(f"/proc/{pid}/net/{table}").splitlines())
-    sockets = {f"socket:[{row[9]}]" for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")}
-    files = (proc.link(f"/proc/{pid}/fd/{number}") for number in proc.numbered(f"/proc/{pid}/fd"))
-    return bool(sockets) and not sockets.isdisjoint(files)
+    sockets = set()
+    for line in (proc.read(f"/proc/{pid}/net/tcp") + proc.read(f"/proc/{pid}/net/tcp6")).splitlines():
+        _, address, _, state, *rest = line.split()
+        if state == _LISTENING and address.endswith(f":{port:04X}"):
+            inode = rest[5]
+            sockets.add(f"socket:[{inode}]")
+    return bool(sockets) and not sockets.isdisjoint(map(proc.link, proc.descriptor_paths(pid)))
 
 
 def _own_answer(address: tuple[str, int], pids: set[str], seconds: float) -> str:
+    """Return an answer that lists at least half of these pids, and so is about our job."""
     for _ in range(_ATTEMPTS):
         answer = query(address, seconds)
         listed = set(re.findall(r'"pid": ?(\d+)', answer))

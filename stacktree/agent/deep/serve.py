@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from stacktree.agent import parallel, wire
 from stacktree.agent.deep import cuda_gdb, ras
-from stacktree.agent.deep.host import HostStacks, Thread, Tools
+from stacktree.agent.deep.host import HostStacks, ThreadFields, Tools
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roster import Member
 from stacktree.agent.sample.pyspy import PySpy
 
 _WIDTH = 4  # a debugger can take 600 MB
-_LETTING_GO_SECONDS = cuda_gdb.DETACH_SECONDS + 10
+_DETACH_SECONDS = cuda_gdb.DETACH_SECONDS + 10
 
 
-class Orders(NamedTuple):
+class DeepOrders(NamedTuple):
     chosen: list[list[int | None]]  # pid and rank: pids repeat from node to node
     ras_interval: float | None = None  # ask RAS, and do nothing else
     gdb: str | None = None  # None: not wanted. Else where the front end has it, if it does
@@ -28,14 +28,14 @@ class Orders(NamedTuple):
     times: list[float] = []  # noqa: RUF012
 
 
-def serve(orders: Orders, members: list[Member], spy: PySpy, deadline: float) -> str:
-    """Returns what went wrong, if anything."""
+def serve(orders: DeepOrders, members: list[Member], spy: PySpy, deadline: float) -> str:
+    """Send what the orders ask for, and return what went wrong, if anything."""
     chosen = {(pid, rank) for pid, rank in orders.chosen}
-    programs = [
-        program
-        for (program, claim), _, _ in members
-        if (program.pid, None) in chosen or (claim and (program.pid, claim.rank) in chosen)
-    ]
+    programs = []
+    for (program, claim), _, _ in members:
+        rank = claim.rank if claim else None
+        if (program.pid, None) in chosen or (program.pid, rank) in chosen:
+            programs.append(program)
     if orders.ras_interval is None:
         _die_first_when_memory_is_short()
         _look(orders, programs, spy, deadline)
@@ -54,29 +54,32 @@ def _die_first_when_memory_is_short() -> None:
         file.write("1000")
 
 
-def _look(orders: Orders, programs: list[Program], spy: PySpy, deadline: float) -> None:
-    gdb, cuda = _find("gdb", orders.gdb), _find("cuda-gdb", orders.cuda_gdb)
-    wanted = (("gdb", orders.gdb, gdb), ("cuda-gdb", orders.cuda_gdb, cuda))
-    missing = [
-        f"There is no {name} on the node's PATH." for name, given, path in wanted if given is not None and not path
-    ]
-    reserve = cuda_gdb.MIN_SECONDS + _LETTING_GO_SECONDS if cuda else 2
+def _look(orders: DeepOrders, programs: list[Program], spy: PySpy, deadline: float) -> None:
+    gdb = _find("gdb", orders.gdb)
+    cuda = _find("cuda-gdb", orders.cuda_gdb)
+    missing = []
+    for name, given, path in (("gdb", orders.gdb, gdb), ("cuda-gdb", orders.cuda_gdb, cuda)):
+        if given is not None and not path:
+            missing.append(f"There is no {name} on the node's PATH.")
+    reserve = cuda_gdb.MIN_SECONDS + _DETACH_SECONDS if cuda else 2
     hosts = _host_stacks(Tools(spy, gdb, orders.times), programs, deadline - reserve - time.monotonic())
     # All the time that is left: to cut an attach short is what can kill a rank.
-    devices = cuda_gdb.look(cuda, programs, deadline - _LETTING_GO_SECONDS - time.monotonic()) if cuda else {}
+    devices = cuda_gdb.look(cuda, programs, deadline - _DETACH_SECONDS - time.monotonic()) if cuda else {}
     for program in programs:
         samples, problems = hosts.get(program.pid, ([], ["No time was left for native frames; raise --timeout."]))
         device = devices.get(program.pid, {})
-        problems = [*missing, *problems, *filter(None, [device.pop("problem", "")])]
+        problems = missing + problems
+        if "problem" in device:
+            problems.append(device.pop("problem"))
         wire.send("deep", pid=program.pid, samples=samples, problems=list(dict.fromkeys(problems)), **device)
 
 
 def _host_stacks(
     tools: Tools, programs: list[Program], seconds: float
-) -> dict[int, tuple[list[list[Thread]], list[str]]]:
+) -> dict[int, tuple[list[list[ThreadFields]], list[str]]]:
     by_pid = {program.pid: program for program in programs}
 
-    def take(pid: int) -> tuple[list[list[Thread]], list[str]]:
+    def take(pid: int) -> tuple[list[list[ThreadFields]], list[str]]:
         with room:  # `gather` adds workers when it takes the busy ones for stuck
             stacks = HostStacks(tools, by_pid[pid])
             return stacks.take(), stacks.problems
@@ -86,6 +89,7 @@ def _host_stacks(
 
 
 def _find(name: str, preferred: str | None) -> str:
+    """Return the path of a debugger, or "" if it is not wanted or not there."""
     if preferred is None:
         return ""
     toolkits = [os.path.join(folder, "bin") for folder in (os.environ.get("CUDA_HOME"), "/usr/local/cuda") if folder]

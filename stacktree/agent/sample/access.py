@@ -28,7 +28,8 @@ def is_denial(complaint: str) -> bool:
 
 
 def circumstances(pid: int) -> Circumstances:
-    me, owner = proc.status(os.getpid()), proc.owner(pid)
+    me = proc.status(os.getpid())
+    owner = proc.owner(pid)
     in_container = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
     try:
         dumpable = os.stat(f"/proc/{pid}/mem").st_uid == owner  # the kernel gives the others' files to root
@@ -47,16 +48,21 @@ def circumstances(pid: int) -> Circumstances:
 
 def explain(facts: Circumstances) -> str:
     cause, remedy = _cause_and_remedy(facts)
-    if facts.in_pod and not facts.capable and facts.yama_scope < 3:
+    capability_would_help = not facts.capable and facts.yama_scope < 3
+    if facts.in_pod and capability_would_help:
         remedy = _remedy_in_pod(facts)
     return f"{REFUSED}: {cause}; {remedy}"
 
 
 def _remedy_in_pod(facts: Circumstances) -> str:
-    """`kubectl exec` cannot choose a user, and a capability has no effect in a container that is not root's."""
+    """Return the remedy for Kubernetes.
+
+    `kubectl exec` cannot choose a user, and a capability has no effect in a container that is not root's.
+    """
     if facts.root:
         return "add SYS_PTRACE to the container's securityContext.capabilities"
-    if facts.yama_scope == 1 and facts.dumpable and facts.other_user is None:
+    otherwise_readable = facts.dumpable and facts.other_user is None
+    if facts.yama_scope == 1 and otherwise_readable:
         return "start the job with `stacktree run --allow-attach`"
     return "run the container as root, with SYS_PTRACE in its securityContext.capabilities"
 
@@ -74,6 +80,6 @@ def _cause_and_remedy(facts: Circumstances) -> tuple[str, str]:
         if facts.yama_scope == 1:
             remedy = "ask for `sysctl kernel.yama.ptrace_scope=0`, or start the job with `stacktree run --allow-attach`"
             return "Yama ptrace_scope is 1", remedy
-    if facts.confined and not facts.capable:
-        return "this container lacks CAP_SYS_PTRACE", "start it with `--cap-add SYS_PTRACE`"
+        if facts.confined:
+            return "this container lacks CAP_SYS_PTRACE", "start it with `--cap-add SYS_PTRACE`"
     return "a security policy (seccomp, SELinux, AppArmor) forbids it", "ask the administrator to allow ptrace"

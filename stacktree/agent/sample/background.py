@@ -6,31 +6,31 @@ from typing import NamedTuple
 
 from stacktree.agent import proc
 from stacktree.agent.sample import threads
-from stacktree.agent.sample.threads import Activity, Pulse
+from stacktree.agent.sample.threads import Pulse, ThreadActivity
 
 
-class _Reading(NamedTuple):
+class _Totals(NamedTuple):
     cpu_ms: int
     io_bytes: int
     stat: proc.Stat
-    python: dict[int, Activity]
+    python: dict[int, ThreadActivity]
     pulses: dict[int, Pulse]
 
 
 class BackgroundMeter:
-    """It takes the Python threads' share off the process's sums, since reading every thread's would be slow."""
+    """Subtracts the Python threads' share from the process's sums, since reading every thread's would be slow."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._last: _Reading | None = None
+        self._last: _Totals | None = None
 
-    def measure(self, python: dict[int, Activity], pulses: dict[int, Pulse]) -> tuple[int, tuple[int, ...]]:
+    def measure(self, python: dict[int, ThreadActivity], pulses: dict[int, Pulse]) -> tuple[int, tuple[int, ...]]:
         """Return `native_ms` and `background` of a `model.stacks.Sample`, since the last call."""
         total_ms, stat = proc.cpu_ms(self._pid), proc.stat(self._pid)
         if total_ms is None or stat is None:
             return -1, ()
         then = self._last
-        now = self._last = _Reading(total_ms, proc.io_bytes(self._pid), stat, python, pulses)
+        now = self._last = _Totals(total_ms, proc.io_bytes(self._pid), stat, python, pulses)
         if then is None:
             return -1, ()
         cpu_ms = now.cpu_ms - then.cpu_ms
@@ -40,9 +40,9 @@ class BackgroundMeter:
             cpu_ms -= activity.cpu_ms - earlier.cpu_ms
             io_bytes -= activity.io_bytes - earlier.io_bytes
         background = max(io_bytes, 0), self._socket_wakeups(then, now), _reaped_ms(then.stat, now.stat)
-        return max(cpu_ms, 0), background if any(background) else ()
+        return max(cpu_ms, 0), (background if any(background) else ())
 
-    def _socket_wakeups(self, then: _Reading, now: _Reading) -> int:
+    def _socket_wakeups(self, then: _Totals, now: _Totals) -> int:
         total = 0
         for tid in now.pulses.keys() - now.python.keys():
             wakeups = now.pulses[tid].wakeups - then.pulses.get(tid, now.pulses[tid]).wakeups

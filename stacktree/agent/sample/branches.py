@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -17,21 +17,25 @@ def around(tree: ast.AST, source: list[str], lines: Iterable[int]) -> dict[int, 
 def _heads(tree: ast.AST, line: int, source: list[str]) -> list[int]:
     heads: list[int] = []
     node = tree
-    while child := next(_covering(node, line), None):
+    while child := _child_at(node, line):
         if isinstance(child, _SCOPES):
             heads = []
-        elif isinstance(node, ast.If) and child in node.body:
-            heads.append(node.lineno)
-        elif isinstance(node, ast.If) and child in node.orelse:
-            heads += _else_line(node, source)
+        elif isinstance(node, ast.If):
+            heads += [node.lineno] if child in node.body else _else_line(node, source)
         node = child
     return heads
 
 
-def _covering(node: ast.AST, line: int) -> Iterator[ast.AST]:
+def _child_at(node: ast.AST, line: int) -> ast.AST | None:
+    """Return the statement or `except` block right below the node that covers the line."""
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, (ast.stmt, ast.ExceptHandler)) and child.lineno <= line <= (child.end_lineno or 0):
-            yield child
+        if isinstance(child, (ast.stmt, ast.ExceptHandler)) and covers(child, line):
+            return child
+    return None
+
+
+def covers(node: ast.stmt | ast.expr | ast.ExceptHandler, line: int) -> bool:
+    return line in range(node.lineno, (node.end_lineno or 0) + 1)
 
 
 def _else_line(node: ast.If, source: list[str]) -> list[int]:

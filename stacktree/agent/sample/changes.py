@@ -16,13 +16,13 @@ _Values = dict[tuple[int, str, str], str]  # by depth, function and name
 
 
 class ChangeCounter:
-    """For the threads of one process."""
+    """Counts the changes in each thread of one process."""
 
     def __init__(self) -> None:
         self._last: dict[int | None, tuple[_Values, int]] = {}
 
     def count(self, stacks: list[Stack]) -> list[int | None]:
-        """Return, for each thread, in how many looks so far one of them had changed. None if it has none."""
+        """Return, for each thread, in how many looks so far a float or string had changed. None if it has none."""
         earlier, self._last = self._last, {}
         counts: list[int | None] = []
         for stack in stacks:

@@ -51,13 +51,14 @@ class GpuWatch:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def finish(self, pids: Collection[int]) -> dict[str, object] | None:
-        """The fields of `model/gpus.py`, or None on a node without nvidia-smi."""
+        """Return the fields of `model/gpus.py`, or None on a node without nvidia-smi."""
         self._finished.set()
         in_time = self._answered.wait(max(self._began + self._patience - time.monotonic(), 0))
         if self._path is None:
             return None
-        if not (in_time or self._readings):
-            self._seconds, self._hung = self._patience, True
+        if not in_time and not self._readings:
+            self._seconds = self._patience
+            self._hung = True
         gpus = list(_summary(self._readings[:], homes(self._users, pids)))
         return {"gpus": gpus, "seconds": round(self._seconds, 2), "hung": self._hung, "problem": self._problem}
 
@@ -71,6 +72,7 @@ class GpuWatch:
             found = self._read()
 
     def _read(self) -> bool:
+        """Take one reading, and return whether it lists any GPU."""
         answer = self._ask(GPUS_QUERY)
         rows = parse(answer.text, answer.code)
         if rows:
@@ -89,12 +91,16 @@ class GpuWatch:
 
 
 def parse(text: str, code: int | None) -> list[Row]:
-    """Newer drivers list the healthy GPUs beside a lost one; older ones give only the complaint."""
+    """Return a row for each GPU in nvidia-smi's answer.
+
+    Newer drivers list the healthy GPUs beside a lost one; older ones give only the complaint.
+    """
     rows = [row for row in map(_row, text.splitlines()) if row]
     for number, bus, reason in dict.fromkeys(_LOST.findall(text)):
         if "permission" not in reason.lower():
             rows.append(Row(_number(number), bus=bus, fault=reason.strip()[:100] or "no device handle"))
-    if code == _EXIT_GPU_LOST and not any(row.fault for row in rows):
+    fault_is_named = any(row.fault for row in rows)
+    if code == _EXIT_GPU_LOST and not fault_is_named:
         rows.append(Row(None, fault="GPU is lost"))
     return rows
 
@@ -109,22 +115,33 @@ def _row(line: str) -> Row | None:
 
 
 def _number(text: str) -> int | None:
-    """Anything else is `[N/A]`, `[Not Supported]` or the like."""
+    """Return None for `[N/A]`, `[Not Supported]` and the like."""
     return int(text) if text.isdecimal() else None
 
 
 def homes(users: str, pids: Collection[int]) -> dict[int, str]:
-    """The GPU of each pid. Many ranks also keep a small context on GPU 0, so the most memory decides."""
-    rows = [[field.strip() for field in line.split(",")] for line in users.splitlines()]
-    held = sorted((_number(row[2]) or 0, _number(row[1]) or 0, row[0]) for row in rows if len(row) == 3)
-    return {pid: uuid for _, pid, uuid in held if pid in pids}
+    """Return the GPU of each pid. Many ranks also keep a small context on GPU 0, so the most memory decides."""
+    held = []
+    for line in users.splitlines():
+        fields = [field.strip() for field in line.split(",")]
+        if len(fields) == 3:
+            uuid, pid, memory = fields
+            held.append((_number(memory) or 0, _number(pid) or 0, uuid))
+    return {pid: uuid for _, pid, uuid in sorted(held) if pid in pids}
 
 
 def _summary(readings: list[list[Row]], home: dict[int, str]) -> Iterator[tuple[object, ...]]:
+    """Yield the fields of each GPU in the last reading."""
     if not readings:
         return
+    rows = [row for reading in readings for row in reading]
     for last in readings[-1]:
-        same = (row for rows in readings for row in rows if row.uuid == last.uuid)
-        loads = [row.utilization for row in same if row.utilization is not None][-MAX_READINGS:]
+        loads = _loads(rows, last.uuid)
         pids = sorted(pid for pid, uuid in home.items() if uuid == last.uuid)
         yield last.number, last.bus, last.name, loads, last.used, last.total, pids, last.fault
+
+
+def _loads(rows: list[Row], uuid: str) -> list[int]:
+    """Return the GPU's latest known utilizations."""
+    loads = [row.utilization for row in rows if row.uuid == uuid]
+    return [load for load in loads if load is not None][-MAX_READINGS:]

@@ -23,32 +23,41 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0
 
 
 def stacks(pid: int, seconds: float) -> list[Stack]:
-    """What faulthandler says, the oldest thread first. Empty if the process has no hook, or does not answer."""
+    """Return what faulthandler says, the oldest thread first. Empty if the process has no hook, or does not answer."""
     path = announcement.in_folder(pid) or announcement.among_open_files(pid, "stacks")[0]
-    if not path or not _has_signal(pid, "SigCgt") or _has_signal(pid, "SigBlk|ShdPnd"):
+    if not path or not _is_ready_for_signal(pid):
         return []
     with suppress(OSError):
         start = proc.read_bytes(path, 1 << 16).find(b"\n") + 1  # the first line is not ours
         os.truncate(path, start)
         os.kill(pid, signal.SIGURG)
-        # The signal is blocked for as long as its handler runs.
-        if _comes_true(lambda: os.stat(path).st_size > start and not _has_signal(pid, "SigBlk|ShdPnd"), seconds):
+        if _comes_true(lambda: os.stat(path).st_size > start and not _signal_is_busy(pid), seconds):
             return _parse(proc.read(path, _MAX_ANSWER))
     return []
 
 
 def flight_recorder(pid: int, seconds: float) -> list[bytes]:
-    """The dump of each recorder that the process's torch has."""
-    path, bell = announcement.among_open_files(pid, r"recorder-(\d+)")
-    if not path or not proc.link(f"/proc/{pid}/fd/{bell}").startswith("pipe:"):
+    """Return the dump of each recorder that the process's torch has. A byte in the hook's pipe asks for them."""
+    path, descriptor = announcement.among_open_files(pid, r"recorder-(\d+)")
+    pipe_path = f"/proc/{pid}/fd/{descriptor}"
+    if not path or not proc.link(pipe_path).startswith("pipe:"):
         return []
     with suppress(OSError):
         os.truncate(path, 0)
-        with open(os.open(f"/proc/{pid}/fd/{bell}", os.O_WRONLY | os.O_NONBLOCK), "wb") as pipe:
+        with open(os.open(pipe_path, os.O_WRONLY | os.O_NONBLOCK), "wb") as pipe:
             pipe.write(b"!")
         if _comes_true(lambda: _dumps(path) is not None, seconds):
             return _dumps(path) or []
     return []
+
+
+def _is_ready_for_signal(pid: int) -> bool:
+    return _has_signal(pid, "SigCgt") and not _signal_is_busy(pid)
+
+
+def _signal_is_busy(pid: int) -> bool:
+    """Return whether the signal is pending or blocked, as it is for as long as its handler runs."""
+    return _has_signal(pid, "SigBlk|ShdPnd")
 
 
 def _has_signal(pid: int, fields: str) -> bool:
@@ -66,7 +75,7 @@ def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def _dumps(path: str) -> list[bytes] | None:
-    """None while the answer lacks its end."""
+    """Return the dumps in the hook's answer, or None while it lacks its end."""
     data = proc.read_bytes(path, _MAX_ANSWER)
     found: list[bytes] = []
     while len(data) >= 8:
@@ -79,8 +88,11 @@ def _dumps(path: str) -> list[bytes] | None:
 
 
 def _parse(text: str) -> list[Stack]:
-    threads = _THREAD.split(text)[1:]
-    return [Stack([_frame(*parts) for parts in reversed(_FRAME.findall(thread))]) for thread in reversed(threads)]
+    found = []
+    for thread in reversed(_THREAD.split(text)[1:]):
+        frames = [_frame(*parts) for parts in reversed(_FRAME.findall(thread))]
+        found.append(Stack(frames))
+    return found
 
 
 def _frame(file: str, line: str, function: str) -> Frame:

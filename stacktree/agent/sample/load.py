@@ -12,7 +12,7 @@ class LoadWatch:
         self._start = _ticks()
 
     def finish(self) -> dict[str, object]:
-        """The fields of `model.snapshot.HostLoad`."""
+        """Return the fields of `model.snapshot.HostLoad`."""
         idle, total = (now - then for now, then in zip(_ticks(), self._start))
         memory = {name: int(size) >> 10 for name, size in re.findall(r"(Mem\w+): +(\d+)", proc.read("/proc/meminfo"))}
         return {
@@ -23,6 +23,6 @@ class LoadWatch:
 
 
 def _ticks() -> tuple[int, int]:
-    """Idle, which includes waiting for a disk, and in all."""
+    """Return the CPUs' idle time, which includes waiting for a disk, and their total time."""
     counts = [int(word) for word in proc.read("/proc/stat", 512).partition("\n")[0].split()[1:9]]
     return sum(counts[3:5]), sum(counts)

@@ -6,13 +6,15 @@ import ast
 import re
 from collections.abc import Iterable
 
+from stacktree.agent.sample.branches import covers
+
 _LOOPS = (ast.While, ast.For, ast.AsyncFor, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _EXITS = (ast.Break, ast.Return, ast.Raise)
 _CLOCK = re.compile(r"time|monotonic|perf_counter|now|utcnow")
 _PAUSE = re.compile(r"sleep|min|max|random|uniform")
 _LOG = re.compile(r"print|log|debug|info|warn|warning|error|exception|print_exc|flush")
-_FLAG = re.compile(r"exists|is_?(file|dir)|stat|is_set|is_alive|poll|done|ready|empty")
+_PAUSE_OR_FLAG = re.compile(rf"{_PAUSE.pattern}|exists|is_?(file|dir)|stat|is_set|is_alive|poll|done|ready|empty")
 
 
 def around(tree: ast.AST, lines: Iterable[int]) -> dict[int, str]:
@@ -20,7 +22,7 @@ def around(tree: ast.AST, lines: Iterable[int]) -> dict[int, str]:
     blocks = [node for node in ast.walk(tree) if isinstance(node, _LOOPS + _FUNCTIONS)]
     found = {}
     for line in lines:
-        covering = [block for block in blocks if block.lineno <= line <= (block.end_lineno or 0)]
+        covering = [block for block in blocks if covers(block, line)]
         found[line] = _kind(covering[-1]) if covering else "none"
     return found
 
@@ -28,18 +30,21 @@ def around(tree: ast.AST, lines: Iterable[int]) -> dict[int, str]:
 def _kind(block: ast.AST) -> str:
     if isinstance(block, _FUNCTIONS):
         return "none"
-    if isinstance(block, ast.For) and _name_called(block.iter) in ("range", "enumerate"):
-        return "counts"
-    if isinstance(block, (ast.While, ast.For)) and any(map(_is_increment, block.body)):
+    if _counts(block):
         return "counts"
     if not isinstance(block, ast.While) or not _only_waits(block.body):
         return "other"
-    calls = _calls(block)
     if any(map(_CLOCK.fullmatch, _calls_in_tests(block))):
         return "other"  # it ends by itself
-    if all(_PAUSE.fullmatch(name) or _FLAG.fullmatch(name) for name in calls):
+    if all(map(_PAUSE_OR_FLAG.fullmatch, _calls(block))):
         return "idles"
     return "retries"
+
+
+def _counts(loop: ast.AST) -> bool:
+    if isinstance(loop, ast.For) and _name_called(loop.iter) in ("range", "enumerate"):
+        return True
+    return isinstance(loop, (ast.While, ast.For)) and any(map(_is_increment, loop.body))
 
 
 def _only_waits(statements: list[ast.stmt]) -> bool:

@@ -50,7 +50,7 @@ def is_secret(name: str) -> bool:
 
 
 def mentions_secret(text: str) -> bool:
-    """Free text has no name to judge it by, so each of its words counts as one."""
+    """Return whether free text may hold a secret. It has no name to judge it by, so each word counts as one."""
     return any(map(is_secret, re.findall(r"\w+", text))) or masked(text) != text
 
 
@@ -107,7 +107,7 @@ def _value_of(name: re.Match[str], in_code: bool) -> re.Match[str] | None:
 
 
 def _mask_for(value: str) -> str:
-    """Quotes stay, so that the line can still be parsed."""
+    """Return the mask for a value. Quotes stay, so that the line can still be parsed."""
     if value.startswith("(") or _LITERAL.search(value):
         return _LITERAL.sub(lambda literal: literal[0][0] + MASK + literal[0][0], value)
     return MASK

@@ -45,7 +45,8 @@ class OthersMeter:
             then = earlier.get(key, _Totals())
             cpu_ms = max(cpu_ms, now.cpu_ms - then.cpu_ms)
             io_bytes = max(io_bytes, now.io_bytes - then.io_bytes)
-            commands = commands or key not in earlier or now.reaped_faults != then.reaped_faults
+            if key not in earlier or now.reaped_faults != then.reaped_faults:  # it is new, or a child has ended
+                commands = True
         return Spent(round(self._time - began, 3), cpu_ms, io_bytes, commands, prompts)
 
 

@@ -35,26 +35,27 @@ class Stack(NamedTuple):
     holds_gil: bool = False
 
 
-class Dump(NamedTuple):
+class StackDump(NamedTuple):
     stacks: list[Stack]  # the oldest thread first
     error: str = ""
+    timed_out: bool = False
 
 
 class PySpy(NamedTuple):
     path: str
     seconds: float
 
-    def dump(self, pid: int, pause: bool = False) -> Dump:
+    def dump(self, pid: int, pause: bool = False) -> StackDump:
         # Without --full-filenames py-spy looks at source folders, which may be what hangs, while the rank is paused.
         command = [self.path, "dump", "--pid", str(pid), "--json", "--locals", "--full-filenames"]
-        output, error = subprocesses.run(
-            command if pause else [*command, "--nonblocking"], self.seconds, harmless=not pause
-        )
+        if not pause:
+            command.append("--nonblocking")
+        output, error, code = subprocesses.run(command, self.seconds, harmless=not pause)
         try:
             threads = json.loads(output.decode(errors="replace"))[::-1]
         except ValueError:
-            return Dump([], error or "its output is not JSON")
-        return Dump([_stack(thread, tid) for thread, tid in zip(threads, _thread_ids(pid, threads))])
+            return StackDump([], error or "its output is not JSON", timed_out=code is None)
+        return StackDump([_stack(thread, tid) for thread, tid in zip(threads, _thread_ids(pid, threads))])
 
 
 def _stack(thread: dict[str, Any], tid: int | None) -> Stack:
@@ -63,15 +64,19 @@ def _stack(thread: dict[str, Any], tid: int | None) -> Stack:
 
 
 def _frame(frame: dict[str, Any]) -> Frame:
-    variables = {variable["name"]: variable["repr"] or "" for variable in frame["locals"] or ()}
+    listed = frame["locals"] or ()
+    variables = {variable["name"]: variable["repr"] or "" for variable in listed}
     return Frame(frame["name"], frame["filename"], frame["line"], variables)
 
 
 def _thread_ids(pid: int, threads: list[dict[str, Any]]) -> list[int | None]:
-    """Before Python 3.11 py-spy gives only `pthread_t` addresses. The main thread shows where those keep the id."""
+    """Return each thread's id.
+
+    Before Python 3.11 py-spy gives only `pthread_t` addresses. The main thread shows where those keep the id.
+    """
     given = [thread["os_thread_id"] for thread in threads]
     if not all(given):
-        inner_pid = int(proc.status(pid).get("NSpid", str(pid)).split()[-1])
+        inner_pid = proc.inner_pid(pid)
         with suppress(OSError, OverflowError, ValueError, struct.error), Memory(pid) as memory:
             offset = 4 * memory.unpack("256i", threads[0]["thread_id"]).index(inner_pid)
             return [memory.unpack("i", thread["thread_id"] + offset)[0] for thread in threads]
@@ -82,7 +87,10 @@ def find(preferred: str, seconds: float, oldest: tuple[int, ...] = _WANTED) -> s
     """Return the path of a py-spy on this node. Each search has its own limit: it may touch storage that hangs."""
 
     def first_usable(search: Callable[[], Iterable[str]]) -> str | None:
-        return next((path for path in search() if _version(path) >= oldest), None)
+        for path in search():
+            if _version(path) >= oldest:
+                return path
+        return None
 
     for search in (lambda: [preferred], lambda: [shutil.which("py-spy") or ""], _beside_running_pythons):
         if path := parallel.gather(first_usable, [search], seconds / 3).get(search):
@@ -107,7 +115,7 @@ def receive() -> str | None:
 
 
 def _beside_running_pythons() -> list[str]:
-    """Only the user's own: we must not run what another user has chosen."""
+    """Return where py-spy may be, beside the user's own Pythons. We must not run what another user has chosen."""
     folders = set()
     for pid in proc.numbered("/proc"):
         argv = proc.command_line(pid) if proc.owner(pid) == os.getuid() else ()
@@ -120,6 +128,6 @@ def _version(path: str) -> tuple[int, ...]:
     """Return the version of the py-spy at this path, or () if none runs there."""
     if not path:
         return ()
-    output, _ = subprocesses.run([path, "--version"], 5, harmless=True)
+    output = subprocesses.run([path, "--version"], 5, harmless=True).output
     version = re.match(rb"py-spy (\d+)\.(\d+)\.(\d+)", output)
     return tuple(map(int, version.groups())) if version else ()

@@ -25,12 +25,16 @@ def last_ran(pid: int, tid: int) -> float | None:
 
 
 def _stamp(folder: str) -> float:
+    """Return when the thread last ran, on its CPU's scheduler clock, or 0."""
     found = _LAST_RAN.search(proc.read(f"{folder}/sched", 512))
     return float(found[1]) / 1000 if found else 0.0
 
 
 def _lag(cpu: int) -> float | None:
-    """Each CPU has its own scheduler clock, and they drift apart. So this thread visits that CPU to read it."""
+    """Return how far a CPU's scheduler clock is behind the monotonic one.
+
+    Each CPU has its own, and they drift apart. So this thread visits that CPU to read it.
+    """
     if cpu in _lags and time.monotonic() < _lags[cpu][0] + _TRUSTED_SECONDS:
         return _lags[cpu][1]
     allowed = os.sched_getaffinity(0)

@@ -29,14 +29,14 @@ _POSTING_REACH = 40  # lines
 _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
 
 
-class Found(NamedTuple):
+class SourceLines(NamedTuple):
     files: dict[str, dict[int, str]]  # the statements, by file and line
     branches: dict[str, dict[int, list[int]]]  # the heads of the branches around them
     loops: dict[str, dict[int, str]]  # the kind of loop around them
     notes: list[str]  # on what was left out
 
 
-class _File(NamedTuple):
+class _FileLines(NamedTuple):
     statements: dict[int, str]
     branches: dict[int, list[int]]
     loops: dict[int, str]
@@ -49,53 +49,87 @@ class Sources:
         self._read_before: set[tuple[str, int]] = set()
 
     def note(self, process: proc.Stat, look: Look) -> None:
+        """Note the lines to read: each thread's innermost, and those in the user's own code."""
         for thread in look.threads:
             frames = thread.stack.frames
-            for frame in frames[-1:] + [each for each in frames if not variables.in_library(each.file)]:
+            own = [frame for frame in frames if not variables.in_library(frame.file)]
+            for frame in frames[-1:] + own:
                 self.note_line(process, frame.file, frame.line)
 
     def note_line(self, process: proc.Stat, file: str, line: int) -> None:
-        fresh = (file, line) not in self._read_before
-        room = file in self._lines or len(self._lines) < _MAX_FILES
-        if fresh and room and len(self._lines[file]) < _MAX_LINES:
+        if (file, line) in self._read_before:
+            return
+        if file not in self._lines and len(self._lines) >= _MAX_FILES:
+            return
+        if len(self._lines[file]) < _MAX_LINES:
             self._lines[file].add(line)
             self._readers.setdefault(file, process)
 
-    def read(self, seconds: float) -> Found:
+    def read(self, seconds: float) -> SourceLines:
         """Return the lines that were not read before."""
-        lines, readers, self._lines, self._readers = self._lines, self._readers, defaultdict(set), {}
+        lines, self._lines = self._lines, defaultdict(set)
+        readers, self._readers = self._readers, {}
         self._read_before.update((file, line) for file in lines for line in lines[file])
-        found = parallel.gather(lambda file: self._statements(file, lines[file], readers[file]), lines, seconds)
+        found = parallel.gather(lambda file: _read_file(file, lines[file], readers[file]), lines, seconds)
         changed = sorted(file for file, content in found.items() if content is None)
         notes = [f"{file} has changed since the job started, so its lines are not shown." for file in changed[:5]]
         if len(found) < len(lines):
             notes.append("Some source files did not answer in time, so their lines are not shown.")
-        read = {file: content for file in sorted(found) if (content := found[file])}
-        statements = {file: content.statements for file, content in read.items() if content.statements}
-        heads = {file: content.branches for file, content in read.items() if content.branches}
-        kinds = {file: content.loops for file, content in read.items() if content.loops}
-        return Found(statements, heads, kinds, notes)
+        return _combined(found, notes)
 
-    def _statements(self, file: str, wanted: set[int], process: proc.Stat) -> _File | None:
-        path = f"/proc/{process.pid}/root{file}" if file.startswith("/") else f"/proc/{process.pid}/cwd/{file}"
-        if file.startswith("/") and announcement.in_folder(process.pid):
-            path = file  # its root is hidden, but it shares our folders
-        try:
-            about = os.stat(path)
-        except (OSError, ValueError):
-            return _File({}, {}, {})
-        if not stat.S_ISREG(about.st_mode) or about.st_size > _MAX_FILE_BYTES or not _may_show(about, process):
-            return _File({}, {}, {})
-        if about.st_mtime > process.start_time() + _CLOCK_SLACK:
-            return None
-        lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
-        is_own = not variables.in_library(file)
-        sleeps = any("sleep(" in statement(lines, line) for line in wanted)  # as a library does that polls for a lock
-        tree = _parse(lines) if is_own or sleeps else None
-        heads = branches.around(tree, lines, wanted) if tree and is_own else {}
-        kinds = loops.around(tree, wanted) if tree else {}
-        wanted = wanted.union(*heads.values(), *(_postings(lines, line) for line in wanted))
-        return _File({line: text for line in sorted(wanted) if (text := statement(lines, line))}, heads, kinds)
+
+def _combined(files: dict[str, _FileLines | None], notes: list[str]) -> SourceLines:
+    combined = SourceLines({}, {}, {}, notes)
+    for file in sorted(files):
+        content = files[file]
+        if content is None:
+            continue
+        if content.statements:
+            combined.files[file] = content.statements
+        if content.branches:
+            combined.branches[file] = content.branches
+        if content.loops:
+            combined.loops[file] = content.loops
+    return combined
+
+
+def _read_file(file: str, wanted: set[int], process: proc.Stat) -> _FileLines | None:
+    """Return the wanted lines of a file, or None if it has changed since the process started."""
+    path = _path_of(file, process.pid)
+    try:
+        about = os.stat(path)
+    except (OSError, ValueError):
+        return _FileLines({}, {}, {})
+    if not _may_show(about, process):
+        return _FileLines({}, {}, {})
+    if about.st_mtime > process.start_time() + _CLOCK_SLACK:
+        return None
+    lines = _decode(proc.read_bytes(path, _MAX_FILE_BYTES))
+    heads, kinds = _branches_and_loops(file, lines, wanted)
+    postings = [_postings(lines, line) for line in wanted]
+    shown = wanted.union(*heads.values(), *postings)
+    statements = {line: statement(lines, line) for line in sorted(shown)}
+    return _FileLines({line: text for line, text in statements.items() if text}, heads, kinds)
+
+
+def _path_of(file: str, pid: int) -> str:
+    """Return the path at which we see a file that the process has named."""
+    if not file.startswith("/"):
+        return f"/proc/{pid}/cwd/{file}"
+    if announcement.in_folder(pid):
+        return file  # its root is hidden, but it shares our folders
+    return f"/proc/{pid}/root{file}"
+
+
+def _branches_and_loops(file: str, lines: list[str], wanted: set[int]) -> tuple[dict[int, list[int]], dict[int, str]]:
+    """Return those around the wanted lines. A library is parsed only if it sleeps, as when it polls for a lock."""
+    is_own = not variables.in_library(file)
+    sleeps = any("sleep(" in statement(lines, line) for line in wanted)
+    tree = _parse(lines) if is_own or sleeps else None
+    if tree is None:
+        return {}, {}
+    heads = branches.around(tree, lines, wanted) if is_own else {}
+    return heads, loops.around(tree, wanted)
 
 
 def _parse(lines: list[str]) -> ast.AST | None:
@@ -106,7 +140,7 @@ def _parse(lines: list[str]) -> ast.AST | None:
 
 
 def _postings(lines: list[str], line: int) -> Iterator[int]:
-    """For `request.wait()`, the lines of its function that set `request`: they name the peer."""
+    """Yield, for `request.wait()`, the lines of its function that set `request`: they name the peer."""
     waited = _WAIT.search(lines[line - 1]) if 0 < line <= len(lines) else None
     if not waited:
         return
@@ -120,6 +154,8 @@ def _postings(lines: list[str], line: int) -> Iterator[int]:
 
 def _may_show(about: os.stat_result, process: proc.Stat) -> bool:
     """A frame can name any file. Root must not copy out one that the rank's owner could not read."""
+    if not stat.S_ISREG(about.st_mode) or about.st_size > _MAX_FILE_BYTES:
+        return False
     owner = proc.owner(process.pid)
     return owner in (os.geteuid(), about.st_uid) or bool(about.st_mode & stat.S_IROTH)
 
@@ -133,10 +169,12 @@ def _decode(data: bytes) -> list[str]:
 
 
 def statement(lines: list[str], line: int) -> str:
-    """The whole logical statement that covers a line, on one line and without comments."""
+    """Return the whole logical statement that covers a line, on one line and without comments."""
     if not 0 < line <= len(lines):
         return ""
-    first = next((index for index in range(line - 1, 0, -1) if _DEFINITION.match(lines[index].lstrip())), 0)
+    first = line - 1  # tokenizing begins at the nearest `def` above
+    while first > 0 and not _DEFINITION.match(lines[first].lstrip()):
+        first -= 1
     with suppress(tokenize.TokenError, SyntaxError, ValueError):
         for tokens in _logical_lines(lines, first):
             if tokens[-1].end[0] + first >= line:
@@ -159,7 +197,8 @@ def _joined(tokens: list[tokenize.TokenInfo]) -> str:
     text = tokens[0].string
     for before, token in zip(tokens, tokens[1:]):
         if before.end[0] == token.start[0]:
-            text += token.line[before.end[1] : token.start[1]] if token.start[0] == token.end[0] else ""
+            if token.start[0] == token.end[0]:
+                text += token.line[before.end[1] : token.start[1]]  # the space between them
         elif token.string in ")]}":
             text = text.removesuffix(",")
         elif before.string not in "([{" and token.string != ".":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from stacktree.agent import proc
@@ -14,7 +15,7 @@ _ON_SOCKET = re.compile(r"wait_woken|sk_wait_data|sk_stream_wait|unix_stream")
 
 
 class Pulse(NamedTuple):
-    """Equal pulses of a thread that is not running prove that it has not run in between."""
+    """A thread's state and context switches. If it is not running, equal pulses prove that it has not run."""
 
     state: str
     wakeups: int
@@ -23,13 +24,14 @@ class Pulse(NamedTuple):
     traced: bool
 
 
-class Activity(NamedTuple):
+class ThreadActivity(NamedTuple):
     pulse: Pulse
     wchan: str
     cpu_ms: int
     io_bytes: int
 
-    def since(self, earlier: Activity | None) -> tuple[int, int, int]:
+    def since(self, earlier: ThreadActivity | None) -> tuple[int, int, int]:
+        """Return the CPU time, wake-ups and bytes of I/O since the earlier reading. -1 stands for unknown."""
         if earlier is None:
             return -1, -1, -1
         wakeups = self.pulse.wakeups - earlier.pulse.wakeups
@@ -50,15 +52,21 @@ def pulse(pid: int, tid: int) -> Pulse | None:
 
 
 def pulses(pid: int) -> dict[int, Pulse]:
-    return {tid: found for tid in proc.numbered(f"/proc/{pid}/task") if (found := pulse(pid, tid))}
+    found = {tid: pulse(pid, tid) for tid in proc.numbered(f"/proc/{pid}/task")}
+    return {tid: reading for tid, reading in found.items() if reading}
 
 
-def activity(pid: int, tid: int) -> Activity | None:
+def activity(pid: int, tid: int) -> ThreadActivity | None:
     now, stat = pulse(pid, tid), proc.stat(pid, tid)
     if now is None or stat is None:
         return None
     wchan = "" if now.state == "R" else _wait_channel(pid, tid)
-    return Activity(now, wchan, stat.cpu_ms, proc.io_bytes(pid, tid))
+    return ThreadActivity(now, wchan, stat.cpu_ms, proc.io_bytes(pid, tid))
+
+
+def activities(pid: int, tids: Iterable[int]) -> dict[int, ThreadActivity]:
+    found = {tid: activity(pid, tid) for tid in tids}
+    return {tid: reading for tid, reading in found.items() if reading}
 
 
 def is_at_prompt(pid: int) -> bool:
@@ -74,14 +82,18 @@ def _wait_channel(pid: int, tid: int) -> str:
     wchan = proc.read(f"/proc/{pid}/task/{tid}/wchan").partition(".")[0]  # without the compiler's `.constprop.0`
     if wchan == "wait_woken" and _is_terminal(pid, _first_argument(pid, tid)):
         return _AT_PROMPT
-    # readline waits in a select() on one descriptor, which is stdin.
-    if _IN_SELECT.match(wchan) and _is_terminal(pid, 0) and _first_argument(pid, tid) == 1:
+    if _IN_SELECT.match(wchan) and _selects_only_terminal(pid, tid):
         return _AT_PROMPT
     return "" if wchan == "0" else wchan
 
 
+def _selects_only_terminal(pid: int, tid: int) -> bool:
+    """readline waits in a select() on one descriptor, which is stdin."""
+    return _is_terminal(pid, 0) and _first_argument(pid, tid) == 1
+
+
 def _first_argument(pid: int, tid: int) -> int:
-    """Return that of the thread's system call, or 0 if we may not know it."""
+    """Return the first argument of the thread's system call, or 0 if we may not know it."""
     words = proc.read(f"/proc/{pid}/task/{tid}/syscall").split()
     return int(words[1], 16) if len(words) > 3 else 0
 

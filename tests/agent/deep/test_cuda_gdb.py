@@ -92,8 +92,9 @@ def test_signals_while_it_is_attached_do_not_reach_the_rank(start_ranks, start_j
     wait_for((tmp_path / "attached").exists, "the attach")
     assert state_of(pid) == "t"
     assert (tmp_path / "out" / "snapshot.json.gz").exists()
-    for each in [command.pid] if number == signal.SIGKILL else command.pids():
-        os.kill(each, number)
+    targets = [command.pid] if number == signal.SIGKILL else command.pids()
+    for target in targets:
+        os.kill(target, number)
     (tmp_path / "hold").unlink()
     wait_for(lambda: not command.pids(), command.output)
     wait_for(lambda: is_untouched(pid), "the rank to sleep again")

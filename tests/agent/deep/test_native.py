@@ -44,7 +44,7 @@ def test_native_frames_tell_apart_ranks_on_one_line(start_ranks, attach, library
     waits, decodes = (["call", name, library] for name in ("cudaStreamSynchronize", "decode_image"))
     pids = start_ranks(waits, decodes, waits)
     one = attach(pids, "--native").json()
-    assert [(each["ranks"], each["state"]) for each in one["classes"]] == [("0-2", "device")]
+    assert [(rank_class["ranks"], rank_class["state"]) for rank_class in one["classes"]] == [("0-2", "device")]
     assert one["verdict"]["suspects"] == ""
     every = attach(pids, "--native", "--all-ranks").json()
     assert every["verdict"]["suspects"] == "1"

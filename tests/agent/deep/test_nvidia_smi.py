@@ -109,7 +109,7 @@ def test_a_gpu_off_the_bus_is_found_in_a_live_job(start_ranks, nvidia_smi, attac
 def test_a_hanging_nvidia_smi_costs_a_deadline_and_no_stacks(start_ranks, nvidia_smi, attach):
     report = attach(start_ranks("item", "read"), "--timeout", 9, env=nvidia_smi(hang="")).json()
     assert report["verdict"]["suspects"] == "1"
-    assert [each["reason"] for each in report["problems"]] == ["nvidia-smi gave no answer in time."]
+    assert [problem["reason"] for problem in report["problems"]] == ["nvidia-smi gave no answer in time."]
 
 
 @pytest.mark.live
