@@ -100,9 +100,9 @@ class Session:
     def _note_limits(self, looks: dict[int, Look]) -> None:
         notes = set()
         if self._orders.purpose != "profile" and any(map(self._roster.children_left_out, self._roster.members)):
-            notes.add(f"A rank has over {MAX_CHILDREN} children. Of those that behave alike, some are not shown.")
+            notes.add(f"A rank has over {MAX_CHILDREN} child processes. Some similar ones are not shown.")
         if any(look.threads_left_out for look in looks.values()):
-            notes.add(f"A process has over {MAX_THREADS} threads. Of those at the same line, some are not shown.")
+            notes.add(f"A process has over {MAX_THREADS} threads. Some similar ones are not shown.")
         if notes - self._noted:
             self._noted |= notes
             wire.send("sources", files={}, notes=sorted(notes))

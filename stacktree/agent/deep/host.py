@@ -79,7 +79,7 @@ class HostStacks:
         if proc.link(f"/proc/{self._pid}/ns/pid") not in ("", proc.link("/proc/self/ns/pid")):
             return "py-spy cannot unwind a process in a container from outside; add --gdb"
         if not subprocesses.can_tie():
-            return "the node's Python has no ctypes, without which a pause is not safe"
+            return "the node's Python has no ctypes, so a pause is not safe"
         return why_not_pause(self._pid)
 
     def _python_frames(self) -> Stacks:
@@ -128,9 +128,9 @@ class HostStacks:
 def why_not_pause(pid: int) -> str:
     pulses = threads.pulses(pid).values()
     if any(pulse.traced for pulse in pulses):
-        return "another debugger holds the rank"
+        return "another debugger is attached to the rank"
     if any(pulse.state == "D" for pulse in pulses):
-        return "a thread is in uninterruptible sleep, and a debugger would wait for it while holding the others"
+        return "a thread is in uninterruptible sleep, so a pause is not safe"
     if any(pulse.state == "T" for pulse in pulses):
         return "the rank is stopped"
     return ""

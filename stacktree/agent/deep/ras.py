@@ -18,7 +18,7 @@ _EXTRA_SECONDS = 5  # and this much more for its own peers, times NCCL_RAS_TIMEO
 _MARGIN_SECONDS = 5
 _NO_JSON = (
     "answers in JSON need NCCL 2.28.7 or newer. "
-    "We never ask for text, as `ncclras` does: that can crash a rank in NCCL 2.26.2 to 2.28.9"
+    "Asking for text, as `ncclras` does, can crash a rank in NCCL 2.26.2 to 2.28.9"
 )
 _LISTENING = "0A"  # a state in /proc/net/tcp
 _ATTEMPTS = 3  # jobs on one node share the port, and the kernel picks one of them
@@ -52,7 +52,7 @@ def _address(ranks: list[Program]) -> tuple[str, int]:
     """
     here = [rank for rank in ranks if proc.link(f"/proc/{rank.pid}/ns/net") == proc.link("/proc/self/ns/net")]
     if not here:
-        raise RasError("no rank there shares the node's network")
+        raise RasError("the ranks are in another network namespace")
     for rank in here:
         if given := rank.env.get("NCCL_RAS_ADDR"):
             return _host_and_port(given)
@@ -85,7 +85,7 @@ def _own_answer(address: tuple[str, int], pids: set[str], seconds: float) -> str
         answer = query(address, seconds)
         listed = set(re.findall(r'"pid": ?(\d+)', answer))
         if not listed:
-            raise RasError("it knows of no communicator")
+            raise RasError("it lists no communicator")
         if 2 * len(pids & listed) >= len(pids):
             return answer
     raise RasError("the answer is about another job; give each job a port of its own with NCCL_RAS_ADDR")

@@ -74,11 +74,14 @@ def _cause_and_remedy(facts: Circumstances) -> tuple[str, str]:
         if facts.other_user is not None:
             return f"the process belongs to another user (uid {facts.other_user})", "run stacktree as that user"
         if facts.yama_scope == 2:
-            return "Yama ptrace_scope is 2", "use sudo, or ask for `sysctl kernel.yama.ptrace_scope=0`"
+            return "Yama ptrace_scope is 2", "use sudo, or ask an administrator for `sysctl kernel.yama.ptrace_scope=0`"
         if not facts.dumpable:
             return "the process is not dumpable (setuid, file capabilities or prctl)", "run stacktree as root"
         if facts.yama_scope == 1:
-            remedy = "ask for `sysctl kernel.yama.ptrace_scope=0`, or start the job with `stacktree run --allow-attach`"
+            remedy = (
+                "ask an administrator for `sysctl kernel.yama.ptrace_scope=0`, "
+                "or start the job with `stacktree run --allow-attach`"
+            )
             return "Yama ptrace_scope is 1", remedy
         if facts.confined:
             return "this container lacks CAP_SYS_PTRACE", "start it with `--cap-add SYS_PTRACE`"

@@ -74,7 +74,7 @@ class Sources:
         changed = sorted(file for file, content in found.items() if content is None)
         notes = [f"{file} has changed since the job started, so its lines are not shown." for file in changed[:5]]
         if len(found) < len(lines):
-            notes.append("Some source files did not answer in time, so their lines are not shown.")
+            notes.append("Reading some source files timed out, so their lines are not shown.")
         return _combined(found, notes)
 
 
