@@ -81,7 +81,7 @@ def compare(given: Sequence[Hang]) -> Comparison:
 def _find_pattern(hangs: list[Hang]) -> Comparison:
     total = len(hangs)
     if total < 2:
-        return _cannot_tell("There are fewer than two different hangs to compare.")
+        return _cannot_tell("A comparison needs at least two different hangs.")
     at_one_line = _majority(hangs, _lines)
     on_one_host = _majority(hangs, lambda hang: hang.hosts)
     points_at_job = bool(at_one_line) and not _shared_hosts(at_one_line)
@@ -152,13 +152,13 @@ def _the_job(hangs: list[Hang], total: int) -> Comparison:
         evidence = [f"{_share(hangs, total)} at {line}, on different hosts."]
     else:
         confidence = "low"
-        evidence = [f"{_share(hangs, total)} at {line}.", "The suspects' hosts are not known for all of them."]
+        evidence = [f"{_share(hangs, total)} at {line}.", "In some hangs, the suspects' hosts are unknown."]
     next_step = f"Read {line}, and check what it waits for."
     if _same_step(hangs):
-        evidence.append(f"Each is at step {hangs[0].step:,}.")
+        evidence.append(f"Each of these hangs is at step {hangs[0].step:,}.")
         next_step = f"Check the batch of step {hangs[0].step:,}, and any code that runs only at that step."
     elif _same_collective(hangs):
-        evidence.append(f"Each is in collective #{hangs[0].number:,}.")
+        evidence.append(f"Each of these hangs is in collective #{hangs[0].number:,}.")
     if _same_ranks(hangs):
         evidence.append(sentence(f"each time the suspect is {subject(hangs[0].suspects)}"))
     return Comparison(
@@ -196,18 +196,19 @@ def _the_host(hangs: list[Hang], total: int) -> Comparison:
     where = f"{_share(hangs, total)} on {hosts}"
     if _all_faulty(hangs):
         confidence: Confidence = "high"
-        evidence = [f"{where}.", "Each shows a fault of the host itself."]
+        evidence = [f"{where}.", "Each of these hangs shows a fault of the host itself."]
     else:
         chance = _chance_of_one_host(hangs, total)
         if chance >= 1:
-            return _cannot_tell(f"{where}, but the job has too few other hosts for that to mean anything.")
+            return _cannot_tell(f"{where}. The job has so few hosts that this may be chance.")
         confidence = _confidence_for(chance)
         if all(hang.site for hang in hangs):
             where += ", at different lines"
         evidence = [f"{where}.", f"Chance alone would do that about {_odds(chance)}."]
         if _same_ranks(hangs):
             confidence = "medium" if confidence == "high" else "low"
-            evidence.append(f"But the suspect is always {subject(hangs[0].suspects)}, whose own work may be the cause.")
+            suspects = subject(hangs[0].suspects)
+            evidence.append(f"But the suspect is always {suspects}. Its code or data may be the cause, not the host.")
     return Comparison(
         hangs=(),
         cause="host",
@@ -242,7 +243,7 @@ def _line_and_host(hangs: list[Hang], total: int) -> Comparison:
     line = _lines(hangs[0])[0]
     return _cannot_tell(
         f"{_share(hangs, total)} at {line}, and on {hosts}. Either may be the cause.",
-        f"Run the job without {hosts}. If it hangs at that line again, the host is cleared.",
+        f"Run the job without {hosts}. If it hangs at that line again, the host is not the cause.",
     )
 
 
@@ -254,8 +255,8 @@ def _nothing_in_common(hangs: list[Hang]) -> Comparison:
             "Check what all hosts share: the file system, and the network (`stacktree check collectives`).",
         )
     return _cannot_tell(
-        "The hangs share no line and no host, but some do not show theirs.",
-        "Run the job under `stacktree watch`, which saves both for the next hang.",
+        "The hangs share no known line or host. In some hangs, the line or the host is unknown.",
+        "Run the job under `stacktree watch`. It saves the line and the host of the next hang.",
     )
 
 

@@ -236,7 +236,7 @@ def _summary_of_slow(slow: list[Member], theirs: _Tally, others: _Tally, lines: 
 def _diagnose_even(by_waiting: Sequence[_SampledRank], usual: _Tally) -> _Diagnosis:
     """Return the diagnosis of a job in which no rank stands out."""
     if len(by_waiting) < 2:
-        summary = f"There is too little to compare. It takes two ranks with {_MIN_SAMPLES} samples each."
+        summary = f"There is too little to compare. At least two ranks need {_MIN_SAMPLES} samples each."
         return _Diagnosis("unknown", summary)
     if not usual.waiting:
         return _Diagnosis("balanced", "No rank was seen to wait for another.")

@@ -152,11 +152,11 @@ def _doubts(case: Case, waiters: list[Cohort]) -> list[_Doubt]:
 def _about_waiter(case: Case, cohort: Cohort, all_wait: bool) -> _Doubt | None:
     progress = progress_of(case, cohort)
     if progress is Progress.WORKING:
-        return _Doubt(f"{says(cohort.who, 'moves', 'move')} data{case.at(cohort)}", works=True)
+        return _Doubt(f"{are(cohort.who)} transferring data{case.at(cohort)}", works=True)
     if cohort.arrived:
-        return _Doubt(f"{says(cohort.who, 'has', 'have')} only just begun to wait")
+        return _Doubt(f"{subject(cohort.who)} began to wait only recently")
     if progress is Progress.UNKNOWN and all_wait:
-        return _Doubt(f"{are(cohort.who)} {case.doing(cohort)}, perhaps in a loop that shows no counter")
+        return _Doubt(f"{are(cohort.who)} {case.doing(cohort)}. No step counter shows whether the job moves")
     return None
 
 
@@ -169,7 +169,7 @@ def _about_rank(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
     if wakes_from_sleep(cohort) and not computes_or_streams(cohort.glimpses, case.interval):
         return _about_poller(case, cohort, peers_wait)
     if cohort.advanced or cohort.motion in ("moving", "busy"):
-        return _Doubt(f"{are(cohort.who)} at work{case.at(cohort)}", works=True)
+        return _Doubt(f"{are(cohort.who)} working{case.at(cohort)}", works=True)
     if cohort.motion == "still" or _only_checks_on_others(case, cohort):
         return None
     works = progress_of(case, cohort) is Progress.WORKING
@@ -188,9 +188,9 @@ def _about_poller(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None
     only_polls = loops <= {"idles", "retries"}
     if not only_polls or changed_locals(cohort.glimpses, case.reader):
         works = cohort.motion == "moving"
-        return _Doubt(f"{says(cohort.who, 'goes', 'go')} round a loop{case.at(cohort)}", works)
+        return _Doubt(f"{are(cohort.who)} running a loop{case.at(cohort)}", works)
     if "retries" in loops and not peers_wait:
-        return _Doubt(f"{says(cohort.who, 'keeps', 'keep')} trying{case.at(cohort)}, and no other rank waits")
+        return _Doubt(f"{says(cohort.who, 'keeps', 'keep')} retrying{case.at(cohort)}. No other rank is waiting")
     return None
 
 
@@ -209,7 +209,7 @@ def _about_helpers(case: Case, cohort: Cohort) -> _Doubt | None:
     for member in cohort.members:
         if sign := sign_of_work(case, cohort, member):
             rank = subject(who([member]))
-            return _Doubt(f"{rank} is {case.doing(cohort)}, and its {sign.worker} may be at work", sign.sure)
+            return _Doubt(f"{rank} is {case.doing(cohort)}. Its {sign.worker} may be working", sign.sure)
     return None
 
 

@@ -114,7 +114,7 @@ def _absences(snapshot: Snapshot, roll: RollCall) -> list[Problem]:
         reason = "Started by a launcher, but no longer there."
         found.append(Problem(reason, RankSet.union(roll.vanished.values()), fold_hosts(roll.vanished)))
     if roll.missing:
-        found.append(Problem("On no node of the job.", roll.missing))
+        found.append(Problem("Not found on any node of the job.", roll.missing))
     if unseen := roll.not_asked - snapshot.ranks_on_record():
         reason = "Not in the input." if snapshot.job.origin == "files" else "Not among the processes that were sampled."
         found.append(Problem(reason, unseen))

@@ -25,7 +25,7 @@ else:
 
 _FOLDER = resources.files("stacktree.analysis.rules")
 _BUILT_IN = ("python.toml", "native.toml")
-_SEE_DOCS = f"{_FOLDER / _BUILT_IN[0]} shows the format."
+_SEE_EXAMPLES = f"For examples of the format, see {_FOLDER / _BUILT_IN[0]}."
 _RULE_HEADER = re.compile(r"\s*\[\[\s*rule\s*]]")
 _RULE_IN_ERROR = re.compile(r"\$\.rule\[(\d+)\]")  # how msgspec says where the fault is
 _StepPath = Annotated[str, msgspec.Meta(pattern=r"^(\*|\w+)(\.\w+)+$")]
@@ -77,13 +77,13 @@ def _parse(text: str, name: str) -> RuleFile:
     try:
         file = msgspec.convert(tomllib.loads(text), RuleFile)
     except tomllib.TOMLDecodeError as error:
-        raise StacktreeError(f"{name} is not valid TOML: {error}.", _SEE_DOCS) from error
+        raise StacktreeError(f"{name} is not valid TOML: {error}.", _SEE_EXAMPLES) from error
     except msgspec.ValidationError as error:
         in_rule = _RULE_IN_ERROR.search(str(error))
         where = f"{name}, {_place_of_rule(text, int(in_rule[1]))}" if in_rule else name
-        raise StacktreeError(f"{where}: {error}.", _SEE_DOCS) from error
+        raise StacktreeError(f"{where}: {error}.", _SEE_EXAMPLES) from error
     for place, fault in _faults(file, text):
-        raise StacktreeError(f"{name}, {place}: {fault}.", _SEE_DOCS)
+        raise StacktreeError(f"{name}, {place}: {fault}.", _SEE_EXAMPLES)
     return file
 
 

@@ -32,7 +32,7 @@ STATES = {
     State.EXITING: Meaning("task", "exiting", "shutting down"),
     State.SLEEP: Meaning("block", "sleep", "sleeping"),
     State.LOCK: Meaning("block", "lock", "waiting for a lock or event"),
-    State.PROCESS_LOCK: Meaning("block", "process lock", "waiting for a lock or event that processes share"),
+    State.PROCESS_LOCK: Meaning("block", "process lock", "waiting for a multiprocessing lock or event"),
     State.QUEUE: Meaning("block", "queue", "waiting on a queue"),
     State.JOIN: Meaning("block", "join", "waiting for a thread or a future"),
     State.RAY_TASK: Meaning("block", "ray.get", "waiting for a Ray task"),
@@ -47,12 +47,12 @@ STATES = {
     State.IDLE: Meaning("idle", "idle", "idle"),
     State.NATIVE_WAIT: Meaning("unknown", "blocked", "blocked in native code"),
     State.RUNNING: Meaning("unknown", "running", "running"),
-    State.UNKNOWN: Meaning("unknown", "other", "at a line that shows no wait"),
+    State.UNKNOWN: Meaning("unknown", "other", "in an unknown state"),
     State.STOPPED: Meaning("unknown", "stopped", "stopped by a signal"),
     State.TRACED: Meaning("unknown", "traced", "held by a debugger"),
     State.DEAD: Meaning("unknown", "dead", "dead"),
     State.UNREADABLE: Meaning("unknown", "unreadable", "unreadable"),
-    State.UNREACHED: Meaning("unknown", "unreached", "out of reach"),
+    State.UNREACHED: Meaning("unknown", "unreached", "unreachable"),
 }
 
 # These come from how a process behaves, never from a frame.
