@@ -8,11 +8,11 @@ from itertools import pairwise
 from statistics import median
 
 from stacktree.analysis.observe.activity import Activity, Reader
+from stacktree.analysis.observe.call_status import CallStatuses
 from stacktree.analysis.observe.cohorts import Cohort, Member, Place, Stance, form_cohorts, sides, who, who_in
 from stacktree.analysis.observe.companions import companions_of
 from stacktree.analysis.observe.depth import Depths
 from stacktree.analysis.observe.gpus import Gpus
-from stacktree.analysis.observe.records import CallStatuses
 from stacktree.analysis.observe.rollcall import call_roll
 from stacktree.analysis.rules import Rules
 from stacktree.analysis.rules.states import STATES

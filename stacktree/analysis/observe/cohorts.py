@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from stacktree.analysis.observe.activity import Activity, FrameKey, Reader
+from stacktree.analysis.observe.call_status import CallStatus, CallStatuses
 from stacktree.analysis.observe.motion import (
     Glimpse,
     Motion,
@@ -25,7 +26,6 @@ from stacktree.analysis.observe.motion import (
     usages_between,
     without_misread,
 )
-from stacktree.analysis.observe.records import CallStatus, CallStatuses
 from stacktree.analysis.observe.threads import ThreadChooser, views_of
 from stacktree.model import ray
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
