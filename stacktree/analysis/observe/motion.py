@@ -85,9 +85,13 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
     places = {reader.place(glimpse.thread) for glimpse in glimpses}
     if len(places) > 1:
         return "moving"
+    return _motion_at_one_line(glimpses, reader, interval)
+
+
+def _motion_at_one_line(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motion:
     usages = usages_between(glimpses, interval)
     changed = changed_locals(glimpses, reader)
-    if _moves_at_one_line(glimpses, usages, changed, reader):
+    if _makes_progress(glimpses, usages, changed, reader):
         return "moving"
     used_cpu = any(usage.busy for usage in usages)
     if used_cpu or always_runs(glimpses):
@@ -96,7 +100,7 @@ def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motio
     return "polling" if changed or woke else "still"
 
 
-def _moves_at_one_line(glimpses: list[Glimpse], usages: list[CoarseUsage], changed: set[str], reader: Reader) -> bool:
+def _makes_progress(glimpses: list[Glimpse], usages: list[CoarseUsage], changed: set[str], reader: Reader) -> bool:
     """Return whether a thread gets on with its work, though every sample finds it at the same line."""
     activity = reader.activity(glimpses[-1].thread)
     if activity.waits:
