@@ -23,7 +23,7 @@ from stacktree.readers.logs.lines import LineReader
 from stacktree.util.words import listing
 
 _LISTED = 5
-_SEE_DOCS = "docs/dumps.md lists what is understood."
+_SEE_DOCS = "docs/dumps.md lists the supported formats."
 
 
 class InputFiles:
@@ -109,7 +109,7 @@ class InputFiles:
         identities = Identities(self._files)
         processes = Processes(self._files, identities)
         notes = sorted(note for findings in self._files for note in findings.notes)
-        damage = _bounded(notes, "notes on damaged text")
+        damage = _bounded(notes, "notes about damaged files")
         parts = merge(part for findings in self._files for part in self._parts[findings])
         return replace(
             parts,

@@ -26,7 +26,10 @@ class Refusal(StacktreeError):
 
 def checked_rank(rank: int) -> int:
     if not 0 <= rank <= MAX_RANK:
-        raise Refusal(f"names rank {rank}, outside the limit of 0 to {MAX_RANK:,}.", "Correct the label.")
+        raise Refusal(
+            f"names rank {rank}, outside the limit of 0 to {MAX_RANK:,}.",
+            "Correct the rank in the file's name or text.",
+        )
     return rank
 
 

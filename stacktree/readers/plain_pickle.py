@@ -117,5 +117,5 @@ def _load(data: bytes) -> object:
     except Exception as error:  # damaged bytes can raise anything
         raise Refusal(*_DAMAGED) from error
     if imports:
-        raise Refusal("is a pickle of more than plain data, which could run code.", "Nothing in it was run.")
+        raise Refusal("is a pickle that could run code, so it is not read.", "Nothing in it was run.")
     return content

@@ -63,7 +63,7 @@ def _without_hosts(snapshot: Snapshot, hosts: set[str], name: str) -> Snapshot:
     nodes = tuple(node for node in snapshot.nodes if node.host not in hosts)
     if len(nodes) == len(snapshot.nodes):
         return snapshot
-    note = f"Where {name} and a later snapshot saw the same host, the later one is used."
+    note = f"{name} and a later snapshot have hosts in common. For those, the later one is used."
     return Snapshot(nodes=nodes, sources=snapshot.sources, notes=(note,))
 
 
@@ -72,8 +72,8 @@ def _check_same_job(snapshots: dict[str, Snapshot]) -> None:
     for name, snapshot in snapshots.items():
         job = snapshot.job
         if job.origin != "files":
-            jobs[job.slurm_id, job.name] = f"{name} is of {job.name or 'another job'}"
+            jobs[job.slurm_id, job.name] = f"{name} is from {job.name or 'another job'}"
     if len(jobs) > 1:
         first, second, *_ = jobs.values()
-        remedy = "Give one job's at a time, or use `stacktree compare`."
-        raise UsageError(f"The snapshots are of different jobs: {first}, and {second}.", remedy)
+        remedy = "Give the snapshots of one job only, or use `stacktree compare`."
+        raise UsageError(f"The snapshots are from different jobs: {first}, and {second}.", remedy)

@@ -141,10 +141,10 @@ def test_the_ledger_is_bounded():
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"trace": dumps([call(1)])["nccl_trace_rank_0"]}, "does not say its rank"),
+        ({"trace": dumps([call(1)])["nccl_trace_rank_0"]}, "its name has no rank"),
         (dumps([]), "no entries"),
         ({"trace_0": (FLIGHT / "late" / "trace_rank_0").read_bytes()[:900]}, "cut short"),
-        ({"trace_0": pickle.dumps([1, 2])}, "not a whole Flight Recorder dump"),
+        ({"trace_0": pickle.dumps([1, 2])}, "not a complete Flight Recorder dump"),
     ],
     ids=["rank", "empty", "cut", "other"],
 )

@@ -81,7 +81,7 @@ def test_dumps_and_logs_beside_a_snapshot_add_to_it(tmp_path):
 
 
 def test_snapshots_of_different_jobs_are_refused(read):
-    with pytest.raises(UsageError, match=r"different jobs: a\.gz is of job 7, and b\.gz is of job 8"):
+    with pytest.raises(UsageError, match=r"different jobs: a\.gz is from job 7, and b\.gz is from job 8"):
         read({"a.gz": saved(), "b.gz": saved("job 8")})
 
 

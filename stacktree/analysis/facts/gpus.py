@@ -18,7 +18,7 @@ _IDLE_PERCENT = 5
 _BUSY_PERCENT = 50  # a kernel that waits for a peer spins, and shows as 100
 _TIMES_SLOWER = 3  # than on the other hosts, before an nvidia-smi that hangs counts
 _MAX_REMARKS = 3
-_READ_THE_LOG = "Have the administrator read the kernel log of {hosts} for Xid errors (dmesg | grep Xid)."
+_READ_THE_LOG = "Ask the administrator to check the kernel log of {hosts} for Xid errors (dmesg | grep Xid)."
 
 
 def facts(case: Case) -> Facts:
@@ -43,7 +43,7 @@ def _lost(case: Case) -> Facts:
         evidence = []
     else:
         sure = PRESUMED
-        evidence = ["nvidia-smi no longer says which rank used it."]
+        evidence = ["nvidia-smi no longer shows which rank used the lost GPU."]
     fault = Fault(
         kind="gpu-fault",
         certainty=sure,
@@ -69,7 +69,7 @@ def _silent_driver(case: Case) -> Facts:
     silent = _silent_hosts(case)
     if not silent:
         return Facts()
-    remarks = [f"nvidia-smi hangs on {brief_hosts(silent)}, and answers at once elsewhere."]
+    remarks = [f"nvidia-smi hangs on {brief_hosts(silent)}, but answers quickly on the other hosts."]
     suspects = _without_healthy_gpu(case, silent)
     if not suspects:
         return Facts(remarks=remarks)
@@ -144,7 +144,7 @@ def _idle(case: Case) -> Facts:
 def _idle_remark(idle: list[Member], busy_gpus: list[Gpu]) -> str:
     ranks = subject(who(idle))
     whose = f"The GPU of {ranks} is" if len(idle) == 1 else f"The GPUs of {ranks} are"
-    return f"{whose} idle while the others are {load(busy_gpus)}, as they are when a kernel waits for a peer."
+    return f"{whose} idle while the others are {load(busy_gpus)}. A GPU that waits for a peer shows as busy."
 
 
 def _no_nccl_kernel(case: Case) -> Facts:

@@ -51,7 +51,7 @@ def _fault(case: Case, pods: list[Pod]) -> Fault:
     first = pods[0]
     reason = f"{_named(first)} {first.condition()}"
     if len(pods) > 1:
-        reason += f"; so it is with {count(len(pods) - 1, 'more pod')}"
+        reason += f"; the same is true of {count(len(pods) - 1, 'more pod')}"
     certainty = _certainty(case)
     may_recover = first.state in (PodState.PENDING, PodState.LOST)
     # Nothing tells which of the missing ranks is in which pod.
@@ -80,7 +80,7 @@ def _named(pod: Pod) -> str:
 
 
 def _restarts(pod: Pod) -> str:
-    why = f", last with the reason {pod.reason}" if pod.reason else ""
+    why = f" (last reason: {pod.reason})" if pod.reason else ""
     return f"Pod {pod.name} has restarted {count(pod.restarts, 'time')}{why}."
 
 

@@ -102,11 +102,11 @@ def _lost(peers: tuple[LostPeer, ...]) -> list[Fault]:
         reason=f"NCCL gets no answer from {who}",
         who=Members(ranks),
         hosts=hosts,
-        evidence=["NCCL says the same of a process that was stopped, or held by a debugger, for long."],
+        evidence=["NCCL also reports this for a process that was stopped or held by a debugger for a long time."],
     )
     if all(peer.dead for peer in peers):
         fault.kind = "dead-rank"
-        fault.reason = f"NCCL has given up on {who}"
+        fault.reason = f"NCCL has declared {who} dead"
         fault.stuck = SHOWN
     return [fault]
 

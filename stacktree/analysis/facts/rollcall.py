@@ -84,7 +84,7 @@ def _evidence_of_absence(case: Case, exited: list[Cohort]) -> list[str]:
     if roll.vanished:
         evidence.append(f"A launcher on {brief_hosts(roll.vanished)} started ranks that are no longer there.")
     if roll.missing:
-        evidence.append(f"Every node of the job answered, and none runs {subject(roll.missing)}.")
+        evidence.append(f"Every node of the job answered, and none of them runs {subject(roll.missing)}.")
     return evidence
 
 
@@ -115,7 +115,7 @@ def _unreachable(case: Case) -> Fault | None:
     reason = f"{brief_hosts(hosts)} {verb} not answer"
     if ranks:
         reason += f", so {subject(ranks)} cannot be seen"
-    evidence = [f"{brief_hosts(hosts)} stayed silent, also when asked directly."]
+    evidence = [f"{brief_hosts(hosts)} did not answer, even when asked directly."]
     others_wait = bool(case.having("waiting"))
     stuck = HINT
     if others_wait and not case.having("elsewhere"):
@@ -145,5 +145,5 @@ def _never_started(case: Case) -> Fault | None:
         certainty=PRESUMED,
         reason=f"nothing has started on {brief_hosts(hosts)}",
         hosts=hosts,
-        evidence=[f"No launcher or rank runs on {brief_hosts(hosts)}, though the job has a place there."],
+        evidence=[f"No launcher or rank runs on {brief_hosts(hosts)}, though it is part of the job."],
     )

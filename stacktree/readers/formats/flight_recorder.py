@@ -72,7 +72,7 @@ def read(data: bytes, origin: Origin) -> Iterator[Snapshot | Dump | Period]:
     rank = _rank_of(origin)
     summary = _summary_of(data, rank or 0)  # a file that is no dump should not be asked for its rank
     if rank is None:
-        raise Refusal("is a Flight Recorder dump, which does not say its rank.", "Name the file as in trace_rank_3.")
+        raise Refusal("is a Flight Recorder dump, but its name has no rank.", "Rename it, for example to trace_rank_3.")
     if not summary.ledger.recorded:
         raise Refusal("is a Flight Recorder dump with no entries.", _SWITCH_IT_ON)
     yield Snapshot(Job(world_size=summary.world_size), ledger=summary.ledger)
@@ -119,7 +119,7 @@ def _summarize(trace: Trace, rank: int) -> _Summary:
 
 
 def _not_a_dump(error: Exception) -> Refusal:
-    return Refusal(f"is not a whole Flight Recorder dump ({error}).", "Copy it again, in binary mode.")
+    return Refusal(f"is not a complete Flight Recorder dump ({error}).", "Copy it again, in binary mode.")
 
 
 def _world_size(trace: Trace) -> int | None:

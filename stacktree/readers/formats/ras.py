@@ -110,7 +110,7 @@ def _parse(data: bytes) -> list[_RasGroup]:
         return msgspec.json.decode(_MISSING_COMMA.sub(rb"\1,\2", data), type=_Answer).communicators
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         remedy = "Ask again with `ncclras -f json`."
-        raise Refusal(f"is cut short, or no RAS report that we know ({error}).", remedy) from error
+        raise Refusal(f"is cut short, or is not a RAS report in a known format ({error}).", remedy) from error
 
 
 def _peers(groups: list[_RasGroup]) -> Iterator[_Peer]:

@@ -202,7 +202,7 @@ class Reports:
         if not sides:
             return []
         described = "; ".join(map(_describe, sides[:_MAX_DESCRIBED_SIDES]))
-        text = f"RAS says of communicator {name}: {described}."
+        text = f"RAS reports for communicator {name}: {described}."
         events = []
         for side in sides:
             if _is_behind(side, group):

@@ -145,7 +145,7 @@ def test_report_reads_a_saved_answer_with_the_comma_that_nccl_forgets(tmp_path):
     [
         (answer(communicator("0xa", peers(0, 1), [1, 1]), communicator("0xb", peers(2, 3), [1, 1])), "spans the whole"),
         (answer(communicator("0xa", peers(0, 1), [1, 1]))[:-40], "cut short"),
-        (answer({"hash": 7}), "no RAS report that we know"),
+        (answer({"hash": 7}), "not a RAS report in a known format"),
     ],
     ids=["no world", "cut short", "other layout"],
 )
