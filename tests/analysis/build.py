@@ -39,7 +39,7 @@ def job(views, per_node=8, samples=3, interval=1.0, gpu=False, silent=(), source
             if view
         )
         times = tuple(number * interval for number in range(samples))
-        node = Node(host, processes, times=times, started=RankSet(each.rank for each in processes))
+        node = Node(host, processes, times=times, started=RankSet(process.rank for process in processes))
         nodes.append(Node(host, reach="silent", problem="no answer") if host in silent else node)
     about = Job("slurm", "job 7", "7", Target(job="7"), len(views), whole=True)
     return Snapshot(about, tuple(nodes), {"/job/train.py": sources or {}})

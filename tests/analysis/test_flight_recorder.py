@@ -135,7 +135,7 @@ def test_stale_dumps_yield_to_clear_stacks(read):
 def test_the_ledger_is_bounded():
     calls = [*map(done, range(1, 1000)), *map(call, range(1000, 2001))]
     [entry] = flight_recorder.ledger(dumps(calls)["nccl_trace_rank_0"], 0).entries
-    assert (entry.entered, [each.number for each in entry.calls]) == (2000, list(range(996, 1005)))
+    assert (entry.entered, [call.number for call in entry.calls]) == (2000, list(range(996, 1005)))
 
 
 @pytest.mark.parametrize(

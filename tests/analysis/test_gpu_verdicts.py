@@ -19,8 +19,16 @@ def readings(views=None, loads=None, states=None, seconds=0.2, **settings):
 
     def state(node):
         gpus = tuple(
-            Gpu(each.local_rank, "", "H100", (loads or {}).get(each.rank, (100, 100)), 70000, 81559, (each.pid,))
-            for each in node.processes
+            Gpu(
+                process.local_rank,
+                "",
+                "H100",
+                (loads or {}).get(process.rank, (100, 100)),
+                70000,
+                81559,
+                (process.pid,),
+            )
+            for process in node.processes
         )
         found = (states or {}).get(node.host, GpuState(gpus, seconds))
         return found(gpus) if callable(found) else found
@@ -41,7 +49,7 @@ def test_one_idle_gpu_decides_between_equal_stacks():
     verdict = report.verdict
     assert (verdict.kind, str(verdict.suspects), verdict.confidence) == ("straggler", "6", "medium")
     assert verdict.status == "unknown"  # a long healthy kernel looks the same for two seconds
-    assert [each.details[-1].text for each in report.classes] == [
+    assert [rank_class.details[-1].text for rank_class in report.classes] == [
         "GPU 2: 0-1% busy, 68.4 of 79.6 GiB in use",
         "GPUs: 100% busy, 68.4 of 79.6 GiB in use",
     ]
@@ -118,7 +126,7 @@ def test_nvidia_smi_hanging_on_one_host_is_a_finding():
 def test_nvidia_smi_that_is_slow_everywhere_is_a_problem():
     everywhere = readings(states={f"gpu0{number}": HUNG for number in range(1, 5)})
     assert outcome(everywhere) == outcome(readings(states={"gpu03": HUNG}, seconds=4.5)) == NOTHING
-    assert [each.hosts for each in stacktree.analyze(everywhere).problems] == ["gpu[01-04]"]
+    assert [problem.hosts for problem in stacktree.analyze(everywhere).problems] == ["gpu[01-04]"]
 
 
 def test_no_visible_device_is_a_problem_and_never_a_verdict():

@@ -98,7 +98,7 @@ def test_launchers_that_wait_for_a_node_where_nothing_started():
     launcher = View((thread("torch/distributed/elastic/rendezvous/dynamic_rendezvous.py:next_rendezvous:1"),))
     snapshot = job([launcher, launcher, None], per_node=1)
     nodes = [
-        replace(node, started=RankSet(), processes=tuple(replace(each, rank=None) for each in node.processes))
+        replace(node, started=RankSet(), processes=tuple(replace(process, rank=None) for process in node.processes))
         for node in snapshot.nodes
     ]
     verdict = stacktree.analyze(Snapshot(replace(snapshot.job, world_size=None), tuple(nodes))).verdict

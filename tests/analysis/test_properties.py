@@ -60,7 +60,7 @@ def ledger_of(ranks, ledger):
 @given(st.sampled_from(sorted(CASES.keys() - PEERS_IN_SOURCE)), st.data())
 def test_renumbering_the_ranks_renumbers_the_verdict(name, data):
     new = data.draw(st.permutations(range(CASES[name]["ranks"])))
-    before, after = (stacktree.analyze(each).verdict for each in (load(name), renumbered(load(name), new)))
+    before, after = (stacktree.analyze(snapshot).verdict for snapshot in (load(name), renumbered(load(name), new)))
     assert after.suspects == RankSet(new[rank] for rank in before.suspects)
     assert (after.status, after.kind, after.confidence) == (before.status, before.kind, before.confidence)
 
@@ -77,7 +77,7 @@ def test_the_order_in_which_nodes_answer_changes_nothing(name, data):
     shuffled = data.draw(st.permutations(nodes))
     expected = stacktree.analyze(replace(whole, nodes=tuple(nodes)))
     assert stacktree.analyze(replace(whole, nodes=tuple(shuffled))) == expected
-    assert stacktree.analyze(merge(replace(whole, nodes=(each,)) for each in shuffled)) == expected
+    assert stacktree.analyze(merge(replace(whole, nodes=(node,)) for node in shuffled)) == expected
 
 
 @seeded

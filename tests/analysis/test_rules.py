@@ -11,7 +11,9 @@ from tests.analysis.build import job, stuck, thread
 def state_of(stack, source="", rules=()):
     snapshot = job([View((thread(f"train.py:main:20 {stack}"),)), stuck()], gpu=True, sources={20: source})
     return next(
-        each.state.value for each in stacktree.analyze(snapshot, rules=rules).classes if 0 in each.members.ranks
+        rank_class.state.value
+        for rank_class in stacktree.analyze(snapshot, rules=rules).classes
+        if 0 in rank_class.members.ranks
     )
 
 

@@ -29,16 +29,20 @@ def looked_at(snapshot, native=None, kernels=None):
 
     def look(process):
         threads = process.samples[-1].view.threads
-        view = View(tuple(replace(each, frames=each.frames + native.get(process.rank, ())) for each in threads))
+        view = View(tuple(replace(thread, frames=thread.frames + native.get(process.rank, ())) for thread in threads))
         return DeepLook(process.pid, view, kernels.get(process.rank))
 
     return with_nodes(
-        snapshot, deep=lambda node: tuple(look(each) for each in node.processes if each.rank in native | kernels)
+        snapshot,
+        deep=lambda node: tuple(look(process) for process in node.processes if process.rank in native | kernels),
     )
 
 
 def classes(snapshot):
-    return [(str(each.members), each.state.value, each.suspect) for each in stacktree.analyze(snapshot).classes]
+    return [
+        (str(rank_class.members), rank_class.state.value, rank_class.suspect)
+        for rank_class in stacktree.analyze(snapshot).classes
+    ]
 
 
 def chosen(snapshot, depth):

@@ -29,7 +29,7 @@ SEEDS = {f"{path.parent.name}/{path.name}": path.read_bytes()[:12_000] for path 
     "snapshot": snapshot_file.encode(stacktree.load(RECORDED / "logs/torchrun-memory.log", RECORDED / "flight/size")),
 }
 LINES = sorted({line for data in SEEDS.values() for line in data.split(b"\n") if len(line) < 400})
-LABELS = [label.format(rank).encode() for label in (*PREFIXES, *(f"{each}\n" for each in TITLES)) for rank in (0, 1)]
+LABELS = [label.format(rank).encode() for label in (*PREFIXES, *(f"{title}\n" for title in TITLES)) for rank in (0, 1)]
 NUMBERS = [b"0", b"-1", b"00", b"16777215", b"16777216", b"9" * 19, b"9" * 5000, "٣²".encode(), b"1.5", b""]
 
 

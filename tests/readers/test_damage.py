@@ -57,7 +57,7 @@ def test_json(name, damage, read):
 
 def test_json_with_its_keys_in_another_order(read):
     text = (RECORDED / "one" / "py-spy.json").read_text()
-    assert read(json.dumps([dict(reversed(each.items())) for each in json.loads(text)])) == read(text)
+    assert read(json.dumps([dict(reversed(thread.items())) for thread in json.loads(text)])) == read(text)
 
 
 def test_json_amid_other_text_is_pointed_out(read):

@@ -44,8 +44,8 @@ def test_prefixes_change_nothing_but_the_rank(path, prefix, read):
 def test_lost_indentation_keeps_the_frames(path, read):
     text = "".join(line.lstrip(" ") for line in path.read_text().splitlines(keepends=True))
     stacks = [
-        [thread.frames for thread in only_process(each).samples[0].view.threads]
-        for each in (read(text), stacktree.load(path))
+        [thread.frames for thread in only_process(snapshot).samples[0].view.threads]
+        for snapshot in (read(text), stacktree.load(path))
     ]
     assert stacks[0] == stacks[1]
 
