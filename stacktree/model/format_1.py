@@ -55,7 +55,7 @@ def _event(event: Event) -> Event:
 
 
 def _job(job: Job, again: str) -> Job:
-    """Format 1 has the job's id only within its name, and its target only as a command line."""
+    """Return the job in today's form. Format 1 has its id only within its name, and its target as a command line."""
     label = re.sub(r"^job (on |in a )?|\[.*", "", job.name)
     job_id = label.partition(".")[0] if job.slurm_id else ""
     return replace(job, target=_target(again), id=job_id, label=label)
@@ -70,9 +70,10 @@ def _target(again: str) -> Target | None:
     if not pairs:
         return None
     flags = dict(pairs)
+    pids = [value for flag, value in pairs if flag == "--pid"]
     return Target(
         job=flags.get("--job"),
-        pids=tuple(int(value) for flag, value in pairs if flag == "--pid" and value.isdecimal()),
+        pids=tuple(int(pid) for pid in pids if pid.isdecimal()),
         hosts=flags.get("--hosts"),
         hostfile=flags.get("--hostfile"),
         via=flags.get("--via", "srun"),
@@ -82,30 +83,49 @@ def _target(again: str) -> Target | None:
 
 
 def _ledger(old: _Ledger) -> Ledger:
-    with_messages = {entry.group for entry in old.entries if any(call.p2p for call in entry.calls)}
+    with_messages = {entry.group for entry in old.entries if _has_messages(entry)}
     members = {group.id: list(group.members) for group in old.groups if group.id in with_messages}
     entries = tuple(_entry(entry, members.get(entry.group, [])) for entry in old.entries)
     return merge_ledgers([Ledger(old.groups, entries, old.recorded, old.lost)])
 
 
+def _has_messages(entry: _Entry) -> bool:
+    return any(call.p2p for call in entry.calls)
+
+
 def _entry(old: _Entry, members: list[int]) -> Entry:
     unfinished = [call for call in old.calls if not call.finished]
-    numbers = [call.number for call in unfinished if not call.p2p]
-    finished = min(numbers) - 1 if numbers else old.entered
-
-    def converted(call: Call) -> Call:
-        peer = members[call.peer] if call.peer is not None and 0 <= call.peer < len(members) else None
-        first = unfinished[0] if unfinished else None
-        oldest = first is not None and (call.p2p, call.number) == (first.p2p, first.number)
-        return replace(call, peer=peer, oldest=oldest and not call.finished)
-
+    calls = []
+    for call in old.calls:
+        calls.append(replace(call, peer=_global_rank(call.peer, members), oldest=_is_oldest(call, unfinished)))
     return Entry(
         group=old.group,
         ranks=RankSet([old.rank]),
         entered=old.entered,
-        finished=0 if old.counts else finished,  # RAS does not know
-        calls=tuple(map(converted, old.calls)),
+        finished=_last_finished(old, unfinished),
+        calls=tuple(calls),
         moved=0 if old.steady else None,
         counts=old.counts,
         error=old.error,
     )
+
+
+def _global_rank(group_rank: int | None, members: list[int]) -> int | None:
+    if group_rank is None or group_rank not in range(len(members)):
+        return None
+    return members[group_rank]
+
+
+def _is_oldest(call: Call, unfinished: list[Call]) -> bool:
+    """Return whether the call is the first unfinished one, or a part of the same batch."""
+    if call.finished:
+        return False
+    first = unfinished[0]
+    return (call.p2p, call.number) == (first.p2p, first.number)
+
+
+def _last_finished(old: _Entry, unfinished: list[Call]) -> int:
+    if old.counts:  # RAS does not know
+        return 0
+    numbers = [call.number for call in unfinished if not call.p2p]
+    return min(numbers) - 1 if numbers else old.entered

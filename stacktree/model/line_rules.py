@@ -8,7 +8,7 @@ from stacktree.model.recorders import EventKind
 
 
 class LineRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The named groups of its patterns are the facts of the event. docs/rules.md lists those of each kind."""
+    """The named groups of its patterns fill the `EventFacts` of the same names. docs/rules.md lists the main ones."""
 
     kind: EventKind
     pattern: str

@@ -122,25 +122,31 @@ def _order_of_event(event: Event) -> tuple[str, int, bytes]:
 def merge_ledgers(ledgers: Iterable[Ledger]) -> Ledger:
     """Return one ledger for all. Of several reads of one rank and group, the latest stays."""
     parts = list(ledgers)
-    groups, entries = defaultdict(set), defaultdict(list)
+    groups = defaultdict(set)
+    entries = defaultdict(list)
+    lost: set[LostPeer] = set()
     for part in parts:
         for group in part.groups:
             groups[group.id].add(group)
         for entry in part.entries:
             entries[entry.group].append(entry)
+        lost.update(part.lost)
+    merged_entries = []
+    for group_id in sorted(entries):
+        merged_entries += _merge_entries(entries[group_id])
     return Ledger(
-        groups=tuple(_merge_groups(groups[key]) for key in sorted(groups)),
-        entries=tuple(entry for key in sorted(entries) for entry in _merge_entries(entries[key])),
+        groups=tuple(_merge_groups(groups[group_id]) for group_id in sorted(groups)),
+        entries=tuple(merged_entries),
         recorded=RankSet.union(part.recorded for part in parts),
-        lost=tuple(sorted({peer for part in parts for peer in part.lost}, key=repr)),
+        lost=tuple(sorted(lost, key=repr)),
     )
 
 
-def _merge_groups(views: set[Communicator]) -> Communicator:
-    if len(views) == 1:
-        return views.pop()
-    named = max(views, key=lambda group: (group.name, group.recorder))
-    return replace(named, members=RankSet.union(group.members for group in views))
+def _merge_groups(reads: set[Communicator]) -> Communicator:
+    if len(reads) == 1:
+        return reads.pop()
+    named = max(reads, key=lambda group: (group.name, group.recorder))
+    return replace(named, members=RankSet.union(group.members for group in reads))
 
 
 def _merge_entries(entries: list[Entry]) -> list[Entry]:
@@ -166,6 +172,8 @@ def _join(same: list[Entry]) -> Entry:
 
 
 def _latest_of_each_rank(entries: list[Entry]) -> list[Entry]:
+    """Return the entries with each rank only in the one that has come furthest."""
+
     def lateness(entry: Entry) -> tuple[bool, int, int, bool, str]:
         position = repr(replace(entry, ranks=RankSet(), age=None))
         return not entry.rough, entry.entered, entry.finished, entry.moved is not None, position

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,7 @@ import msgspec
 from stacktree.model import format_1, format_2
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import RankSet
-from stacktree.model.snapshot import Node, Snapshot
+from stacktree.model.snapshot import Snapshot
 from stacktree.model.stacks import View
 from stacktree.model.tables import Tables
 from stacktree.util.bulk import without_cycle_collection
@@ -43,8 +43,9 @@ def save(snapshot: Snapshot, path: Path) -> None:
 def load(path: Path) -> Snapshot:
     try:
         with path.open("rb") as file:
-            packed = file.peek(2).startswith(_GZIP_MAGIC)
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_BYTES + 1)
+            is_packed = file.peek(2).startswith(_GZIP_MAGIC)
+            unpacked = gzip.GzipFile(fileobj=file) if is_packed else file
+            data = unpacked.read(MAX_BYTES + 1)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise StacktreeError(f"{path} is cut short or damaged.", _COPY_AGAIN) from error
     except OSError as error:
@@ -57,54 +58,66 @@ def encode(snapshot: Snapshot) -> bytes:
 
 
 def _pieces(snapshot: Snapshot) -> Iterator[bytes]:
-    """The JSON text of a large job is never in memory as a whole."""
+    """Yield the JSON text in pieces, so that the text of a large job is never in memory as a whole."""
     views: dict[View, int] = {}
-    known: dict[int, int] = {}  # by identity, which is quicker than a view's own hash
+    index_by_id: dict[int, int] = {}  # an object's identity is quicker than a view's own hash
 
-    def plain(value: object) -> int | str:
-        if (index := known.get(id(value))) is None:
-            if not isinstance(value, View):
-                return str(value)
-            index = known[id(value)] = views.setdefault(value, len(views))
+    def to_json(value: object) -> int | str:
+        """Return a view's index in the tables, or the text of a rank set."""
+        index = index_by_id.get(id(value))
+        if index is not None:
+            return index
+        if not isinstance(value, View):
+            return str(value)
+        index = index_by_id[id(value)] = views.setdefault(value, len(views))
         return index
 
-    def with_nodes(nodes: tuple[Node, ...]) -> bytes:
-        return msgspec.json.encode(nodes, enc_hook=plain)[1:-1]
+    def without_brackets(value: object) -> bytes:
+        return msgspec.json.encode(value, enc_hook=to_json)[1:-1]
 
     yield b'{"format":"%s","format_version":%d,"snapshot":{"nodes":[' % (FORMAT.encode(), FORMAT_VERSION)
     for first in range(0, len(snapshot.nodes), _NODES_AT_ONCE):
         if first:
             yield b","
-        yield with_nodes(snapshot.nodes[first : first + _NODES_AT_ONCE])
-    rest = msgspec.json.encode(msgspec.structs.replace(snapshot, nodes=()), enc_hook=plain)[1:]
-    yield b"]}" if rest == b"}" else b"]," + rest
-    yield b',"tables":%s}' % msgspec.json.encode(Tables.of(views))
+        yield without_brackets(snapshot.nodes[first : first + _NODES_AT_ONCE])
+    yield b"]"
+    if other_fields := without_brackets(msgspec.structs.replace(snapshot, nodes=())):
+        yield b"," + other_fields
+    yield b'},"tables":%s}' % msgspec.json.encode(Tables.of(views))
 
 
 @without_cycle_collection()
 def decode(data: bytes, name: str) -> Snapshot:
-    """`name` is the file's, for messages."""
+    """Return the snapshot in this JSON text, of any released format. `name` is the file's, for messages."""
     envelope = _open_envelope(data, name)
+    try:
+        views = msgspec.json.decode(envelope.tables, type=Tables).unpack()
+        hook = _decode_hook(views, most_ranks=max(_LARGEST_JOB, len(data)))
+        if envelope.format_version == 1:
+            return format_1.decode(envelope.snapshot, hook)
+        if envelope.format_version == 2:
+            return format_2.decode(envelope.snapshot, hook)
+        return msgspec.json.decode(envelope.snapshot, type=Snapshot, dec_hook=hook)
+    except (msgspec.DecodeError, IndexError, RecursionError, UnicodeDecodeError) as error:
+        raise StacktreeError(f"{name} is a damaged snapshot ({error}).", _COPY_AGAIN) from error
 
-    def rich(kind: type, value: object) -> View | RankSet:
-        if kind is View and isinstance(value, int) and value >= 0:
+
+def _decode_hook(views: Sequence[View], most_ranks: int) -> format_2.DecodeHook:
+    """Return the function that turns an index into its view, and a text into its rank set."""
+
+    def from_json(kind: type, value: object) -> View | RankSet:
+        if kind is View and isinstance(value, int):
+            if value < 0:  # Python would count from the end
+                raise ValueError("not a valid View")
             return views[value]
         if kind is RankSet and isinstance(value, str):
             ranks = RankSet.parse(value)
-            if len(ranks) > max(_LARGEST_JOB, len(data)):
+            if len(ranks) > most_ranks:
                 raise ValueError(f"it claims {len(ranks):,} ranks, and is too small to be of such a job")
             return ranks
         raise ValueError(f"not a valid {kind.__name__}")
 
-    try:
-        views = msgspec.json.decode(envelope.tables, type=Tables).unpack()
-        if envelope.format_version == 1:
-            return format_1.decode(envelope.snapshot, rich)
-        if envelope.format_version == 2:
-            return format_2.decode(envelope.snapshot, rich)
-        return msgspec.json.decode(envelope.snapshot, type=Snapshot, dec_hook=rich)
-    except (msgspec.DecodeError, IndexError, RecursionError, UnicodeDecodeError) as error:
-        raise StacktreeError(f"{name} is a damaged snapshot ({error}).", _COPY_AGAIN) from error
+    return from_json
 
 
 def _open_envelope(data: bytes, name: str) -> _Envelope:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from stacktree.model.event_facts import EventFacts
@@ -15,48 +17,58 @@ from stacktree.readers.identity.labels import Label, Origin, time_in
 from stacktree.readers.limits import KEPT_SAMPLES, KEPT_UNNAMED, MAX_PROCESSES, Refusal
 from stacktree.readers.runs import Period
 
-_FIRST_EVENTS, _LAST_EVENTS = 4, 2  # of one kind and one writer
+# Of the events of one kind and one writer, only the first few and the last few are kept.
+_FIRST_EVENTS = 4
+_LAST_EVENTS = 2
 _MAX_STATEMENTS = 50_000
+_STATEMENT_LENGTH = 200
 
 
-class Labelled(NamedTuple):
+class LabelledEvent(NamedTuple):
     label: Label
     event: Event
 
 
 class Findings:
-    """The finds in one file. Their labels are as written; identities.py turns those into ranks."""
+    """The dumps and events in one file. Their labels are as written; identities.py turns those into ranks."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        self.prefix, self.offset = "", 0  # of the line that is being read
+        self.prefix = ""  # of the line that is being read
+        self.offset = 0  # of that line
         self.labels: set[Label] = set()
         self.notes: set[str] = set()
         self.sources: Sources = {}
         self.period: Period | None = None  # of a recorder's dump
-        self._named: dict[object, list[Dump]] = {}
-        self._unnamed: dict[object, list[Dump]] = {}
-        self._first: dict[object, list[Labelled]] = {}
-        self._last: dict[object, deque[Labelled]] = {}
+        self._named_series: dict[object, list[Dump]] = {}
+        self._unnamed_series: dict[object, list[Dump]] = {}
+        self._first_events: dict[object, list[LabelledEvent]] = {}
+        self._last_events: dict[object, deque[LabelledEvent]] = {}
         self._offsets: dict[object, int] = {}  # of the last dump of each named series
         self._statements = 0
 
     def series(self) -> list[list[Dump]]:
-        """The dumps of each process by each tool, oldest first."""
-        return [*self._named.values(), *self._unnamed.values()]
+        """Return the dumps of each process by each tool, oldest first."""
+        return [*self._named_series.values(), *self._unnamed_series.values()]
 
-    def events(self) -> list[Labelled]:
-        return [each for some in (*self._first.values(), *self._last.values()) for each in some]
+    def events(self) -> list[LabelledEvent]:
+        return list(chain(*self._first_events.values(), *self._last_events.values()))
 
     def forget_until(self, time: float) -> None:
         """Drop all up to the last line that was logged before this time."""
-        offsets = [event.offset for _, event in self.events() if event.time and event.time < time]
-        end = max(offsets, default=-1)
-        for key in self._first:
-            self._first[key] = [found for found in self._first[key] if found.event.offset > end]
-        for key in self._last:
-            self._last[key] = deque(found for found in self._last[key] if found.event.offset > end)
-        self._named = {key: series for key, series in self._named.items() if self._offsets[key] > end}
+        end = self._last_offset_before(time)
+        for key, first in self._first_events.items():
+            self._first_events[key] = _events_after(first, end)
+        for key, last in self._last_events.items():
+            self._last_events[key] = deque(_events_after(last, end))
+        self._named_series = {key: series for key, series in self._named_series.items() if self._offsets[key] > end}
+
+    def _last_offset_before(self, time: float) -> int:
+        offset = -1
+        for _, event in self.events():
+            if event.time and event.time < time:
+                offset = max(offset, event.offset)
+        return offset
 
     def saw(self, label: Label) -> None:
         self.labels.add(label)
@@ -66,39 +78,55 @@ class Findings:
         self.notes.add(f"{self.origin.name} {text}")
 
     def source(self, frame: Frame, statement: str) -> None:
-        if self._statements < _MAX_STATEMENTS and frame.line not in self.sources.get(frame.file, ()):
-            self.sources.setdefault(frame.file, {})[frame.line] = statement[:200]
-            self._statements += 1
+        is_known = frame.line in self.sources.get(frame.file, ())
+        if is_known or self._statements >= _MAX_STATEMENTS:
+            return
+        self.sources.setdefault(frame.file, {})[frame.line] = statement[:_STATEMENT_LENGTH]
+        self._statements += 1
 
     def dump(self, dump: Dump) -> None:
-        named = bool(dump.label or dump.pid or self.origin.label)
-        identity = dump.pid or dump.main_thread or (None if named else object())
-        table = self._named if named else self._unnamed
-        key = dump.label, dump.tool, identity
-        series = table.setdefault(key, [])
-        if named:
-            self._offsets[key] = self.offset
-        if not (series and dump in series and time_in(dump.prefix) is not None):  # or it is one line logged twice
+        is_named = dump.label or dump.pid or self.origin.label
+        series = self._named_series_of(dump) if is_named else self._unnamed_series_of(dump)
+        is_logged_twice = dump in series and time_in(dump.prefix) is not None
+        if not is_logged_twice:
             series.append(dump)
-        del series[: -KEPT_SAMPLES if dump.is_a_look else -1]
-        _check_count(len(self._named))
-        if len(self._unnamed) > KEPT_UNNAMED:
-            del self._unnamed[next(iter(self._unnamed))]
+        kept = KEPT_SAMPLES if dump.is_a_look else 1
+        del series[:-kept]
+
+    def _named_series_of(self, dump: Dump) -> list[Dump]:
+        key = dump.label, dump.tool, dump.pid or dump.main_thread
+        series = self._named_series.setdefault(key, [])
+        self._offsets[key] = self.offset
+        _check_count(len(self._named_series))
+        return series
+
+    def _unnamed_series_of(self, dump: Dump) -> list[Dump]:
+        """Return the series of a dump with no label and no pid. Without a thread id too, it begins a new one."""
+        key = dump.tool, dump.main_thread or object()
+        series = self._unnamed_series.setdefault(key, [])
+        if len(self._unnamed_series) > KEPT_UNNAMED:
+            oldest = next(iter(self._unnamed_series))
+            del self._unnamed_series[oldest]
             self.note(f"has over {KEPT_UNNAMED:,} stacks with no rank or pid; only the last ones are used.")
+        return series
 
     def event(self, label: Label, message: Message) -> None:
         key = label, message.kind, _subject(message.facts)
-        first = self._first.setdefault(key, [])
-        _check_count(len(self._first))
+        first = self._first_events.setdefault(key, [])
+        _check_count(len(self._first_events))
         if len(first) < _FIRST_EVENTS:
             first.append(self._labelled(label, message))
         else:
-            self._last.setdefault(key, deque(maxlen=_LAST_EVENTS)).append(self._labelled(label, message))
+            self._last_events.setdefault(key, deque(maxlen=_LAST_EVENTS)).append(self._labelled(label, message))
 
-    def _labelled(self, label: Label, message: Message) -> Labelled:
+    def _labelled(self, label: Label, message: Message) -> LabelledEvent:
         time = time_in(f"{message.text[:60]} {self.prefix}")
         event = Event(message.kind, message.text, message.facts, file=self.origin.name, offset=self.offset, time=time)
-        return Labelled(label, event)
+        return LabelledEvent(label, event)
+
+
+def _events_after(events: Iterable[LabelledEvent], offset: int) -> list[LabelledEvent]:
+    return [labelled for labelled in events if labelled.event.offset > offset]
 
 
 def _subject(facts: EventFacts) -> tuple[object, ...]:

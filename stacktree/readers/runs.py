@@ -45,23 +45,39 @@ def of_earlier_runs(periods: dict[str, Period]) -> set[str]:
 
 def of_other_jobs(names: Iterable[str], sampled: Collection[Job]) -> set[str]:
     """Return the names of the Slurm logs that are not of the job that was sampled, or else of the latest job."""
-    jobs = {name: found[1] for name in names if (found := _SLURM_LOG.search(name))}
-    wanted = set()
-    for job in sampled:
+    job_of_log = {}
+    for name in names:
+        if found := _SLURM_LOG.search(name):
+            job_of_log[name] = found[1]
+    if not job_of_log:
+        return set()
+    wanted = _slurm_ids(sampled) or {max(job_of_log.values(), key=_job_order)}
+    return {name for name, job in job_of_log.items() if job not in wanted}
+
+
+def _slurm_ids(jobs: Collection[Job]) -> set[str]:
+    ids = set()
+    for job in jobs:
         if job.slurm_id:
-            wanted |= {job.slurm_id.partition(".")[0], job.id}
-    if jobs and not wanted:
-        wanted = {max(jobs.values(), key=lambda job: list(map(int, job.split("_"))))}
-    return {name for name, job in jobs.items() if job not in wanted}
+            ids |= {job.slurm_id.partition(".")[0], job.id}
+    return ids
+
+
+def _job_order(job_id: str) -> list[int]:
+    """Return a sort key for `7`, or for `7_3` in an array."""
+    return [int(number) for number in job_id.split("_")]
 
 
 def of_earlier_attempts(names: Iterable[str]) -> set[str]:
     """Return the names of the logs that torchrun's workers wrote before their last restart."""
-    attempts = {name: found for name in names if (found := _ATTEMPT.match(name))}
+    attempts = []
     latest: dict[str, int] = defaultdict(int)
-    for found in attempts.values():
-        latest[found["folder"]] = max(latest[found["folder"]], int(found["number"]))
-    return {name for name, found in attempts.items() if int(found["number"]) < latest[found["folder"]]}
+    for name in names:
+        if found := _ATTEMPT.match(name):
+            folder, number = found["folder"], int(found["number"])
+            attempts.append((name, folder, number))
+            latest[folder] = max(latest[folder], number)
+    return {name for name, folder, number in attempts if number < latest[folder]}
 
 
 def last_restart(writers: Iterable[Sequence[Event]]) -> float | None:

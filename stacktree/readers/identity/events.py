@@ -7,14 +7,15 @@ from msgspec.structs import replace
 from stacktree.model.recorders import Event
 from stacktree.readers.findings import Findings
 from stacktree.readers.identity.identities import Identities
-from stacktree.readers.identity.labels import Label, value_of
+from stacktree.readers.identity.labels import Label, pid_of, value_of
 
 
 def attributed(files: list[Findings], identities: Identities) -> list[Event]:
+    """Return the events of all files, each with its rank, host and pid as far as they are known."""
     events = []
     for findings in files:
         for written, event in findings.events():
-            label = identities.full(findings, written)
+            label = identities.full_label(findings, written)
             events.append(_attribute(event, findings, label, identities))
     if _group_ranks_are_global(events):
         events = [_with_group_rank(event) for event in events]
@@ -27,9 +28,10 @@ def _attribute(event: Event, findings: Findings, label: Label, identities: Ident
     if _is_about_another(event, label):
         return replace(event, host=host, pid=pid)
     # A launcher's summary names the rank in its last title. The rest of the label is the launcher's own.
-    claim = identities.claim(findings, label[-1:] if event.kind == "exit" else label)
-    pid = pid or int(value_of(label, "pid") or 0) or None
-    return replace(event, rank=claim.rank if claim else None, host=host, pid=pid)
+    label_of_rank = label[-1:] if event.kind == "exit" else label
+    claim = identities.claim(findings, label_of_rank)
+    rank = claim.rank if claim else None
+    return replace(event, rank=rank, host=host, pid=pid or pid_of(label))
 
 
 def _is_about_another(event: Event, label: Label) -> bool:

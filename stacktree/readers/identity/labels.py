@@ -8,12 +8,21 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Literal, NamedTuple, cast
 
-# rank: torch's own prefix. title: typed above a dump. task: srun's or mpiexec's number. local: torchrun's, within a
-# node. name: from the file's name. tp: a server's tensor-parallel index. role: several such indices, as `DP1 TP3`.
-Kind = Literal["rank", "title", "task", "local", "name", "tp", "role", "host", "pid"]
+Kind = Literal[
+    "rank",  # torch's own prefix
+    "title",  # typed above a dump
+    "task",  # srun's or mpiexec's number
+    "local",  # torchrun's number within a node
+    "name",  # a rank in the file's name
+    "tp",  # a server's tensor-parallel index
+    "role",  # several such indices, as `DP1 TP3`
+    "host",
+    "pid",
+]
 Part = tuple[Kind, str]
 Label = tuple[Part, ...]  # outermost first
 
+_LEAP_YEAR = 2000  # few logs give the year, and this one has every date
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 ISO_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
 _MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
@@ -56,57 +65,88 @@ class Origin(NamedTuple):
 
 def label_of_path(path: PurePath) -> Label:
     if mentions := _RANK_IN_NAME.findall(path.name):
-        return next(((("name", number),) for other_kind, number in mentions if not other_kind), ())
-    if found := _RANK_FOLDER.fullmatch(path.parent.name):
+        global_ranks = [number for other_kind, number in mentions if not other_kind]
+        return (("name", global_ranks[0]),) if global_ranks else ()
+    folder = path.parent
+    if found := _RANK_FOLDER.fullmatch(folder.name):
         return (("name", found[1]),)
-    if path.parent.parent.name.startswith("attempt_") and re.fullmatch(r"\d{1,5}", path.parent.name):
-        return (("local", path.parent.name),)  # torchrun --log-dir
+    if folder.parent.name.startswith("attempt_") and re.fullmatch(r"\d{1,5}", folder.name):
+        return (("local", folder.name),)  # torchrun --log-dir
     return ()
 
 
 @lru_cache(maxsize=1024)
-def label_of_prefix(prefix: str, counters: bool) -> Label:
-    """`counters`: a number in brackets counts the lines of this log."""
-    if (number := prefix.removesuffix(": ").lstrip()).isdecimal():  # the usual case, quickly
+def label_of_prefix(prefix: str, brackets_count_lines: bool) -> Label:
+    """Return the label in a line's prefixes. A number such as `[12] ` is a task, unless it counts the lines."""
+    number = prefix.removesuffix(": ").lstrip()
+    if number.isdecimal():  # the usual case, quickly
         return (("task", number),)
     parts: list[Part] = []
     for found in _PREFIX.finditer(prefix):
-        if found.lastgroup == "pid" or found.lastgroup == "host_ip":
-            parts = [part for part in parts if part[0] != "role"]  # that was its parent's, which relays its lines
-            parts += [("host", found["host_ip"])] if found["host_ip"] else []
-            parts += [("pid", found["pid"]), *label_of_title(found["tp"] or "")]
-        elif found.lastgroup and not (counters and found.lastgroup == "task_or_counter"):
-            parts.append((cast("Kind", found.lastgroup.partition("_")[0]), found[found.lastgroup]))
+        group = found.lastgroup
+        if not group:
+            continue
+        if group == "task_or_counter" and brackets_count_lines:
+            continue
+        if group in ("pid", "host_ip"):
+            parts = _with_worker(parts, found)
+        else:
+            kind = cast("Kind", group.partition("_")[0])
+            parts.append((kind, found[group]))
     return tuple(parts)
+
+
+def _with_worker(outer: list[Part], prefix: re.Match[str]) -> list[Part]:
+    """Return the outer parts and those of a prefix of Ray or vLLM, such as `(Worker_TP1 pid=12, ip=10.0.0.1)`."""
+    parts = [part for part in outer if part[0] != "role"]  # that was its parent's, which relays its lines
+    if prefix["host_ip"]:
+        parts.append(("host", prefix["host_ip"]))
+    parts.append(("pid", prefix["pid"]))
+    parts += label_of_title(prefix["tp"] or "")
+    return parts
 
 
 @lru_cache(maxsize=1024)
 def label_of_title(title: str) -> Label:
-    """From a server's name for a worker. Several indices give no rank: that takes the sizes of the groups."""
-    found = _COORDINATE.findall(title.replace("Worker rank=", "Worker TP"))
-    if len(found) == 1 and found[0][0] == "TP":
-        return (("tp", found[0][1]),)
-    return (("role", " ".join(map("".join, found))),) if found else ()
+    """Return the label in a server's name for a worker. Several indices give no rank: that takes the groups' sizes."""
+    coordinates = _COORDINATE.findall(title.replace("Worker rank=", "Worker TP"))
+    if not coordinates:
+        return ()
+    axis, index = coordinates[0]
+    if len(coordinates) == 1 and axis == "TP":
+        return (("tp", index),)
+    return (("role", " ".join(axis + index for axis, index in coordinates)),)
 
 
 def value_of(label: Label, kind: Kind) -> str:
-    """The innermost, or the empty string."""
-    for each, value in reversed(label):
-        if each == kind:
+    """Return the value of the innermost part of this kind, or the empty string."""
+    for part_kind, value in reversed(label):
+        if part_kind == kind:
             return value
     return ""
 
 
+def pid_of(label: Label) -> int | None:
+    pid = int(value_of(label, "pid") or 0)
+    return pid or None
+
+
 def time_in(text: str) -> float | None:
-    """Seconds into the year."""
+    """Return the first date and time in the text, as seconds into the year."""
     found = _TIME.search(text)
     if not found:
         return None
-    month = int(found["month"] or found["glog"] or _MONTHS.index(found["name"]) // 4 + 1)
     try:
-        days = date(2000, month, int(found["day"])).timetuple().tm_yday - 1
+        day = date(_LEAP_YEAR, _month(found), int(found["day"]))
     except ValueError:
         return None
-    return ((days * 24 + int(found["hour"])) * 60 + int(found["minute"])) * 60 + float(
-        found["second"].replace(",", ".")
-    )
+    days = day.timetuple().tm_yday - 1
+    hours = days * 24 + int(found["hour"])
+    minutes = hours * 60 + int(found["minute"])
+    return minutes * 60 + float(found["second"].replace(",", "."))
+
+
+def _month(time: re.Match[str]) -> int:
+    if time["name"]:
+        return _MONTHS.split("|").index(time["name"]) + 1
+    return int(time["month"] or time["glog"])

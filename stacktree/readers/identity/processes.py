@@ -2,59 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from functools import lru_cache
-from typing import Literal, get_args
-
-import msgspec
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from stacktree.model.snapshot import Node, Process
 from stacktree.model.stacks import Sample, View
-from stacktree.readers.dumps import Dump, Tool
+from stacktree.readers.dumps import Dump
 from stacktree.readers.findings import Findings
-from stacktree.readers.identity.identities import Claim, Identities, describe
-from stacktree.readers.identity.labels import Label, time_in, value_of
-from stacktree.readers.limits import KEPT_SAMPLES
-
-Role = Literal["rank", "launcher", "worker"]
-_TOOLS = get_args(Tool)
-_LAUNCHER = re.compile(
-    r"torch/distributed/(?:run|launch|launcher/api)\.py|deepspeed/launcher/|accelerate/commands/launch\.py"
-    r"|torch/multiprocessing/spawn\.py:join$"
-)
-_RAY_DRIVER = re.compile(r"ray/_private/worker\.py:get$|ray/(?:train|tune)/\S+:fit$")
-_WORKER = re.compile(r"worker\.py:_worker_loop$|multiprocessing/resource_tracker\.py:main$|compile_worker/__main__")
-_NUMBERS = re.compile(r"\d+")
-_COPIES = (
-    "Dumps that only repeat those of another file count once. If they were taken at different times, number the "
-    "files or their folders: rank3.1.txt, rank3.2.txt."
-)
+from stacktree.readers.identity import same_rank
+from stacktree.readers.identity.identities import Identities, RankClaim, describe
+from stacktree.readers.identity.labels import time_in, value_of
+from stacktree.readers.identity.series import Series
 
 
-class Series(msgspec.Struct, gc=False):
-    """The dumps of one process by one tool, in one file."""
-
-    findings: Findings
-    label: Label
-    dumps: list[Dump]
-    children: tuple[Process, ...] = ()
-
-    @property
-    def last(self) -> Dump:
-        return self.dumps[-1]
-
-    @property
-    def pid(self) -> int | None:
-        return self.last.pid or int(value_of(self.label, "pid") or 0) or None
-
-    @property
-    def host(self) -> str:
-        return value_of(self.label, "host")
-
-    @property
-    def role(self) -> Role:
-        return _role(self.last.sample.view)
+class _Unranked(NamedTuple):
+    series: Series
+    pid: int | None
+    name: str
 
 
 class Processes:
@@ -62,177 +27,148 @@ class Processes:
         self._identities = identities
         self._views: dict[View, View] = {}
         self.notes: set[str] = set()
-        found = [
-            Series(findings, identities.full(findings, each[-1].label), each)
-            for findings in files
-            for each in findings.series()
-        ]
-        found = [series for series in found if not _only_reports_a_failure(series)]
-        self._series = self._without_helpers(found)
-        self._claims = self._by_rank()
+        found = self._without_helpers(list(_series_in(files, identities)))
+        self._assign_ranks(found)
         if self._refute_shared_numbers():
-            self._claims = self._by_rank()
+            self._assign_ranks(found)
 
     def nodes(self) -> tuple[Node, ...]:
-        unranked = [each for _, each in self._claims.pop(None, [])]
-        chosen = {rank: _one_process([each for _, each in some], self.notes) for rank, some in self._claims.items()}
-        # Beside real dumps, a traceback of nobody in particular is the launcher's or a warning's.
-        if chosen or any(each.last.tool != "traceback" for each in unranked):
-            unranked = [each for each in unranked if each.last.tool != "traceback" or describe(each.label)]
-        hosts: dict[str, list[tuple[Process, list[Dump]]]] = defaultdict(list)
-        for rank, series in chosen.items():
-            hosts[series.host].append((self._process(series, rank, series.pid, series.last.program), series.dumps))
-        for series, pid, name in _named(unranked):
-            hosts[series.host].append((self._process(series, None, pid, name), series.dumps))
-        return tuple(
-            Node(host, tuple(process for process, _ in found), times=_times(found[0][1]))
-            for host, found in sorted(hosts.items())
-        )
+        by_host: dict[str, list[Process]] = defaultdict(list)
+        first_dumps: dict[str, list[Dump]] = {}  # a node has the times of its first process
+        for series, process in self._processes():
+            host = series.host
+            by_host[host].append(process)
+            first_dumps.setdefault(host, series.dumps)
+        return tuple(Node(host, tuple(by_host[host]), times=_times(first_dumps[host])) for host in sorted(by_host))
+
+    def _processes(self) -> Iterator[tuple[Series, Process]]:
+        for rank, claimants in self._ranked.items():
+            series = same_rank.best_series(claimants, self.notes)
+            yield series, self._process(series, rank, series.pid, series.last.program)
+        for series, pid, name in _with_unique_names(self._unranked_worth_keeping()):
+            yield series, self._process(series, None, pid, name)
+
+    def _unranked_worth_keeping(self) -> list[Series]:
+        """Beside real dumps, a traceback of nobody in particular is the launcher's or a warning's."""
+        only_tracebacks = all(series.is_traceback for series in self._unranked)
+        if only_tracebacks and not self._ranked:
+            return self._unranked
+        return [series for series in self._unranked if not _is_unlabelled_traceback(series)]
 
     def _process(self, series: Series, rank: int | None, pid: int | None, label: str) -> Process:
-        samples = tuple(self._shared(dump.sample) for dump in series.dumps)
+        samples = tuple(self._with_shared_view(dump.sample) for dump in series.dumps)
         local_rank = value_of(series.label, "local")
         return Process(rank, pid, samples, label, int(local_rank) if local_rank else None, children=series.children)
 
-    def _shared(self, sample: Sample) -> Sample:
-        """The analysis groups ranks by the identity of their views."""
+    def _with_shared_view(self, sample: Sample) -> Sample:
+        """Return the sample with one object for all equal views. The analysis groups ranks by that identity."""
         view = self._views.setdefault(sample.view, sample.view)
         return sample if view is sample.view else Sample(view, sample.values)
 
     def _without_helpers(self, found: list[Series]) -> list[Series]:
-        ranks = [each for each in found if each.role == "rank"]
-        if len(ranks) in (0, len(found)):
+        """Return the ranks, with their workers as children and without launchers. If there is no rank, return all."""
+        ranks = [series for series in found if series.role == "rank"]
+        if not ranks or len(ranks) == len(found):
             return found
+        workers = [series for series in found if series.role == "worker"]
+        self._attach_workers(workers, ranks)
+        return ranks
+
+    def _attach_workers(self, workers: list[Series], ranks: list[Series]) -> None:
+        """Give each worker to the one rank that has its file, its label and, if it names one, its parent's pid."""
         owners: dict[object, list[Series]] = defaultdict(list)
-        for each in ranks:
-            owners[each.findings, each.label, each.pid].append(each)
-            owners[each.findings, each.label, "any"].append(each)
-        for worker in (each for each in found if each.role == "worker" and each.last.tool != "traceback"):
+        for series in ranks:
+            owners[series.findings, series.label, series.pid].append(series)
+            owners[series.findings, series.label, "any"].append(series)
+        for worker in workers:
+            if worker.is_traceback:
+                continue
             parents = owners[worker.findings, worker.label, worker.last.parent or "any"]
             if len(parents) == 1:
                 parents[0].children += (self._process(worker, None, worker.pid, worker.last.program),)
             else:
                 self.notes.add("Worker processes that nothing ties to a rank are left out.")
-        return ranks
 
-    def _by_rank(self) -> dict[int | None, list[tuple[Claim | None, Series]]]:
-        claims: dict[int | None, list[tuple[Claim | None, Series]]] = defaultdict(list)
-        for each in self._series:
-            claim = self._identities.claim(each.findings, each.label)
-            claims[claim.rank if claim else None].append((claim, each))
-        return claims
+    def _assign_ranks(self, found: list[Series]) -> None:
+        self._ranked: dict[int, list[Series]] = defaultdict(list)
+        self._unranked: list[Series] = []
+        for series in found:
+            if claim := self._identities.claim(series.findings, series.label):
+                self._ranked[claim.rank].append(series)
+            else:
+                self._unranked.append(series)
 
     def _refute_shared_numbers(self) -> bool:
-        """Two processes with torch's own label for one rank are a restart. Other labels then number something else."""
-        shared = [
-            claim
-            for rank, claims in self._claims.items()
-            if rank is not None and len(claims) > 1 and _are_several([each for _, each in claims])
-            for claim, _ in claims
-            if claim
-        ]
+        """Refute the numbers that several processes bear, and return whether there were any.
+
+        Two processes with torch's own label for one rank are a restart. Other labels then number something else.
+        """
+        shared = self._shared_claims()
+        if not shared:
+            return False
         refuted = [claim for claim in shared if claim.kind != "rank"]
-        if shared and not refuted:
+        if not refuted:
             self.notes.add(f"Several processes were rank {shared[0].rank}, as after a restart; the last one is used.")
+            return False
         for claim in refuted:
             self._identities.refute(claim)
-        if refuted:
-            self.notes.add(f"Several processes are labelled {refuted[0].rank}, so that label is not taken for a rank.")
-        return bool(refuted)
-
-
-@lru_cache(maxsize=1024)
-def _role(view: View) -> Role:
-    places = [f"{frame.file}:{frame.function}" for thread in view.threads[:1] for frame in thread.frames]
-    if any(map(_WORKER.search, places)):
-        return "worker"
-    # A forked rank keeps the frames of its launcher.
-    return "launcher" if any(map(_LAUNCHER.search, places)) and not any(":_wrap" in each for each in places) else "rank"
-
-
-def _only_reports_a_failure(series: Series) -> bool:
-    """Return whether it is the traceback of a launcher or a Ray driver, which follows from a worker's failure."""
-    if series.last.tool != "traceback":
-        return False
-    if series.role == "launcher":
+        self.notes.add(f"Several processes are labelled {refuted[0].rank}, so that label is not taken for a rank.")
         return True
-    frames = series.last.sample.view.threads[0].frames
-    waits_for_actors = any(_RAY_DRIVER.search(f"{frame.file}:{frame.function}") for frame in frames)
-    return waits_for_actors and not value_of(series.label, "rank")
+
+    def _shared_claims(self) -> list[RankClaim]:
+        """Return the claims of the processes whose rank another process claims too."""
+        rivals = []
+        for claimants in self._ranked.values():
+            if len(claimants) > 1 and same_rank.are_several_processes(claimants):
+                rivals += claimants
+        claims = [self._identities.claim(series.findings, series.label) for series in rivals]
+        return [claim for claim in claims if claim]
 
 
-def _identity(series: Series) -> object:
-    has_main = any(thread.main for thread in series.last.sample.view.threads)
-    return series.pid or (series.last.main_thread if has_main else "") or None
+def _series_in(files: list[Findings], identities: Identities) -> Iterator[Series]:
+    for findings in files:
+        for dumps in findings.series():
+            series = Series(findings, identities.full_label(findings, dumps[-1].label), dumps)
+            if not series.only_reports_a_failure():
+                yield series
 
 
-def _are_several(claimants: list[Series]) -> bool:
-    identities = defaultdict(set)
-    for each in claimants:
-        identities[each.last.tool, bool(each.pid)].add(_identity(each))
-    places = ({value_of(each.label, kind) for each in claimants} - {""} for kind in ("host", "task"))
-    return any(len(some - {None}) > 1 for some in identities.values()) or any(len(some) > 1 for some in places)
+def _is_unlabelled_traceback(series: Series) -> bool:
+    return series.is_traceback and not describe(series.label)
 
 
-def _one_process(claimants: list[Series], notes: set[str]) -> Series:
-    """The dumps by the best tool. Those of two tools differ even where nothing has moved."""
-    if len(claimants) == 1:
-        return claimants[0]
-
-    def worth(series: Series) -> tuple[bool, int]:
-        has_main = any(thread.main for thread in series.last.sample.view.threads)
-        return has_main or series.last.tool == "traceback", -_TOOLS.index(series.last.tool)
-
-    best = max(reversed(claimants), key=worth)
-    same = [each for each in claimants if worth(each) == worth(best) and _identity(each) in (_identity(best), None)]
-    if not best.last.is_a_look:
-        return best
-    originals = _without_copies(same[-2 * KEPT_SAMPLES :])
-    if len(originals) < len(same[-2 * KEPT_SAMPLES :]):
-        notes.add(_COPIES)
-    return msgspec.structs.replace(best, dumps=[dump for each in originals for dump in each.dumps][-KEPT_SAMPLES:])
-
-
-def _without_copies(found: list[Series]) -> list[Series]:
-    kept: list[Series] = []
-    for each in found:
-        if not any(_is_copy(each, earlier) for earlier in kept):
-            kept = [*(earlier for earlier in kept if not _is_copy(earlier, each)), each]
-    return kept
-
-
-def _is_copy(copy: Series, original: Series) -> bool:
-    """A stuck rank gives the same dump again, so only clocks or names such as `rank3.1` and `rank3.2` show a wait."""
-    names = {each.findings.origin.name for each in (copy, original)}
-    numbered = len(names) == 2 and len({_NUMBERS.sub("0", name) for name in names}) == 1
-
-    def repeats(one: Dump, other: Dump) -> bool:
-        times = time_in(one.prefix), time_in(other.prefix)
-        at_once = not numbered if times[0] is None or times[1] is None else abs(times[0] - times[1]) < 1
-        return at_once and one.sample == other.sample
-
-    within = all(any(repeats(dump, other) for other in original.dumps) for dump in copy.dumps)
-    return within and len(copy.dumps) <= len(original.dumps)
-
-
-def _named(unranked: list[Series]) -> list[tuple[Series, int | None, str]]:
-    """Gives each a pid or a name that no other on its host has. One pid in two files may be two hosts' processes."""
-    pids = Counter((each.host, each.pid) for each in unranked)
-    in_file = Counter(each.findings for each in unranked)
+def _with_unique_names(unranked: list[Series]) -> Iterator[_Unranked]:
+    """Give each a pid or a name that no other on its host has. One pid in two files may be two hosts' processes."""
+    uses_of_pid = Counter((series.host, series.pid) for series in unranked)
+    stacks_in_file = Counter(series.findings for series in unranked)
     numbers: Counter[Findings] = Counter()
-    found: list[tuple[Series, int | None, str]] = []
-    for each in unranked:
-        numbers[each.findings] += 1
-        file, where = each.findings.origin.name, describe(each.label)
-        if each.pid and pids[each.host, each.pid] == 1:
-            found.append((each, each.pid, each.last.program or where))
+    for series in unranked:
+        numbers[series.findings] += 1
+        if series.pid and uses_of_pid[series.host, series.pid] == 1:
+            yield _Unranked(series, series.pid, series.last.program or describe(series.label))
             continue
-        name = f"the stack in {file}" if in_file[each.findings] == 1 else f"stack {numbers[each.findings]} in {file}"
-        details = ", ".join(filter(None, (where, f"pid {each.pid}" if each.pid else "")))
-        found.append((each, None, f"{name} ({details})" if details else name))
-    return found
+        stack = "the stack" if stacks_in_file[series.findings] == 1 else f"stack {numbers[series.findings]}"
+        yield _Unranked(series, None, f"{stack} in {series.findings.origin.name}{_details(series)}")
+
+
+def _details(series: Series) -> str:
+    """Return ` (task 1, pid 12)`, or nothing."""
+    details = []
+    if label := describe(series.label):
+        details.append(label)
+    if series.pid:
+        details.append(f"pid {series.pid}")
+    return f" ({', '.join(details)})" if details else ""
 
 
 def _times(dumps: list[Dump]) -> tuple[float, ...]:
-    times = [time for dump in dumps if len(dumps) > 1 and (time := time_in(dump.prefix)) is not None]
-    return tuple(times) if len(times) == len(dumps) and times == sorted(set(times)) else ()
+    """Return the times of several dumps, if each has a time and is later than the one before."""
+    if len(dumps) < 2:
+        return ()
+    times = []
+    for dump in dumps:
+        time = time_in(dump.prefix)
+        if time is None:
+            return ()
+        times.append(time)
+    return tuple(times) if times == sorted(set(times)) else ()

@@ -17,6 +17,8 @@ _PID_DIGITS = 7
 
 
 class Assembler:
+    """Gathers the threads under one label into dumps, and gives each dump its title."""
+
     __slots__ = (
         "_findings",
         "_label",
@@ -50,17 +52,20 @@ class Assembler:
         self.parent: int | None = None
 
     def set_title(self, title: Title) -> None:
-        if self._title.is_only_a_host and title.label and not title.is_only_a_host:
+        names_a_process = title.label and not title.is_only_a_host
+        if names_a_process and self._title.is_only_a_host:
             title = Title(self._title.label + title.label)
         self._title = title
         self._title_lines_left = _TITLE_LINES
 
     def age_title(self) -> None:
         """Count a line of other text. A title that no dump follows soon is forgotten."""
-        if self._title_lines_left and self._prefix is None:
-            self._title_lines_left -= 1
-            if not self._title_lines_left:
-                self._title = _NO_TITLE
+        is_within_a_dump = self._prefix is not None
+        if is_within_a_dump or not self._title_lines_left:
+            return
+        self._title_lines_left -= 1
+        if not self._title_lines_left:
+            self._title = _NO_TITLE
 
     def report(self, message: Message) -> None:
         self._findings.event(self._label + self._title.label + message.label, message)
@@ -87,9 +92,10 @@ class Assembler:
 
     def _belongs_to_dump(self, header: ThreadStart) -> bool:
         first = self._threads[0].start
-        if header.raised or first.raised or header.syntax != first.syntax:
+        if header.raised or first.raised:
             return False
-        return header.id not in (self._thread_ids or ())
+        is_new_thread = not self._thread_ids or header.id not in self._thread_ids
+        return is_new_thread and header.syntax == first.syntax
 
     def add_thread(self, header: ThreadStart, frames: tuple[Frame, ...], variables: dict[int, dict[str, str]]) -> None:
         thread = RawThread(header, frames, variables, self._is_main(header, frames))
@@ -107,7 +113,9 @@ class Assembler:
                 self.end_dump()
 
     def _is_main(self, header: ThreadStart, frames: tuple[Frame, ...]) -> bool:
-        if header.name == "MainThread" or (self._start and header.id == str(self._start.pid)):
+        if header.name == "MainThread":
+            return True
+        if self._start and header.id == str(self._start.pid):
             return True
         if header.name and header.syntax in ("py-spy", "python"):
             return False
@@ -148,7 +156,8 @@ class Assembler:
         if not self._main or self._main.start.syntax not in _PRINT_KERNEL_IDS:
             return None
         number = self._main.start.id
-        return int(number) if number.isdecimal() and len(number) <= _PID_DIGITS else None
+        is_a_pid = number.isdecimal() and len(number) <= _PID_DIGITS
+        return int(number) if is_a_pid else None
 
     def _title_of(self, process: int | str) -> Title:
         """Return the title above this dump. Several dumps of one process in a row share the title of the first."""

@@ -33,15 +33,21 @@ def _as_text(line: re.Match[str]) -> str:
     if text is None:
         return line[0]
     text = plain(text.encode(errors="replace").decode())  # JSON can hold half of a surrogate pair
-    prefix = line[1]
+    prefix = line[1] + _prefixes(record, text)
+    return prefix + f"\n{prefix}".join(text.splitlines())
+
+
+def _prefixes(record: dict[str, Any], text: str) -> str:
+    """Return the record's time, host and rank as the prefixes that a plain log would have."""
+    prefixes = ""
     if time := _field(record, _TIME, ISO_TIME):
-        prefix += f"{time} "
+        prefixes += f"{time} "
     if host := _field(record, _HOST, r"[\w.-]{1,253}"):
-        prefix += f"[pod/{host}/main] "
+        prefixes += f"[pod/{host}/main] "
     rank = _field(record, _RANK, r"\d{1,7}")
     if rank and "[rank" not in text:
-        prefix += f"[rank{rank}]: "
-    return "\n".join(prefix + each for each in text.splitlines() or [""])
+        prefixes += f"[rank{rank}]: "
+    return prefixes
 
 
 def _field(record: dict[str, Any], paths: tuple[str, ...], form: str) -> str | None:

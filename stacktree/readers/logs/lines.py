@@ -39,7 +39,7 @@ _FORMATS = (
 _SIGNS = ("hread ", 'File "', 'File \\"', "File: ", "Traceback", "#0 ", "#1 ", "___ ")
 _PY_SPY_FRAME = re.compile(r"\.py:\d+\)")
 _HEAD, _TAIL = 1500, 500  # of a longer line, patterns see only these ends
-_CACHED_RUN = 1 << 15
+_CACHED_RUN = 1 << 15  # characters, at most
 _QUOTE = re.compile(r"(?:> ?)+")
 _FENCE = re.compile(r'(?:`{3,}|~~~$|"""$|</?(?:details|pre)>$)')
 _MARKUP = re.compile(r"</?(?:details|summary|pre|code|br|p|b|strong|span|div)\b[^<>]*>|^\*\*|\*\*(?=:?$)|^`+|`+$")
@@ -57,7 +57,7 @@ class Line(NamedTuple):
 
 
 class LineReader:
-    """Most ranks print the same lines, so it remembers those that it has read."""
+    """Turns lines into tokens. Most ranks print the same lines, so it remembers those that it has read."""
 
     def __init__(self, own_rules: Sequence[LineRule] = ()) -> None:
         self.messages = Messages(own_rules)
@@ -95,19 +95,26 @@ class LineReader:
         indent = len(body.rstrip()) - len(text)
         ends_in_markup = text.endswith(("<br>", "**", "`", "across cluster]"))
         tokens = () if ends_in_markup else self._whole_line(text)
-        return Line(indent, tokens or self._repaired(text) or (Text(text, bool(quote)),))
+        if not tokens:
+            tokens = self._repaired(text)
+        if not tokens:
+            tokens = (Text(text, bool(quote)),)
+        return Line(indent, tokens)
 
     def _whole_line(self, text: str) -> tuple[Token, ...]:
+        """Return the tokens of a line that is part of a stack, from its first character to its last."""
         token = stack_token(text)
         if not token:
             return ()
-        if not isinstance(token, Raised) and not text.startswith("Fatal"):
+        is_an_error = isinstance(token, Raised) or text.startswith("Fatal")
+        if not is_an_error:
             return (token,)
         message = self.messages.parse(text)
         tokens = (message, token) if message else (token,)
         return (*tokens, *titles.after_an_exception(text))
 
     def _repaired(self, text: str) -> tuple[Token, ...]:
+        """Return the tokens of the line without what Ray, Markdown or HTML has added to it."""
         if "across cluster]" in text and _DEDUPLICATED.search(text):
             tokens = self._repaired(_DEDUPLICATED.sub("", text))
             return (Mark("deduplicated"), *map(_as_repeated, tokens))
@@ -117,16 +124,26 @@ class LineReader:
         return (Mark("fence"), *tokens) if _FENCE.match(text) else tokens
 
     def _within_line(self, text: str) -> tuple[Token, ...]:
+        """Return the tokens of a message, a title, or the part of a stack that begins in the middle of a line."""
         if message := self.messages.parse(text):
             return (message,)
         if _has_lost_newlines(text):
             return (Mark("flattened"),)
         if '"owns_gil"' in text or '"collective_seq_id"' in text:
             return (Mark("json"),)
-        anchor = _ANCHOR.search(text, 1) if "(" in text or "File" in text or "Process" in text else None
-        tokens = self._whole_line(text[anchor.start() :]) if anchor else ()
-        if not anchor or not tokens:
+        may_have_anchor = "(" in text or "File" in text or "Process" in text  # quicker than the pattern
+        if not may_have_anchor:
             return titles.parse(text)
+        return self._from_anchor(text) or titles.parse(text)
+
+    def _from_anchor(self, text: str) -> tuple[Token, ...]:
+        """Return the tokens of a dump's line that stands behind other text, which may be its title."""
+        anchor = _ANCHOR.search(text, 1)
+        if not anchor:
+            return ()
+        tokens = self._whole_line(text[anchor.start() :])
+        if not tokens:
+            return ()
         if isinstance(tokens[0], Frames):  # a title on each line of a stack would make a dump of each
             return tokens
         return (*titles.before_a_dump(text[: anchor.start()]), *tokens)
@@ -165,7 +182,8 @@ def _has_lost_newlines(text: str) -> bool:
 
 
 def _without_markup(text: str) -> str:
-    if "<" in text or "*" in text or "`" in text:
+    may_have_markup = "<" in text or "*" in text or "`" in text  # quicker than the pattern
+    if may_have_markup:
         text = _MARKUP.sub("", text).strip()
     if "&" in text and ";" in text:
         import html

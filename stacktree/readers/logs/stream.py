@@ -38,6 +38,8 @@ _INTERLEAVED = (
 
 
 class Stream:
+    """Reads the tokens under one label into threads, and hands those to an assembler."""
+
     # A log can have a million streams.
     __slots__ = (
         "_assembler",
@@ -52,8 +54,8 @@ class Stream:
         "_interleaved",
         "_is_chained",
         "_last_text",
-        "_list",
         "_locals",
+        "_open_list",
     )
 
     def __init__(self, label: Label, findings: Findings) -> None:
@@ -72,7 +74,7 @@ class Stream:
         self._last_text = ""
         self._interleaved = 0  # writers whose lines cannot be told apart
         self._failure: FailureReport | None = None
-        self._list: tokens.Message | None = None  # a message whose list goes on in the next lines
+        self._open_list: tokens.Message | None = None  # a message whose list goes on in the next lines
 
     def add(self, line: Line) -> None:
         for token in line.tokens:
@@ -156,9 +158,7 @@ class Stream:
             self._frames = (*callers, replace(last, file=place.file, line=place.line))
 
     def _on_raised(self, error: tokens.Raised, indent: int) -> None:
-        in_traceback = bool(self._header and self._header.syntax == "python" and self._frames)
-        is_source_line = self._expects_source and indent > self._indent
-        if is_source_line or not (in_traceback or self._interleaved):
+        if not self._ends_a_traceback(indent):
             self._on_other_text(Text(error.text), indent)
             return
         at = f"{self._frames[-1].function}:{self._frames[-1].line}" if self._frames else ""
@@ -169,9 +169,20 @@ class Stream:
             self._header = ThreadStart("python", raised=True)
         self.close()
 
+    def _ends_a_traceback(self, indent: int) -> bool:
+        """Return whether a line that looks like an exception is one, and not source code or other output."""
+        is_source_line = self._expects_source and indent > self._indent
+        if is_source_line:
+            return False
+        if self._interleaved:
+            return True
+        if not self._header or not self._frames:
+            return False
+        return self._header.syntax == "python"
+
     def _on_message(self, message: tokens.Message, _: int) -> None:
         self._assembler.report(message)
-        self._list = message if message.next_lines else None
+        self._open_list = message if message.next_lines else None
 
     def _on_mark(self, mark: tokens.Mark, _: int) -> None:
         if mark.meaning == "garbled":
@@ -183,15 +194,21 @@ class Stream:
         elif mark.meaning == "failure":
             self._end_thread()
             self._failure = FailureReport()
-        elif mark.meaning == "fence" and (self._header or self._interleaved):
+        elif mark.meaning == "fence":
+            self._on_fence()
+
+    def _on_fence(self) -> None:
+        if self._header or self._interleaved:
             self._interleaved = 0
             self.close()
 
     def _on_text(self, line: Text, indent: int) -> None:
-        if self._list and (item := messages.next_item(self._list, line.text)):
-            self._assembler.report(item)
-            return
-        self._list = None
+        if self._open_list:
+            item = messages.next_item(self._open_list, line.text)
+            if item:
+                self._assembler.report(item)
+                return
+            self._open_list = None
         self._on_other_text(line, indent)
 
     def _on_other_text(self, line: Text, indent: int) -> None:
@@ -214,29 +231,37 @@ class Stream:
 
     def _take_source_or_local(self, text: str, indent: int, expects_source: bool) -> bool:
         """Return whether the line belongs to the last frame."""
-        if not self._frames or not text or text.startswith('File "'):
+        if not self._frames or not text:
             return False
-        last = len(self._frames) - 1
+        if text.startswith('File "'):
+            return False
+        if self._take_local(text) or _WITHIN_A_STACK.match(text):
+            return True
         is_indented = indent > self._indent
+        may_be_source = is_indented or not self._indent  # a paste may have lost all indentation
+        if expects_source and may_be_source:
+            self._findings.source(self._frames[-1], text.removeprefix("line: "))
+            return True
+        return is_indented and not self._gap
+
+    def _take_local(self, text: str) -> bool:
+        """Return whether the line is a variable of the last frame, or the heading above them."""
+        last = len(self._frames) - 1
         if text in ("Arguments:", "Locals:"):
             self._locals.setdefault(last, {})
             return True
-        if last in self._locals and ": " in text:
-            if found := _LOCAL.fullmatch(text):
-                self._locals[last][found[1]] = found[2]
-            return True
-        if _WITHIN_A_STACK.match(text):
-            return True
-        if expects_source and (is_indented or not self._indent):
-            self._findings.source(self._frames[last], text.removeprefix("line: "))
-            return True
-        return is_indented and not self._gap
+        if last not in self._locals or ": " not in text:
+            return False
+        if found := _LOCAL.fullmatch(text):
+            self._locals[last][found[1]] = found[2]
+        return True
 
     def _take_wrapped_frame(self, text: str, indent: int) -> bool:
         """Return whether the line is the second half of a frame that a terminal has wrapped."""
         before = self._last_text
         self._last_text = text[:1000]
-        if before and text and self._gap == 1 and (frames := _joined_frame(before, text)):
+        frames = _joined_frame(before, text) if self._gap == 1 else None
+        if frames:
             self._gap = 0
             self._on_frames(frames, self._indent or indent)
             return True
@@ -271,8 +296,8 @@ class Stream:
         if _is_two_stacks(frames):
             self._drop_interleaved()
             return
-        if header.syntax == "flight-recorder" and (site := failed_collective.call_site(frames)):
-            self._assembler.report(site)
+        if header.syntax == "flight-recorder":
+            self._report_call_site(frames)
         may_be_any_line = self._header_is_missing and len(frames) < 2
         is_later_in_chain = self._is_chained and header.raised
         if not may_be_any_line and not is_later_in_chain:
@@ -281,6 +306,10 @@ class Stream:
         self._is_chained = False
         self._last_text = ""
 
+    def _report_call_site(self, frames: tuple[Frame, ...]) -> None:
+        if site := failed_collective.call_site(frames):
+            self._assembler.report(site)
+
     def _forget_thread(self) -> None:
         self._header = None
         self._frames = ()
@@ -288,6 +317,9 @@ class Stream:
 
 
 def _joined_frame(first: str, second: str) -> tokens.Frames | None:
+    """Return the frame that two lines make together, if they do."""
+    if not first or not second:
+        return None
     for joint in ("", " "):
         token = stack_token(first + joint + second)
         if isinstance(token, tokens.Frames) and first.startswith(('File "', token.frames[0].function)):
@@ -298,8 +330,9 @@ def _joined_frame(first: str, second: str) -> tokens.Frames | None:
 @lru_cache(maxsize=128)
 def _is_two_stacks(frames: tuple[Frame, ...]) -> bool:
     """Return whether the frames pass twice through one line at the top of a file, as no single stack does."""
-    roots = [frame for frame in frames if frame.function == "<module>" and not frame.file.startswith("<")]
-    return len(set(roots)) < len(roots)
+    at_top_level = [frame for frame in frames if frame.function == "<module>"]
+    in_files = [frame for frame in at_top_level if not frame.file.startswith("<")]
+    return len(set(in_files)) < len(in_files)
 
 
 _HANDLERS: dict[type, Callable[[Stream, Any, int], None]] = {

@@ -16,7 +16,8 @@ _CONTROL = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
 
 def is_binary(head: str) -> bool:
     """Return whether a file is a core dump, a checkpoint or the like, which would take long to read for nothing."""
-    return 20 * len(_CONTROL.findall(head)) > len(head) + 100
+    allowed = 5 + len(head) / 20  # control characters: a few, and one in twenty
+    return len(_CONTROL.findall(head)) > allowed
 
 
 def blocks(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:

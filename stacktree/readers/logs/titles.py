@@ -6,7 +6,7 @@ import re
 
 from stacktree.model.ranks import RankSet
 from stacktree.readers.formats.tokens import DumpStart, Title, Token
-from stacktree.readers.identity.labels import Label, label_of_title
+from stacktree.readers.identity.labels import Kind, Label, label_of_title
 
 _LONGEST = 120  # characters
 _MOST_RANKS = 4096  # that one stack may stand for
@@ -33,14 +33,19 @@ _RAY_TASK = re.compile(r"RayTaskError\S*: ray::\S+ \(pid=(\d{1,9}), (?:ip|host)=
 
 
 def parse(line: str) -> tuple[Token, ...]:
-    if "Pyspy" in line and (found := _SGLANG.search(line)):
-        return (*before_a_dump(line[: found.start()]), DumpStart(int(found[1])))
-    if ("local_rank" in line or "timed out" in line) and (found := _PRINTED_RANK.search(line)):
-        return (Title((("title", found[1] or found[2]),)),)
+    # This runs for most lines of a log, so a search for a word comes before the slower patterns.
+    if "Pyspy" in line:
+        found = _SGLANG.search(line)
+        if found:
+            return (*before_a_dump(line[: found.start()]), DumpStart(int(found[1])))
+    if "local_rank" in line or "timed out" in line:
+        found = _PRINTED_RANK.search(line)
+        if found:
+            return _title("title", found[1] or found[2])
     if found := _PRINTED_HOST.fullmatch(line):
-        return (Title((("host", found[1]),)),)
+        return _title("host", found[1])
     if found := _SPAWNED.fullmatch(line):
-        return (Title((("local", found[1]),)),)
+        return _title("local", found[1])
     return _typed(line) if len(line) < _LONGEST else ()
 
 
@@ -74,12 +79,18 @@ def _typed(line: str) -> tuple[Token, ...]:
     announces_a_dump = line.endswith(":") and not _OTHERS.search(line)
     if other_words and not announces_a_dump:
         return ()
-    return _title_of(found[1])
+    return _title_of_ranks(found[1])
 
 
-def _title_of(numbers: str) -> tuple[Token, ...]:
+def _title(kind: Kind, value: str) -> tuple[Token, ...]:
+    label: Label = ((kind, value),)
+    return (Title(label),)
+
+
+def _title_of_ranks(numbers: str) -> tuple[Token, ...]:
+    """Return the title for `3`, or for several ranks such as `0 to 2 and 5`."""
     if numbers.isdecimal():
-        return (Title((("title", numbers),)),)
+        return _title("title", numbers)
     ranges = re.sub(_THROUGH, "-", numbers.lower())
     try:
         ranks = RankSet.parse(re.sub(_AND, ",", ranges))

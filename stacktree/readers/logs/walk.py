@@ -26,6 +26,8 @@ _LABELLED_LINE = re.compile(rf"^(?!.*(?:NCCL|atchdog|based barrier)).{{0,80}}?{_
 
 
 class Log:
+    """Reads one text, and hands each line to the stream of its label."""
+
     def __init__(self, findings: Findings, reader: LineReader) -> None:
         self._findings = findings
         self._reader = reader
@@ -67,24 +69,24 @@ class Log:
         if self._has_own_labels:
             block = _LABELLED_LINE.sub(_as_torch_prefix, block)
         may_be_glued = "[" in block and "[rank" in block  # one character is found ten times as fast as several
-        findings = self._findings
         for start, prefix, line, run in self._paragraphs.split(block):
-            findings.prefix, findings.offset = prefix, offset + start
-            if may_be_glued and ("[rank" in line or "[rank" in run):
+            self._findings.prefix = prefix
+            self._findings.offset = offset + start
+            is_glued = may_be_glued and ("[rank" in line or "[rank" in run)
+            if is_glued:
                 self._read_glued(prefix, line + run)
             else:
                 self._read_paragraph(prefix, line, run)
 
     def _learn_labels(self, block: str) -> None:
-        if self._numbers_count_lines is None and "[" in block and "\n[" in block:
-            numbers = _NUMBERED.findall(block)
-            if len(numbers) > 1:
-                self._numbers_count_lines = len(set(numbers)) == len(numbers)
+        if self._numbers_count_lines is None:
+            self._numbers_count_lines = _numbers_count_lines(block)
         if not self._has_own_labels:
             self._has_own_labels = bool(_LABELLED_FRAME.search(block))
 
     def _read_paragraph(self, prefix: str, text: str, run: str) -> None:
-        label = label_of_prefix(prefix, self._numbers_count_lines is not False) if prefix else ()
+        brackets_count_lines = self._numbers_count_lines is not False  # until a number is seen twice
+        label = label_of_prefix(prefix, brackets_count_lines) if prefix else ()
         first = self._reader.line(text)
         lines = (first, *self._reader.run(run)) if run else (first,)
         label = self._with_writer(label, first.tokens[0])
@@ -100,7 +102,8 @@ class Log:
     def _with_writer(self, label: Label, token: Token) -> Label:
         """Return the line's full label. torch puts `[rank3]:` before a failed collective, but not before its frames."""
         if type(token) is ThreadStart and token.syntax == "flight-recorder":
-            self._writers[tuple(part for part in label if part[0] != "rank")] = label
+            without_rank = tuple(part for part in label if part[0] != "rank")
+            self._writers[without_rank] = label
         elif type(token) is Frames and token.syntax == "flight-recorder":
             return self._writers.get(label, label)
         return label
@@ -116,6 +119,16 @@ class Log:
                 self._findings.offset += 1
                 rank, _, content = piece.partition(":")
                 self._read_paragraph(f"{outer}{rank}:", content.removeprefix(" "), "")
+
+
+def _numbers_count_lines(block: str) -> bool | None:
+    """Return whether no `[12] ` begins two lines, as a rank's number would. None if the block has too few to tell."""
+    if "[" not in block or "\n[" not in block:
+        return None
+    numbers = _NUMBERED.findall(block)
+    if len(numbers) < 2:
+        return None
+    return len(set(numbers)) == len(numbers)
 
 
 def _is_plain_text(line: Line) -> bool:
