@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from stacktree.analysis.facts.log import events_of, timeouts_of
+from stacktree.analysis.facts.log import events_of, first_of_each_rank, timeouts_of
 from stacktree.analysis.observe.case import Case
 from stacktree.model.recorders import Event
 from stacktree.model.report import Kind
@@ -28,8 +28,6 @@ _DUMPS_MAY_EXIST = (
     "From torch 2.11, each rank has written a Flight Recorder dump to ~/.cache/torch/comm_lib_trace_rank_N on its "
     "host. Give those with the log, before the next job overwrites them. With an older torch, use stacktree run."
 )
-
-
 _ASK_RAS_AGAIN = (
     "Ask RAS again after ten seconds, and give both answers in one file. Mind that a query can crash a job with a "
     "missing rank on NCCL 2.26.2 to 2.28.9."
@@ -37,27 +35,34 @@ _ASK_RAS_AGAIN = (
 
 
 def advice(case: Case, kind: Kind) -> list[str]:
-    only_ras = {group.recorder for group in case.snapshot.ledger.groups} == {"ras"} and not case.cohorts
-    if only_ras and not case.read_twice:
+    if _is_one_ras_answer(case):
         return [_ASK_RAS_AGAIN]
     numbered = [event for event in timeouts_of(case) if event.facts.number is not None]
     if not numbered or kind not in ("all-waiting", "mismatch", "straggler"):
         return []
-    steps = []
-    numbers = {_sequence_number(event) for event in _first_of_each_rank(numbered)}
-    if kind == "all-waiting" and numbers == {1}:
-        steps.append(_FIRST_COLLECTIVE)
-    if kind == "mismatch":
-        steps.append(_OUT_OF_STEP if len(numbers) > 1 else _OTHER_CALLS)
-    if kind == "straggler":
-        steps.append(_READ_ITS_LOG)
+    numbers = {_sequence_number(event) for event in first_of_each_rank(numbered).values()}
+    steps = _about_numbers(kind, numbers)
     if not case.snapshot.ledger.recorded:
         steps.append(_about_dumps(events_of(case, "recorder")))
     return steps
 
 
-def _first_of_each_rank(events: list[Event]) -> list[Event]:
-    return list({event.rank: event for event in reversed(events)}.values())
+def _is_one_ras_answer(case: Case) -> bool:
+    if case.cohorts or case.read_twice:
+        return False
+    recorders = {group.recorder for group in case.snapshot.ledger.groups}
+    return recorders == {"ras"}
+
+
+def _about_numbers(kind: Kind, numbers: set[int]) -> list[str]:
+    """Return the advice that follows from the numbers of the collectives that timed out."""
+    if kind == "straggler":
+        return [_READ_ITS_LOG]
+    if kind == "mismatch":
+        return [_OUT_OF_STEP if len(numbers) > 1 else _OTHER_CALLS]
+    if numbers == {1}:
+        return [_FIRST_COLLECTIVE]
+    return []
 
 
 def _sequence_number(event: Event) -> int:

@@ -16,7 +16,7 @@ def facts(case: Case) -> Facts:
     for source in (hardware, out_of_memory, errors, launchers):
         found.add(source.facts(case))
     faults = found.faults
-    found.faults = sorted(faults, key=lambda fault: _earlier(fault, faults))
+    found.faults = sorted(faults, key=lambda fault: _count_earlier(fault, faults))
     # When a process dies, its peers see the network fail. That is often logged before the death is.
     is_explained = any(fault.certainty > HINT for fault in faults)
     connections = network.facts(case, is_explained)
@@ -25,7 +25,7 @@ def facts(case: Case) -> Facts:
     return found
 
 
-def _earlier(fault: Fault, faults: list[Fault]) -> int:
+def _count_earlier(fault: Fault, faults: list[Fault]) -> int:
     """Return how many of the faults are known to have come before this one."""
     if not fault.logged:
         return 0

@@ -1,4 +1,4 @@
-"""Facts about ranks that raised an exception of their own, as against those that only lost a peer."""
+"""Facts about ranks that raised an exception of their own, and did not only lose a peer."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from stacktree.analysis.facts.log import (
     comes_before,
     earliest,
     events_of,
+    first_of_each_rank,
     hosts_of,
+    last_of_each_rank,
     on_hosts,
     outlived,
+    ranked,
     ranks_of,
     timeouts_of,
+    unranked,
     writers,
 )
 from stacktree.analysis.facts.types import NOBODY, Facts, Fault
@@ -25,6 +29,7 @@ from stacktree.model.recorders import Event
 from stacktree.util.words import sentence, subject
 
 _SHOWN = 200  # characters of a message
+_REMARKS = 2  # about other exceptions, at most
 _FROM_A_SIGNAL = re.compile(r"KeyboardInterrupt|SystemExit|SignalException")
 _OF_A_LAUNCHER = re.compile(
     r"ChildFailedError|Process(?:Raised|Exited)Exception|CalledProcessError|EngineDeadError"
@@ -38,27 +43,46 @@ _FROM_A_PEER = re.compile(
 
 def facts(case: Case) -> Facts:
     own = _own_exceptions(case)
-    fault = _raised_by_ranks(case, own) or _raised_by_unknown(case, own)
+    found = Facts()
+    if fault := _raised_by_ranks(case, own) or _raised_by_unknown(case, own):
+        found.faults.append(fault)
+        own = [event for event in own if not _tells_of(fault, event)]
+    found.remarks += _other_exceptions(own)
+    found.remarks += _only_a_launchers_traceback(case)
+    return found
+
+
+def _tells_of(fault: Fault, event: Event) -> bool:
+    if event.rank in fault.who.ranks:
+        return True
+    return fault.logged is not None and event.text == fault.logged.text
+
+
+def _other_exceptions(events: list[Event]) -> list[str]:
+    """Return a remark for each of the last types of exception that were logged."""
     by_type = defaultdict(list)
-    for event in reversed(own):
-        is_told = fault and fault.logged and (event.rank in fault.who.ranks or event.text == fault.logged.text)
-        if not is_told:
-            by_type[event.facts.type].append(event)
-    remarks = [sentence(f"{writers(events)} logged {events[0].text[:_SHOWN]}") for events in by_type.values()]
-    return Facts(faults=[fault] if fault else [], remarks=[*remarks[:2], *_of_launchers(case)])
+    for event in reversed(events):
+        by_type[event.facts.type].append(event)
+    last_types = list(by_type.values())[:_REMARKS]
+    return [sentence(f"{writers(same_type)} logged {same_type[0].text[:_SHOWN]}") for same_type in last_types]
 
 
 def _raised_by_ranks(case: Case, own: list[Event]) -> Fault | None:
-    last = {event.rank: event for event in events_of(case, "exception") if event.rank is not None}
-    own_last = [event for event in own if event.rank is not None and last[event.rank] is event]
+    """Return the ranks whose last exception was their own, and ended them."""
+    last = last_of_each_rank(events_of(case, "exception"))
+    own_last = [event for event in ranked(own) if last[event.rank] is event]
     caught = outlived(case, own_last)
     fatal = [event for event in own_last if event not in caught]
     if not fatal:
         return None
+    victims = ranks_of(events_of(case, "exception", "watchdog"))
+    victims -= ranks_of([*own_last, *events_of(case, "out-of-memory", "gpu-error")])
+    return _fault_of_ranks(case, fatal, victims)
+
+
+def _fault_of_ranks(case: Case, fatal: list[Event], victims: RankSet) -> Fault:
     first = earliest(fatal)[0]
     ranks = ranks_of(fatal)
-    victims = ranks_of([*last.values(), *events_of(case, "watchdog")])
-    victims -= ranks_of([*own_last, *events_of(case, "out-of-memory", "gpu-error")])
     waiting = who_in(case.having("waiting")).ranks - ranks
     ended = ranks_of(events_of(case, "exit")) & ranks
     evidence = []
@@ -68,9 +92,10 @@ def _raised_by_ranks(case: Case, own: list[Event]) -> Fault | None:
         evidence.append(f"The launcher saw {subject(ended)} exit.")
     if any(event.text != first.text for event in fatal):
         evidence.append("Their messages differ. The first is shown.")
+    had_an_effect = victims or ended or waiting
     return Fault(
         kind="dead-rank" if ended else "exiting",
-        certainty=PRESUMED if victims or ended or waiting else HINT,
+        certainty=PRESUMED if had_an_effect else HINT,
         reason=f"{subject(ranks)} raised {first.text[:_SHOWN]}",
         who=Members(ranks),
         hosts=hosts_of(case, fatal),
@@ -81,24 +106,38 @@ def _raised_by_ranks(case: Case, own: list[Event]) -> Fault | None:
 
 
 def _raised_by_unknown(case: Case, own: list[Event]) -> Fault | None:
-    """Return an exception with no rank before it, if the job ended of an error and not of a timeout."""
-    unranked = [event for event in own if event.rank is None]
-    ended = events_of(case, "exit", "task-end", "lost-peer") or _launchers_exceptions(case)
-    if not unranked or not ended or timeouts_of(case) or case.roll.found - ranks_of(case.snapshot.events):
+    """Return an exception whose traceback names no rank, if the job ended of an error and not of a timeout."""
+    exceptions = unranked(own)
+    if not exceptions or not _ended_of_an_error(case):
         return None
-    first = earliest(unranked)[0]
-    ranks = _exited_alone(case) if len({event.text for event in unranked}) == 1 else NOBODY
+    first = earliest(exceptions)[0]
+    messages = {event.text for event in exceptions}
+    ranks = _exited_alone(case) if len(messages) == 1 else NOBODY
     hosts = hosts_of(case, [first])
+    who = writers([first])
+    evidence = []
+    if ranks:
+        who = subject(ranks)
+        evidence.append(f"The traceback has no rank, but the launcher saw only {who} fail.")
     return Fault(
         kind="dead-rank",
         certainty=PRESUMED if ranks or first.pid else HINT,
-        reason=f"{subject(ranks) or writers([first])}{on_hosts(hosts)} raised {first.text[:_SHOWN]}",
+        reason=f"{who}{on_hosts(hosts)} raised {first.text[:_SHOWN]}",
         who=Members(ranks),
         hosts=hosts,
-        evidence=[f"The traceback has no rank, but the launcher saw only {subject(ranks)} fail."] if ranks else [],
+        evidence=evidence,
         advice=[f"Read that traceback in {first.file}."],
         logged=first,
     )
+
+
+def _ended_of_an_error(case: Case) -> bool:
+    """Return whether the log shows an end with no timeout, and no rank has a stack but no line in the log."""
+    if timeouts_of(case):
+        return False
+    if case.roll.found - ranks_of(case.snapshot.events):
+        return False
+    return bool(events_of(case, "exit", "task-end", "lost-peer") or _launchers_exceptions(case))
 
 
 def _exited_alone(case: Case) -> RankSet:
@@ -107,28 +146,37 @@ def _exited_alone(case: Case) -> RankSet:
 
 
 def _own_exceptions(case: Case) -> list[Event]:
-    """Return those that no signal, peer or earlier timeout caused, and that no rule for log lines knows better."""
-    known = {event.text for event in case.snapshot.events if event.kind != "exception"}
-    timeouts = {event.rank: event for event in reversed(timeouts_of(case)) if event.rank is not None}
+    """Return the exceptions that no signal, peer or earlier timeout caused, and that no rule for lines explains."""
+    explained = {event.text for event in case.snapshot.events if event.kind != "exception"}
+    timeouts = first_of_each_rank(ranked(timeouts_of(case)))
     own = []
     for event in events_of(case, "exception"):
-        name = event.facts.type
-        if _FROM_A_SIGNAL.fullmatch(name) or _OF_A_LAUNCHER.fullmatch(name) or _FROM_A_PEER.search(event.text):
+        if event.text in explained or _comes_from_outside(event):
             continue
-        has_timed_out = event.rank in timeouts and comes_before(timeouts[event.rank], event)
-        if not has_timed_out and event.text not in known:
-            own.append(event)
+        timeout = timeouts.get(event.rank)
+        if timeout and comes_before(timeout, event):
+            continue
+        own.append(event)
     return own
+
+
+def _comes_from_outside(exception: Event) -> bool:
+    """Return whether it only tells of a signal, or of another process's failure."""
+    name = exception.facts.type
+    if _FROM_A_SIGNAL.fullmatch(name) or _OF_A_LAUNCHER.fullmatch(name):
+        return True
+    return bool(_FROM_A_PEER.search(exception.text))
 
 
 def _launchers_exceptions(case: Case) -> list[Event]:
     return [event for event in events_of(case, "exception") if _OF_A_LAUNCHER.fullmatch(event.facts.type)]
 
 
-def _of_launchers(case: Case) -> list[str]:
+def _only_a_launchers_traceback(case: Case) -> list[str]:
     """Return a remark if a launcher's traceback is all that the input has."""
     events = _launchers_exceptions(case)
-    if not events or len(events) < len(case.snapshot.events) or case.cohorts:
+    has_other_evidence = len(events) < len(case.snapshot.events) or case.cohorts
+    if not events or has_other_evidence:
         return []
     name = events[0].facts.type
     return [f"{name} comes from the launcher or driver. It only says that a worker failed: give the workers' logs."]

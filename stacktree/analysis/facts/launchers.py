@@ -10,6 +10,7 @@ from stacktree.analysis.facts.log import (
     events_of,
     hosts_of,
     on_hosts,
+    ranked,
     ranks_of,
     timeouts_of,
 )
@@ -31,36 +32,50 @@ def facts(case: Case) -> Facts:
     exits = _exits(case)
     ends = events_of(case, "task-end")
     faults = [_crashed(case, exits), _crashed_task(case, ends), _last_tasks(case, ends), _only_exited(case, exits)]
-    return Facts(faults=[fault for fault in faults if fault], remarks=[*_victims(case, exits), *_cancelled(case)])
+    remarks = _victims(case, exits) + _cancelled(case)
+    return Facts(faults=[fault for fault in faults if fault], remarks=remarks)
 
 
 def _exits(case: Case) -> list[Event]:
     """Return one event for each process. torchrun gives its local rank at once, and its rank in the summary."""
     events = events_of(case, "exit")
-    in_summary = {(event.file, event.pid) for event in events if event.rank is not None}
-    return [event for event in events if event.rank is not None or (event.file, event.pid) not in in_summary]
+    in_summary = {(event.file, event.pid) for event in ranked(events)}
+
+    def is_repeated_in_summary(event: Event) -> bool:
+        return event.rank is None and (event.file, event.pid) in in_summary
+
+    return [event for event in events if not is_repeated_in_summary(event)]
 
 
 def _signal(event: Event) -> int:
     """Return the signal that ended the process, or 0."""
-    return event.facts.signal or max(-(event.facts.code or 0), 0)
+    if event.facts.signal:
+        return event.facts.signal
+    code = event.facts.code or 0
+    return max(-code, 0)  # torchrun gives a signal as a negative exit code
 
 
 def _who(events: list[Event]) -> str:
+    if ranks := ranks_of(events):
+        return subject(ranks)
     first = events[0]
     local_rank = "?" if first.facts.local_rank is None else first.facts.local_rank
-    return subject(ranks_of(events)) or f"local rank {local_rank} (pid {first.pid})"
+    return f"local rank {local_rank} (pid {first.pid})"
 
 
 def _crashed(case: Case, exits: list[Event]) -> Fault | None:
+    """Return the ranks that a signal killed, as torchrun or mpirun tells."""
     crashes = [event for event in exits if _signal(event) in _CRASHES]
     if not crashes:
         return None
     # A launcher also sends SIGKILL, to ranks that ignore its request to end.
-    crashes = [event for event in crashes if _signal(event) != signal.SIGKILL] or crashes
+    not_killed = [event for event in crashes if _signal(event) != signal.SIGKILL]
+    if not_killed:
+        crashes = not_killed
     name = _CRASHES[_signal(crashes[0])]
     may_be_the_launcher = name == "SIGKILL" and bool(events_of(case, "watchdog"))
-    ranks, hosts = ranks_of(crashes), hosts_of(case, crashes)
+    ranks = ranks_of(crashes)
+    hosts = hosts_of(case, crashes)
     verb = "were" if len(ranks) > 1 else "was"
     return Fault(
         kind="dead-rank",
@@ -74,37 +89,48 @@ def _crashed(case: Case, exits: list[Event]) -> Fault | None:
 
 def _only_exited(case: Case, exits: list[Event]) -> Fault | None:
     """Return the first rank to exit, if the input has nothing else."""
-    others = [event for event in case.snapshot.events if event.kind not in ("exit", "task-end", "exception")]
-    if not exits or others or case.cohorts or case.snapshot.ledger.entries:
+    if not exits or _has_more_than_exits(case):
         return None
-    last = exits[-1]  # torchrun's summary ends with the first failure
-    if _signal(last) in _CRASHES:
+    first = exits[-1]  # torchrun's summary ends with the first failure
+    if _signal(first) in _CRASHES:
         return None
     evidence = [f"{_FIRST_TO_EXIT} That is often a victim."]
-    code = last.facts.signal if last.facts.code is None else last.facts.code
-    how = "exited" if code is None else f"exited with code {code}"
-    if _signal(last) == signal.SIGABRT:
-        how = "ended with SIGABRT"
+    if _signal(first) == signal.SIGABRT:
         evidence.append("NCCL's watchdog sends SIGABRT to a rank that has waited too long for another.")
-    hosts = hosts_of(case, [last])
+    hosts = hosts_of(case, [first])
     return Fault(
         kind="dead-rank",
         certainty=HINT,
-        reason=f"{_who([last])}{on_hosts(hosts)} {how}, says the launcher",
-        who=Members(ranks_of([last])),
+        reason=f"{_who([first])}{on_hosts(hosts)} {_how_it_ended(first)}, says the launcher",
+        who=Members(ranks_of([first])),
         hosts=hosts,
         evidence=evidence,
         advice=[_READ_EARLIER],
-        logged=last,
+        logged=first,
     )
 
 
+def _has_more_than_exits(case: Case) -> bool:
+    if case.cohorts or case.snapshot.ledger.entries:
+        return True
+    return any(event.kind not in ("exit", "task-end", "exception") for event in case.snapshot.events)
+
+
+def _how_it_ended(event: Event) -> str:
+    if _signal(event) == signal.SIGABRT:
+        return "ended with SIGABRT"
+    code = event.facts.signal if event.facts.code is None else event.facts.code
+    return "exited" if code is None else f"exited with code {code}"
+
+
 def _victims(case: Case, exits: list[Event]) -> list[str]:
+    """Return a remark if the ranks that torchrun blames were only waiting."""
     waited = ranks_of([*timeouts_of(case), *events_of(case, "lost-peer", "absent")])
     victims = ranks_of(event for event in exits if event.facts.code is not None) & waited
     if not victims:
         return []
-    return [f"{_FIRST_TO_EXIT} {sentence(says(victims, 'was', 'were') + ' waiting for a peer, and gave up')}"]
+    gave_up = sentence(f"{says(victims, 'was', 'were')} waiting for a peer, and gave up")
+    return [f"{_FIRST_TO_EXIT} {gave_up}"]
 
 
 def _cancelled(case: Case) -> list[str]:
@@ -154,23 +180,28 @@ def _crashed_task(case: Case, ends: list[Event]) -> Fault | None:
 
 def _last_tasks(case: Case, ends: list[Event]) -> Fault | None:
     """Return the few tasks that Slurm had to end, when the others had timed out and exited."""
-    exited = _tasks_of([event for event in ends if event.facts.how in _ENDED_ITSELF])
-    terminated = [event for event in ends if event.facts.how in _ENDED_BY_SLURM]
+    if not timeouts_of(case) and not events_of(case, "absent"):
+        return None
+    exited = _tasks_of(_ended_as(ends, _ENDED_ITSELF))
+    terminated = _ended_as(ends, _ENDED_BY_SLURM)
     tasks = _tasks_of(terminated)
-    timeouts = [*timeouts_of(case), *events_of(case, "absent")]
-    if not timeouts or not tasks or len(tasks) > len(exited):
+    if not tasks or len(tasks) > len(exited):
         return None
     ranks = _ranks_of_tasks(case, tasks, ends)
     # With --kill-on-bad-exit, srun also ends tasks that were waiting.
-    if ranks & (ranks_of(events_of(case, "watchdog", "lost-peer", "absent")) | case.roll.found):
+    accounted_for = ranks_of(events_of(case, "watchdog", "lost-peer", "absent")) | case.roll.found
+    if ranks & accounted_for:
         return None
-    reason = f"{_tasks_on_hosts(terminated)} still ran after the others had timed out and exited"
     return Fault(
         kind="straggler",
         certainty=PRESUMED if ranks and not case.snapshot.ledger.entries else HINT,
-        reason=reason,
+        reason=f"{_tasks_on_hosts(terminated)} still ran after the others had timed out and exited",
         who=Members(ranks),
         hosts=[event.host for event in terminated],
         evidence=["A rank that waits for a peer times out and exits. One that is stuck elsewhere does not."],
         logged=terminated[0],
     )
+
+
+def _ended_as(ends: list[Event], words: tuple[str, ...]) -> list[Event]:
+    return [event for event in ends if event.facts.how in words]

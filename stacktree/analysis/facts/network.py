@@ -6,9 +6,9 @@ from collections import Counter
 
 from stacktree.analysis.facts.certainty import HINT, PRESUMED
 from stacktree.analysis.facts.log import (
-    after_timeouts,
     earliest,
     events_of,
+    not_after_timeouts,
     on_hosts,
     quote,
     timeouts_of,
@@ -44,8 +44,7 @@ def facts(case: Case, is_explained: bool) -> Facts:
     events = events_of(case, "link-error", "lost-peer")
     if not events:
         return Facts()
-    late = after_timeouts(case, events)
-    early = [event for event in events if event not in late]
+    early = not_after_timeouts(case, events)
     links = [event for event in early if event.kind == "link-error"]
     if is_explained or not early:
         return Facts(remarks=[sentence(f"{writers(events)} lost a connection, which follows from that")])
@@ -57,35 +56,57 @@ def facts(case: Case, is_explained: bool) -> Facts:
 
 
 def _failed_link(events: list[Event]) -> Fault:
-    events = [event for event in events if event.facts.status != _FLUSHED] or events
+    not_flushed = [event for event in events if event.facts.status != _FLUSHED]
+    if not_flushed:
+        events = not_flushed
     first = earliest(events)[0]
     links = {(event.host, event.facts.peer) for event in events}
-    ends = Counter(end for link in links for end in set(link) if end)
-    shared = [end for end, links_with_it in ends.items() if links_with_it == len(links)]
-    here = first.host or writers([first])
-    if first.facts.adapter:
-        here += f" ({first.facts.adapter})"
-    there = f" to {first.facts.peer}" if first.facts.peer else ""
+    links_of_host = _count_links_by_host(links)
+    on_every_link = [host for host, number in links_of_host.items() if number == len(links)]
     evidence = []
-    if len(links) > 1 and shared:
-        evidence.append(f"{count(len(links), 'link')} failed, and {shared[0]} is an end of each.")
-    elif len(links) > 1:
-        evidence.append(f"{count(len(links), 'link')} failed, with no host in common: look at the switches or set-up.")
+    if len(links) > 1:
+        evidence.append(_several_links(len(links), on_every_link))
+    evidence.append(quote(first))
     return Fault(
         kind="network",
         certainty=PRESUMED,
-        reason=f"the network link from {here}{there} failed: {_error(first)}",
-        hosts=shared or list(ends),
-        evidence=[*evidence, quote(first)],
+        reason=f"the network link {_from_and_to(first)} failed: {_error(first)}",
+        hosts=on_every_link or list(links_of_host),
+        evidence=evidence,
         advice=[_CHECK_LINK, _CHECK_PEER],
     )
+
+
+def _count_links_by_host(links: set[tuple[str, str]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for link in links:
+        counts.update(set(link) - {""})
+    return counts
+
+
+def _several_links(links: int, on_every_link: list[str]) -> str:
+    if on_every_link:
+        return f"{count(links, 'link')} failed, and {on_every_link[0]} is an end of each."
+    return f"{count(links, 'link')} failed, with no host in common: look at the switches or set-up."
+
+
+def _from_and_to(event: Event) -> str:
+    """Return `from gpu01 (mlx5_0) to 192.0.2.9`, as far as the line says."""
+    text = f"from {event.host or writers([event])}"
+    if event.facts.adapter:
+        text += f" ({event.facts.adapter})"
+    if event.facts.peer:
+        text += f" to {event.facts.peer}"
+    return text
 
 
 def _error(event: Event) -> str:
     status = event.facts.status
     if status is None:
         return event.facts.error or "see the line below"
-    return f"RDMA status {status} ({_STATUSES[status]})" if status in _STATUSES else f"RDMA status {status}"
+    if status in _STATUSES:
+        return f"RDMA status {status} ({_STATUSES[status]})"
+    return f"RDMA status {status}"
 
 
 def _lost_peer(case: Case, events: list[Event]) -> Fault:
@@ -96,7 +117,7 @@ def _lost_peer(case: Case, events: list[Event]) -> Fault:
         advice = ["Look for an earlier error in the other ranks' logs. NCCL_DEBUG=WARN makes NCCL name the peer."]
         return Fault(kind="network", certainty=HINT, reason=reason, evidence=[quote(events[0])], advice=advice)
     firsts = earliest(named)
-    peers = {event.facts.peer for event in firsts if not event.facts.peer.startswith(_LOOPBACK)}
+    peers = _remote_peers(firsts)
     here = {event.host for event in named} - peers
     there = f"on {brief_hosts(peers)}" if peers else "on the same host"
     fault = Fault(
@@ -113,3 +134,8 @@ def _lost_peer(case: Case, events: list[Event]) -> Fault:
         fault.certainty = HINT
         fault.evidence = [sentence(f"only {says(silence.ranks, 'has', 'have')} logged no error"), *fault.evidence]
     return fault
+
+
+def _remote_peers(events: list[Event]) -> set[str]:
+    peers = {event.facts.peer for event in events}
+    return {peer for peer in peers if not peer.startswith(_LOOPBACK)}

@@ -3,47 +3,71 @@
 from __future__ import annotations
 
 from stacktree.analysis.facts.certainty import HINT, PRESUMED
-from stacktree.analysis.facts.log import events_of, ranks_of, writers
+from stacktree.analysis.facts.log import events_of, last_of_each_rank, ranks_of, writers
 from stacktree.analysis.facts.progress import anyone_works
-from stacktree.analysis.facts.types import Facts, Fault
+from stacktree.analysis.facts.types import NOBODY, Facts, Fault
 from stacktree.analysis.observe.case import Case
+from stacktree.model.event_facts import EventFacts
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
+from stacktree.model.recorders import Event
 from stacktree.model.states import State
 from stacktree.util.words import subject
 
 
 def facts(case: Case) -> Facts:
-    events = events_of(case, "store-barrier")
-    last = {event.rank: event for event in events}
-    stuck = [event for event in last.values() if not event.facts.passed]
+    last_lines = last_of_each_rank(events_of(case, "store-barrier")).values()
+    stuck = [event for event in last_lines if not event.facts.passed]
     if not stuck:
         return Facts()
-    gave_up = any(event.facts.timed_out for event in stuck) and not anyone_works(case)
-    # Healthy jobs log that they wait, and not always that they have got through.
-    later_lines = events_of(case, "watchdog", "exception", "out-of-memory", "mismatch", "gpu-error")
-    went_on = case.cohorts or later_lines or len(stuck) < len(last)
-    still_there = any(cohort.state is State.RENDEZVOUS for cohort in case.cohorts)
-    if went_on and not gave_up and not still_there:
+    timed_out = any(event.facts.timed_out for event in stuck)
+    gave_up = timed_out and not anyone_works(case)
+    some_passed = len(stuck) < len(last_lines)
+    if not gave_up and _got_through(case, some_passed):
         return Facts()
-    counted = max(stuck, key=lambda event: event.facts.joined or 0)
-    joined, expected = counted.facts.joined, counted.facts.expected
-    reason = f"{writers(stuck)} {'timed out' if gave_up else 'waited'} at the store"
-    if joined is not None and expected:
-        reason += f" with {joined:,} of {expected:,} ranks there"
-    fault = Fault(kind="rendezvous", certainty=HINT, reason=reason)
-    if unconnected := [event for event in stuck if event.facts.peer]:
-        host, port = unconnected[0].facts.peer, unconnected[0].facts.port
-        fault.reason = f"{writers(unconnected)} could not connect to the store at {host}"
-        if port is not None:
-            fault.reason += f", port {port}"
-        fault.hosts = [host]
+    return Facts(faults=[_fault(stuck, gave_up)], timed_out=gave_up)
+
+
+def _got_through(case: Case, some_passed: bool) -> bool:
+    """Return whether the job left the barrier. Healthy jobs log that they wait, and not always that they passed."""
+    if case.cohorts:
+        return all(cohort.state is not State.RENDEZVOUS for cohort in case.cohorts)
+    later_lines = events_of(case, "watchdog", "exception", "out-of-memory", "mismatch", "gpu-error")
+    return some_passed or bool(later_lines)
+
+
+def _fault(stuck: list[Event], gave_up: bool) -> Fault:
+    fullest = max(stuck, key=lambda event: event.facts.joined or 0).facts
+    fault = Fault(kind="rendezvous", certainty=HINT, reason=_waited(stuck, gave_up, fullest))
+    unconnected = [event for event in stuck if event.facts.peer]
+    if unconnected:
+        first = unconnected[0].facts
+        fault.reason = f"{writers(unconnected)} could not connect to the store at {_address(first)}"
+        fault.hosts = [first.peer]
         fault.advice = ["Check that rank 0 has started there, and that the other hosts can reach that port."]
-    # The ranks that logged are all who came only if the barrier's own count says so.
-    here = ranks_of(stuck)
-    absent = RankSet.below(min(expected or 0, MAX_RANK + 1)) - here
-    if absent and len(here) == joined:
+    if absent := _absent(ranks_of(stuck), fullest):
         fault.certainty = PRESUMED
         fault.who = Members(absent)
         fault.evidence = [f"As many ranks logged their wait as had come, which leaves {subject(absent)}."]
         fault.advice = [f"Read the start of the log of {subject(absent)}, and check MASTER_ADDR and MASTER_PORT there."]
-    return Facts(faults=[fault], timed_out=gave_up)
+    return fault
+
+
+def _waited(stuck: list[Event], gave_up: bool, fullest: EventFacts) -> str:
+    verb = "timed out" if gave_up else "waited"
+    reason = f"{writers(stuck)} {verb} at the store"
+    if fullest.joined is not None and fullest.expected:
+        reason += f" with {fullest.joined:,} of {fullest.expected:,} ranks there"
+    return reason
+
+
+def _address(line: EventFacts) -> str:
+    if line.port is None:
+        return line.peer
+    return f"{line.peer}, port {line.port}"
+
+
+def _absent(logged: RankSet, fullest: EventFacts) -> RankSet:
+    """Return the ranks that did not come. Those that logged are all who came only if the barrier's count says so."""
+    if not fullest.expected or len(logged) != fullest.joined:
+        return NOBODY
+    return RankSet.below(min(fullest.expected, MAX_RANK + 1)) - logged
