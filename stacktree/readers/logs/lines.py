@@ -24,6 +24,7 @@ from stacktree.readers.formats import (
 from stacktree.readers.formats.tokens import Frames, Mark, Message, Raised, Text, Token
 from stacktree.readers.logs import titles
 from stacktree.readers.logs.messages import Messages
+from stacktree.readers.logs.signs import Signs
 
 _FORMATS = (
     pyspy.parse,
@@ -36,7 +37,7 @@ _FORMATS = (
     eu_stack.parse,
 )
 # Text that has none of these holds no stack. `File \"` is how JSON has it.
-_SIGNS = ("hread ", 'File "', 'File \\"', "File: ", "Traceback", "#0 ", "#1 ", "___ ")
+_SIGNS_OF_STACKS = ("hread ", 'File "', 'File \\"', "File: ", "Traceback", "#0 ", "#1 ", "___ ")
 _PY_SPY_FRAME = re.compile(r"\.py:\d+\)")
 _HEAD, _TAIL = 1500, 500  # of a longer line, patterns see only these ends
 _CACHED_RUN = 1 << 15  # characters, at most
@@ -61,14 +62,13 @@ class LineReader:
 
     def __init__(self, own_rules: Sequence[LineRule] = ()) -> None:
         self.messages = Messages(own_rules)
+        self._signs = Signs([*_SIGNS_OF_STACKS, *self.messages.signs])
         self._cached_line = lru_cache(maxsize=8192)(self._read_line)
         self._cached_run = lru_cache(maxsize=256)(self._read_run)
 
-    def may_matter(self, text: str) -> bool:
-        """Return whether the text can hold a stack or a message."""
-        if any(sign in text for sign in _SIGNS):
-            return True
-        return self.messages.may_be_in(text) or bool(_PY_SPY_FRAME.search(text))
+    def may_matter(self, block: str) -> bool:
+        """Return whether the block can hold a stack or a message."""
+        return self._signs.any_in(block) or bool(_PY_SPY_FRAME.search(block))
 
     def line(self, line: str) -> Line:
         if len(line) > _HEAD + _TAIL:

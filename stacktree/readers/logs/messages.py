@@ -28,10 +28,10 @@ class Messages:
     def __init__(self, own_rules: Sequence[LineRule] = ()) -> None:
         self._rules = (*own_rules, *_built_in())
         signs = [sign for rule in self._rules for sign in rule.contains]
-        self._signs = tuple(dict.fromkeys(signs))
+        self.signs = tuple(dict.fromkeys(signs))  # every message has one of these
 
-    def may_be_in(self, text: str) -> bool:
-        for sign in self._signs:  # noqa: SIM110 (this runs for every line, and any() takes twice as long)
+    def _may_be_in(self, text: str) -> bool:
+        for sign in self.signs:  # noqa: SIM110 (this runs for every line, and any() takes twice as long)
             if sign in text:
                 return True
         return False
@@ -54,7 +54,7 @@ class Messages:
         return 1 + len("".join(texts).replace(" ", ""))
 
     def _first_match(self, line: str) -> tuple[LineRule, re.Match[str]] | None:
-        if not self.may_be_in(line):
+        if not self._may_be_in(line):
             return None
         for rule in self._rules:
             if not any(sign in line for sign in rule.contains):
