@@ -113,7 +113,7 @@ def _decode_hook(views: Sequence[View], most_ranks: int) -> format_2.DecodeHook:
         if kind is RankSet and isinstance(value, str):
             ranks = RankSet.parse(value)
             if len(ranks) > most_ranks:
-                raise ValueError(f"it claims {len(ranks):,} ranks, and is too small to be of such a job")
+                raise ValueError(f"it claims {len(ranks):,} ranks, but the file is too small for such a job")
             return ranks
         raise ValueError(f"not a valid {kind.__name__}")
 

@@ -111,7 +111,7 @@ def _until_the_cut(chunks: Iterable[bytes], findings: Findings) -> Iterator[byte
     try:
         yield from chunks
     except inputs.CutShort:
-        findings.note("is cut short or damaged; what comes before that is used.")
+        findings.note("is cut short or damaged. Only the part before the damage is used.")
 
 
 def _check_ranks(findings: Findings) -> None:

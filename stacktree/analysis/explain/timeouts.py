@@ -15,10 +15,10 @@ _FIRST_COLLECTIVE = (
     "the GPUs, or two ranks on one GPU. Run stacktree check collectives in the same allocation."
 )
 _OUT_OF_STEP = (
-    "The ranks timed out at different numbers, so they are out of step: some made calls that others did not. "
-    "Look for a branch or a loop count that depends on the rank or its data."
+    "The ranks timed out at different sequence numbers, so they are out of step: some made calls that others did "
+    "not. Look for a branch or a loop count that depends on the rank or its data."
 )
-_OTHER_CALLS = "Make every rank run the same collectives, with the same sizes: look for what depends on the rank."
+_OTHER_CALLS = "Make every rank run the same collectives, with the same sizes. Look for rank-dependent code."
 _READ_ITS_LOG = "Read the last lines that the suspect logged. To get its stack next time, use stacktree run --stall."
 _TURN_RECORDER_ON = (
     "The Flight Recorder was off. stacktree run turns it on, and so does TORCH_FR_BUFFER_SIZE=2000 "
@@ -29,8 +29,8 @@ _DUMPS_MAY_EXIST = (
     "host. Give those with the log, before the next job overwrites them. With an older torch, use stacktree run."
 )
 _ASK_RAS_AGAIN = (
-    "Ask RAS again after ten seconds, and give both answers in one file. Mind that a query can crash a job with a "
-    "missing rank on NCCL 2.26.2 to 2.28.9."
+    "Ask RAS again after ten seconds, and give both answers in one file. Warning: on NCCL 2.26.2 to 2.28.9, a query "
+    "can crash a job that has a missing rank."
 )
 
 

@@ -12,6 +12,7 @@ from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import Event
 from stacktree.util.words import brief_hosts, sentence, subject
 
+_NUMBERS_OF_SUBGROUP = "It numbers the ranks within a subgroup, so the global ranks are unknown."
 _READ_ITS_LOG = "Read the end of that process's log, and its host's kernel log (dmesg). It may have been preempted."
 
 
@@ -35,7 +36,7 @@ def _absent(case: Case, events: list[Event]) -> Facts:
     timed_out = any(event.facts.timed_out for event in events)
     found = Facts(timed_out=timed_out)
     if absent and _may_number_a_subgroup(case, events):
-        found.remarks.append(f"The log names {subject(absent)} as absent, but by the numbers of a subgroup.")
+        found.remarks.append(f"The log names {subject(absent)} as absent. {_NUMBERS_OF_SUBGROUP}")
         absent = NOBODY
     # A desync report names no call. The watchdog's own lines say who waits, and in what.
     if call or not timeouts_of(case):

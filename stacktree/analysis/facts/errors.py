@@ -91,7 +91,7 @@ def _fault_of_ranks(case: Case, fatal: list[Event], victims: RankSet) -> Fault:
     if ended:
         evidence.append(f"The launcher saw {subject(ended)} exit.")
     if any(event.text != first.text for event in fatal):
-        evidence.append("Their messages differ. The first is shown.")
+        evidence.append("The ranks raised different errors. The first is shown.")
     had_an_effect = victims or ended or waiting
     return Fault(
         kind="dead-rank" if ended else "exiting",
@@ -179,4 +179,4 @@ def _only_a_launchers_traceback(case: Case) -> list[str]:
     if not events or has_other_evidence:
         return []
     name = events[0].facts.type
-    return [f"{name} comes from the launcher or driver. It only says that a worker failed: give the workers' logs."]
+    return [f"{name} comes from the launcher or driver. It only says that a worker failed. Add the workers' logs."]

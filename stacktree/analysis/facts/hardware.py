@@ -27,11 +27,14 @@ from stacktree.model.recorders import Event
 from stacktree.util.words import sentence, subject
 
 _ADVICE: dict[Cause | None, str] = {
-    "hardware": "Have the administrator check that GPU (dmesg | grep -i -e xid -e amdgpu), and run without its host.",
+    "hardware": "Ask the administrator to check that GPU (dmesg | grep -i -e xid -e amdgpu). Run without its host.",
     "code": "This is usually a bug in the code or its input. To find the line, run with CUDA_LAUNCH_BLOCKING=1.",
     None: "Read that host's kernel log (dmesg | grep -i -e xid -e amdgpu). If the same GPU fails again, replace it.",
 }
-_CHECK_BLOCKED = "Read the call trace below that line. It shows whether a file system or a driver holds the process."
+_CHECK_BLOCKED = (
+    "Read the call trace below that line of the kernel log. It shows whether a file system or a driver blocks the "
+    "process."
+)
 
 
 def facts(case: Case) -> Facts:
@@ -46,7 +49,8 @@ def _gpu_errors(case: Case) -> Facts:
         return Facts()
     firsts = _first_errors(case, events)
     if not firsts:
-        return Facts(remarks=[sentence(f"after the timeouts, {_reason(events[:1], [])}. An abort can cause that")])
+        late_error = sentence(f"after the timeouts, {_reason(events[:1], [])}")
+        return Facts(remarks=[f"{late_error} The abort that follows a timeout can cause such an error."])
     first = firsts[0]
     ranks = ranks_of(firsts)
     hosts = hosts_of(case, firsts)
@@ -87,7 +91,7 @@ def _evidence(case: Case, firsts: list[Event], events: list[Event]) -> list[str]
     if later := ranks_of(events) - ranks:
         evidence.append(sentence(f"{subject(later)} logged a GPU error later"))
     if waiting := ranks_of(_timeouts_after(case, firsts[0])) - ranks:
-        evidence.append(sentence(f"{subject(waiting)} timed out because of it"))
+        evidence.append(sentence(f"{subject(waiting)} timed out because of that GPU error"))
     return evidence
 
 
@@ -137,7 +141,7 @@ def _blocked_tasks(case: Case) -> Facts:
     ours = list(filter(is_rank_or_python, events))
     if not ours:
         reason = _blocked_reason(events, hosts_of(case, events))
-        return Facts(remarks=[sentence(f"{reason}. Nothing ties it to this job")])
+        return Facts(remarks=[sentence(f"{reason}. It may not belong to this job")])
     ranks = ranks_of(ours)
     hosts = hosts_of(case, ours)
     fault = Fault(

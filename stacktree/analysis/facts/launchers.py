@@ -25,7 +25,7 @@ _CRASHES = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _ENDED_ITSELF = ("Exited", "Aborted")
 _ENDED_BY_SLURM = ("Terminated", "Killed")
 _FIRST_TO_EXIT = 'torchrun\'s "root cause" is only the first rank that exited.'
-_READ_EARLIER = "Give the whole log, and every node's. The first error comes before the launcher's summary."
+_READ_EARLIER = "Give the whole log of every node. The first error comes before the launcher's summary."
 
 
 def facts(case: Case) -> Facts:
@@ -80,7 +80,7 @@ def _crashed(case: Case, exits: list[Event]) -> Fault | None:
     return Fault(
         kind="dead-rank",
         certainty=HINT if may_be_the_launcher else PRESUMED,
-        reason=f"{_who(crashes)}{on_hosts(hosts)} {verb} killed by {name}, says the launcher",
+        reason=f"{_who(crashes)}{on_hosts(hosts)} {verb} killed by {name}, according to the launcher",
         who=Members(ranks),
         hosts=hosts,
         logged=crashes[0],
@@ -94,14 +94,14 @@ def _only_exited(case: Case, exits: list[Event]) -> Fault | None:
     first = exits[-1]  # torchrun's summary ends with the first failure
     if _signal(first) in _CRASHES:
         return None
-    evidence = [f"{_FIRST_TO_EXIT} That is often a victim."]
+    evidence = [f"{_FIRST_TO_EXIT} Often another rank made it fail."]
     if _signal(first) == signal.SIGABRT:
         evidence.append("NCCL's watchdog sends SIGABRT to a rank that has waited too long for another.")
     hosts = hosts_of(case, [first])
     return Fault(
         kind="dead-rank",
         certainty=HINT,
-        reason=f"{_who([first])}{on_hosts(hosts)} {_how_it_ended(first)}, says the launcher",
+        reason=f"{_who([first])}{on_hosts(hosts)} {_how_it_ended(first)}, according to the launcher",
         who=Members(ranks_of([first])),
         hosts=hosts,
         evidence=evidence,
@@ -171,7 +171,7 @@ def _crashed_task(case: Case, ends: list[Event]) -> Fault | None:
     return Fault(
         kind="dead-rank",
         certainty=PRESUMED,
-        reason=f"{_tasks_on_hosts([first])} ended first, says srun: {first.facts.how}",
+        reason=f"{_tasks_on_hosts([first])} ended first, according to srun: {first.facts.how}",
         who=Members(_ranks_of_tasks(case, _tasks_of([first]), ends)),
         hosts=[first.host],
         logged=first,

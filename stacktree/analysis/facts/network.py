@@ -35,7 +35,7 @@ _STATUSES = {  # ibv_wc_status
 }
 _LOOPBACK = ("127.", "::1", "localhost")
 _CHECK_LINK = "Test the links between these hosts with stacktree check collectives."
-_CHECK_PEER = "Read the other end's log too. A process that died there gives the same error."
+_CHECK_PEER = "Also read the log of the host at the other end. A process that died there gives the same error."
 _READ_PEER = "Read the log of the process that ended first, and its host's kernel log (dmesg)."
 
 
@@ -47,12 +47,17 @@ def facts(case: Case, is_explained: bool) -> Facts:
     early = not_after_timeouts(case, events)
     links = [event for event in early if event.kind == "link-error"]
     if is_explained or not early:
-        return Facts(remarks=[sentence(f"{writers(events)} lost a connection, which follows from that")])
+        return _as_remark(events, "That is an effect of the failure, and not its cause.")
     if links:
         return Facts(faults=[_failed_link(links)])
     if timeouts_of(case):  # in an unknown order; a rank that times out closes its connections
-        return Facts(remarks=[sentence(f"{writers(events)} lost a connection, as when a peer times out and exits")])
+        return _as_remark(events, "That also happens when a peer times out and exits.")
     return Facts(faults=[_lost_peer(case, early)])
+
+
+def _as_remark(events: list[Event], meaning: str) -> Facts:
+    lost = sentence(f"{writers(events)} lost a connection")
+    return Facts(remarks=[f"{lost} {meaning}"])
 
 
 def _failed_link(events: list[Event]) -> Fault:
@@ -86,8 +91,8 @@ def _count_links_by_host(links: set[tuple[str, str]]) -> Counter[str]:
 
 def _several_links(links: int, on_every_link: list[str]) -> str:
     if on_every_link:
-        return f"{count(links, 'link')} failed, and {on_every_link[0]} is an end of each."
-    return f"{count(links, 'link')} failed, with no host in common: look at the switches or set-up."
+        return f"{count(links, 'link')} failed. All of them start or end at {on_every_link[0]}."
+    return f"{count(links, 'link')} failed, with no host in common. Check the switches and the network settings."
 
 
 def _from_and_to(event: Event) -> str:

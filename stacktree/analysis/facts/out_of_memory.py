@@ -40,7 +40,7 @@ def facts(case: Case) -> Facts:
         return Facts(faults=[_fault(case, ours)])
     if events:
         victim = f"pid {events[-1].pid} ({events[-1].facts.program})"
-        return Facts(remarks=[f"The kernel killed {victim} for lack of memory; nothing ties it to this job."])
+        return Facts(remarks=[f"The kernel killed {victim} for lack of memory. It may not belong to this job."])
     return Facts()
 
 

@@ -47,7 +47,7 @@ def _fault(stuck: list[Event], gave_up: bool) -> Fault:
     if absent := _absent(ranks_of(stuck), fullest):
         fault.certainty = PRESUMED
         fault.who = Members(absent)
-        fault.evidence = [f"As many ranks logged their wait as had come, which leaves {subject(absent)}."]
+        fault.evidence = [f"Every rank that reached the barrier logged it. Only {subject(absent)} did not."]
         fault.advice = [f"Read the start of the log of {subject(absent)}, and check MASTER_ADDR and MASTER_PORT there."]
     return fault
 

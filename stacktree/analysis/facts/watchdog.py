@@ -14,14 +14,17 @@ from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import Event
 from stacktree.util.words import duration, listing, says, sentence
 
-_WHY_STUCK = "A CUDA call hangs there, or another thread keeps the GIL."
-_NCCL2 = "torch's nccl2 backend logs no numbers of collectives, so the log cannot tell which rank is behind."
+_WHY_STUCK = "A CUDA call hangs in that process, or another thread holds the GIL."
+_LOG_IS_CUT = "That proves little: this is not a whole log, since the launcher's last lines are missing."
+_NCCL2 = "torch's nccl2 backend does not log sequence numbers, so the log cannot tell which rank is behind."
 
 
 def facts(case: Case) -> Facts:
     events = events_of(case, "watchdog")
     if events and anyone_works(case):
-        return Facts(remarks=[f"The log has a timeout on {writers(events)}, but the job was seen at work."])
+        return Facts(
+            remarks=[f"The log has a timeout on {writers(events)}, but the job was still working when it was sampled."]
+        )
     failures = list(filter(is_failed_call, events))
     found = watchdog_positions.facts(case, events)
     if not found.waits:
@@ -73,14 +76,14 @@ def _not_waiting(case: Case, events: list[Event], failures: list[Event]) -> Fact
     if has_better_evidence or not timeouts_of(case):
         return Facts()
     if told := _only_told_to_dump(case, events, failures):
-        reason = sentence(f"{says(told, 'has', 'have')} no timeout, and only heard of the others'")
+        reason = sentence(f"{says(told, 'has', 'have')} no timeout, only a notice that other ranks timed out")
         return _without_timeout(told, "not seen to wait", reason)
     silent, log_is_whole = silent_ranks(case)
     if not silent:
         return Facts()
     reason = sentence(f"{says(silent, 'has', 'have')} no timeout in the input")
     if not log_is_whole:
-        return Facts(remarks=[f"{reason} That counts only in a whole log, and this one lacks the launcher's end."])
+        return Facts(remarks=[f"{reason} {_LOG_IS_CUT}"])
     return _without_timeout(silent, "silent", reason)
 
 

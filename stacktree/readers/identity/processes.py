@@ -87,7 +87,7 @@ class Processes:
             if len(parents) == 1:
                 parents[0].children += (self._process(worker, None, worker.pid, worker.last.program),)
             else:
-                self.notes.add("Worker processes that nothing ties to a rank are left out.")
+                self.notes.add("Some worker processes are left out, because their rank is unknown.")
 
     def _assign_ranks(self, found: list[Series]) -> None:
         self._ranked: dict[int, list[Series]] = defaultdict(list)
@@ -108,7 +108,7 @@ class Processes:
             return False
         refuted = [claim for claim in shared if claim.kind != "rank"]
         if not refuted:
-            self.notes.add(f"Several processes were rank {shared[0].rank}, as after a restart; the last one is used.")
+            self.notes.add(f"Several processes were rank {shared[0].rank}, as after a restart. The last one is used.")
             return False
         for claim in refuted:
             self._identities.refute(claim)

@@ -16,7 +16,7 @@ from stacktree.readers.limits import KEPT_SAMPLES
 _TOOLS = get_args(Tool)
 _NUMBERS = re.compile(r"\d+")
 _COPIES = (
-    "Dumps that only repeat those of another file count once. If they were taken at different times, number the "
+    "Some files hold the same dumps, which count only once. If they were taken at different times, number the "
     "files or their folders: rank3.1.txt, rank3.2.txt."
 )
 

@@ -27,13 +27,13 @@ _INTERLEAVED_GAP = 10  # lines of other output that end a stretch of interleaved
 _LOCAL = re.compile(r"([A-Za-z_]\w{0,60}): (.{1,40})")
 _WITHIN_A_STACK = re.compile(r"[~^ ]+$|\.\.\.|\[Previous line repeated|locals:")
 _NOTES = {
-    "deduplicated": "lacks lines that Ray took for repeats. Run with RAY_DEDUP_LOGS=0 to get every worker's.",
+    "deduplicated": "lacks lines that Ray dropped as repeats. Run with RAY_DEDUP_LOGS=0 to keep all lines.",
     "json": "has a dump in JSON amid other text, which is left out. Give the JSON as a file of its own.",
     "flattened": "has a stack that has lost its newlines. It is beyond recovery and left out.",
 }
 _INTERLEAVED = (
-    "has stacks of several processes interleaved with no labels. They are beyond recovery and left out; "
-    "label the lines with `srun --label` or `torchrun --tee 3`, or write a file for each rank."
+    "has stacks of several processes interleaved with no labels. They are beyond recovery and left out. "
+    "Label the lines with `srun --label` or `torchrun --tee 3`, or write a file for each rank."
 )
 
 
@@ -266,7 +266,7 @@ class Stream:
             self._on_frames(frames, self._indent or indent)
             return True
         if before.startswith('File "') and not self._interleaved:
-            self._findings.note("has frames that are cut or wrapped beyond recovery; they are left out.")
+            self._findings.note("has frames that are cut or wrapped beyond recovery. They are left out.")
         return False
 
     def _add_to_failure(self, failure: FailureReport, line: Text) -> None:
