@@ -62,19 +62,19 @@ def _measure_reads(pid: int) -> tuple[int, list[float]]:
 
 
 def wire_size(folder: Path) -> Iterator[Row]:
-    sent, feed = [], wire.Reader.feed
+    sent, feed = [], wire.RecordReader.feed
 
-    def counting(reader: wire.Reader, data: bytes) -> list[wire.Record]:
+    def counting(reader: wire.RecordReader, data: bytes) -> list[wire.Record]:
         sent.append(len(data))
         return feed(reader, data)
 
     with _ranks(folder / "large", "large") as pids:
         request = Request(timeout=60, counters=load_rules().counter_rules)
-        wire.Reader.feed = counting
+        wire.RecordReader.feed = counting
         try:
             records = [record for _, record in Collector(resolve(Target(pids=tuple(pids)), 60), request).stream()]
         finally:
-            wire.Reader.feed = feed
+            wire.RecordReader.feed = feed
     *_, last = (record for record in records if isinstance(record, wire.Sampled))
     assert f"0:1:{WORLD} ".encode() in zlib.decompress(last.ledgers)
     size = sum(sent)

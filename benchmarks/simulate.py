@@ -17,7 +17,7 @@ from benchmarks import synthetic
 from stacktree.fanout import Request
 from stacktree.fanout.assembly import assemble
 from stacktree.fanout.collector import Collector
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.flow.investigate import Investigation
 from stacktree.model.ranks import RankSet
 from stacktree.model.snapshot import Job
@@ -34,9 +34,9 @@ class Recorded(Transport):
     def selection(self) -> dict[str, Any]:
         return {}
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         assert len(hosts) == len(self.hosts), "a node was asked again"
-        return [Command(["cat", self._answers], hosts, labelled=True)]
+        return [AgentCommand(["cat", self._answers], hosts, labelled=True)]
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:
         return Job(origin="slurm", name="job 4242", slurm_id="4242", target=Target(job="4242"), whole=True)

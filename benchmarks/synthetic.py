@@ -14,8 +14,8 @@ from stacktree.agent.memory import ledgers
 from stacktree.agent.memory.calls import Call, Position
 from stacktree.agent.memory.collectives import Collectives, Communicator, GroupPosition
 from stacktree.agent.memory.interpreter import SourceLine
-from stacktree.agent.sample.pyspy import Frame, Stack
-from stacktree.agent.sample.sampler import Look, Thread
+from stacktree.agent.sample.pyspy import PySpyFrame, Stack
+from stacktree.agent.sample.sampler import ProcessSample, SampledThread
 
 DEPTH, SAMPLES, PER_NODE = 40, 3, 8
 STAGES, EXPERTS = 16, 64
@@ -31,22 +31,22 @@ def culprit(ranks: int) -> int:
     return ranks * 5 // 7
 
 
-def stack_of(rank: int, ranks: int, all_differ: bool = False) -> list[Frame]:
+def stack_of(rank: int, ranks: int, all_differ: bool = False) -> list[PySpyFrame]:
     """Each rank has its own values of `rank` and `offset`."""
     counters = {"step": "1200", "rank": str(rank), "offset": str(rank * 4096)}
-    frames = [Frame("<module>", "/job/train.py", 210, {}), Frame("train", "/job/train.py", 96, counters)]
+    frames = [PySpyFrame("<module>", "/job/train.py", 210, {}), PySpyFrame("train", "/job/train.py", 96, counters)]
     frames += _library_frames()
     if all_differ:
-        frames[-8:] = [Frame(f"expert_{rank}_{depth}", "/job/experts.py", rank + 1, {}) for depth in range(8)]
+        frames[-8:] = [PySpyFrame(f"expert_{rank}_{depth}", "/job/experts.py", rank + 1, {}) for depth in range(8)]
     if rank == culprit(ranks):
-        return [*frames, Frame("read_shard", "/job/train.py", 53, {})]
-    return [*frames, Frame("all_reduce", f"{_SITE}/torch/distributed/distributed_c10d.py", 2935, {})]
+        return [*frames, PySpyFrame("read_shard", "/job/train.py", 53, {})]
+    return [*frames, PySpyFrame("all_reduce", f"{_SITE}/torch/distributed/distributed_c10d.py", 2935, {})]
 
 
 @lru_cache
-def _library_frames() -> list[Frame]:
+def _library_frames() -> list[PySpyFrame]:
     return [
-        Frame(f"Block{depth}.forward", f"{_SITE}/trainer/models/part_{depth}.py", 100 + 7 * depth, {})
+        PySpyFrame(f"Block{depth}.forward", f"{_SITE}/trainer/models/part_{depth}.py", 100 + 7 * depth, {})
         for depth in range(DEPTH - 3)
     ]
 
@@ -130,12 +130,16 @@ def _position(waits: bool) -> Position:
     return Position(calls[-1].number, 1200, tuple(calls))
 
 
-def _looks(mine: range, ranks: int, all_differ: bool, noise: random.Random | None) -> Iterator[Look]:
+def _looks(mine: range, ranks: int, all_differ: bool, noise: random.Random | None) -> Iterator[ProcessSample]:
     """The waiting ranks spin, each with its own counts of CPU time and wake-ups."""
     for rank in mine:
         stack = Stack(stack_of(rank, ranks, all_differ), "MainThread")
         if rank == culprit(ranks):
-            yield Look([Thread(stack, True, "S", "rpc_wait_bit_killable", (0, 0, 0) if noise else (-1, -1, -1))])
+            yield ProcessSample(
+                [SampledThread(stack, True, "S", "rpc_wait_bit_killable", (0, 0, 0) if noise else (-1, -1, -1))]
+            )
         else:
             usage = (noise.randrange(500, 1000), noise.randrange(1, 2000), 0) if noise else (-1, -1, -1)
-            yield Look([Thread(stack, True, "R", "", usage)], native_ms=noise.randrange(500, 1000) if noise else -1)
+            yield ProcessSample(
+                [SampledThread(stack, True, "R", "", usage)], native_ms=noise.randrange(500, 1000) if noise else -1
+            )

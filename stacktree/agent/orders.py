@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stacktree.agent.discover import selection
 from stacktree.agent.discover.roster import Scope
 from stacktree.agent.discover.search import by_search, by_search_in_job
-from stacktree.agent.proc import Table
+from stacktree.agent.proc import ProcessTable
 
 
 class Orders(NamedTuple):
@@ -34,7 +34,7 @@ def scope_of(orders: Orders) -> Scope:
     seconds = orders.patience / 2
     pattern = orders.match
 
-    def slurm_job(table: Table) -> dict[int, str]:
+    def slurm_job(table: ProcessTable) -> dict[int, str]:
         return selection.by_slurm_job(table, orders.slurm_jobs, seconds)
 
     if orders.slurm_jobs and pattern:
@@ -55,5 +55,5 @@ def scope_of(orders: Orders) -> Scope:
     )
 
 
-def _everything(table: Table) -> dict[int, str]:
+def _everything(table: ProcessTable) -> dict[int, str]:
     return dict.fromkeys(table.stats, "")

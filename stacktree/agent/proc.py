@@ -143,7 +143,7 @@ def command_line(pid: int) -> tuple[str, ...]:
     return tuple(filter(None, read(f"/proc/{pid}/cmdline", 8192).split("\0")))
 
 
-class Table:
+class ProcessTable:
     """The node's processes at one moment."""
 
     def __init__(self) -> None:

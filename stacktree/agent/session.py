@@ -13,14 +13,14 @@ from stacktree.agent import parallel, wire
 from stacktree.agent.discover.children import MAX_CHILDREN
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roles import Rank
-from stacktree.agent.discover.roster import Member, Roster
+from stacktree.agent.discover.roster import Roster, RosterEntry
 from stacktree.agent.memory import ledgers
 from stacktree.agent.memory.counters import CounterRules
 from stacktree.agent.memory.node import NodeMemory
 from stacktree.agent.orders import Orders, scope_of
 from stacktree.agent.sample import hooked, pyspy
 from stacktree.agent.sample.others import OthersMeter
-from stacktree.agent.sample.sampler import MAX_THREADS, Look, Sampler
+from stacktree.agent.sample.sampler import MAX_THREADS, ProcessSample, Sampler
 from stacktree.agent.sample.sources import Sources
 
 
@@ -75,13 +75,13 @@ class Session:
         wire.send("sample", time=round(now, 3), **fields)
         return now
 
-    def _refresh_members(self) -> list[Member]:
+    def _refresh_members(self) -> list[RosterEntry]:
         self._roster.refresh(self._memory.misnumbered([member.rank for member in self._roster.members]))
         if self._orders.purpose == "profile":  # reading all loader workers so often would slow them
             self._roster.members = [member._replace(children=()) for member in self._roster.members]
         return self._roster.members
 
-    def _sample_fields(self, members: list[Member], looks: dict[int, Look]) -> dict[str, object]:
+    def _sample_fields(self, members: list[RosterEntry], looks: dict[int, ProcessSample]) -> dict[str, object]:
         tables = wire.Tables(self._orders.string_locals)
         rows = []
         for member in members:
@@ -97,7 +97,7 @@ class Session:
             changes["others"] = self._others.measure(self._roster.others)
         return {"rows": rows, **changes}
 
-    def _note_limits(self, looks: dict[int, Look]) -> None:
+    def _note_limits(self, looks: dict[int, ProcessSample]) -> None:
         notes = set()
         if self._orders.purpose != "profile" and any(map(self._roster.children_left_out, self._roster.members)):
             notes.add(f"A rank has over {MAX_CHILDREN} child processes. Some similar ones are not shown.")
@@ -107,7 +107,7 @@ class Session:
             self._noted |= notes
             wire.send("sources", files={}, notes=sorted(notes))
 
-    def _look(self, programs: list[Program]) -> dict[int, Look]:
+    def _look(self, programs: list[Program]) -> dict[int, ProcessSample]:
         samplers = self._samplers_for(programs)
         # A watch lasts for days. It does not signal a job in which every rank is at work.
         may_signal = self._orders.purpose != "watch" or self._some_rank_idles
@@ -129,7 +129,7 @@ class Session:
             samplers.append(self._samplers[key])
         return samplers
 
-    def _read_memory(self, ranks: list[Rank], looks: dict[int, Look]) -> dict[int, Look]:
+    def _read_memory(self, ranks: list[Rank], looks: dict[int, ProcessSample]) -> dict[int, ProcessSample]:
         looks = self._memory.read(ranks, looks, self._orders.patience / 2)
         for program, _ in ranks:
             for place in self._memory.places(program.pid):

@@ -59,7 +59,7 @@ def tie(death_signal: int) -> Callable[[], None] | None:
     return in_child
 
 
-class Ending(NamedTuple):
+class ToolResult(NamedTuple):
     output: bytes
     complaint: str
     code: int | None  # None if the time ran out
@@ -74,7 +74,7 @@ def _has_setpriv() -> bool:
     return execute([*_SETPRIV, "/bin/true"], 1).code == 0
 
 
-def run(command: Sequence[str], seconds: float, harmless: bool = False) -> Ending:
+def run(command: Sequence[str], seconds: float, harmless: bool = False) -> ToolResult:
     """Run a tool, and return either its output or, if it fails, its complaint.
 
     Our own `tie` needs a fork, which costs as much as a dump. setpriv's does not, but it misses our end in its first
@@ -85,11 +85,11 @@ def run(command: Sequence[str], seconds: float, harmless: bool = False) -> Endin
         command = [*_SETPRIV, *command]
     output, complaint, code = execute(command, seconds, tied=not quick)
     if code == 0:
-        return Ending(output, "", code)
-    return Ending(b"", complaint or f"exit code {code}", code)
+        return ToolResult(output, "", code)
+    return ToolResult(b"", complaint or f"exit code {code}", code)
 
 
-def execute(command: Sequence[str], seconds: float, tied: bool = True) -> Ending:
+def execute(command: Sequence[str], seconds: float, tied: bool = True) -> ToolResult:
     """Run a tool, and return how it ended. Its own session keeps Ctrl-Z from stopping it while it holds a rank."""
     try:
         child = subprocess.Popen(
@@ -101,10 +101,10 @@ def execute(command: Sequence[str], seconds: float, tied: bool = True) -> Ending
             preexec_fn=tie(signal.SIGKILL) if tied else None,
         )
     except OSError as error:
-        return Ending(b"", str(error), 127)
+        return ToolResult(b"", str(error), 127)
     try:
         output, complaint = child.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         child.kill()
-        return Ending(b"", f"timed out after {seconds:.2g} s", None)
-    return Ending(output, complaint.decode(errors="replace").strip(), child.returncode)
+        return ToolResult(b"", f"timed out after {seconds:.2g} s", None)
+    return ToolResult(output, complaint.decode(errors="replace").strip(), child.returncode)

@@ -11,10 +11,10 @@ from typing import Any
 
 from stacktree.agent.discover.claims import MAX_RANK
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.discover.roster import Member, Roster
-from stacktree.agent.memory.reader import Reading
+from stacktree.agent.discover.roster import Roster, RosterEntry
+from stacktree.agent.memory.reader import RankMemory
 from stacktree.agent.sample import changes, masking, variables
-from stacktree.agent.sample.sampler import Look, Thread
+from stacktree.agent.sample.sampler import ProcessSample, SampledThread
 
 
 def frame(record: dict[str, Any]) -> bytes:
@@ -56,7 +56,7 @@ def roster_fields(roster: Roster) -> dict[str, object]:
     return {"groups": groups, "started": started, "entries": entries, "unasked": unasked}
 
 
-def _entries(member: Member, group: int) -> list[tuple[object, ...]]:
+def _entries(member: RosterEntry, group: int) -> list[tuple[object, ...]]:
     """Return the entry of a rank, and then those of its children."""
 
     def entry(program: Program, *role: object) -> tuple[object, ...]:
@@ -67,7 +67,7 @@ def _entries(member: Member, group: int) -> list[tuple[object, ...]]:
     return [entry(program, group, *numbers, len(member.children)), *map(entry, member.children)]
 
 
-def exception_fields(readings: dict[int, Reading], string_locals: bool) -> dict[int, tuple[object, ...]]:
+def exception_fields(readings: dict[int, RankMemory], string_locals: bool) -> dict[int, tuple[object, ...]]:
     """Return the fields of each `model.snapshot.Raised`, by pid."""
     found: dict[int, tuple[object, ...]] = {}
     for pid, reading in readings.items():
@@ -86,7 +86,7 @@ class Tables:
         self._stacks: dict[Hashable, int] = {}
         self._views: dict[Hashable, int] = {}
 
-    def row(self, look: Look) -> tuple[object, ...]:
+    def row(self, look: ProcessSample) -> tuple[object, ...]:
         """Return the fields of a `model.stacks.Sample`. Those at the end are left out if they say nothing."""
         threads = []
         values = []
@@ -104,14 +104,14 @@ class Tables:
             return (*row, slept, look.background)
         return (*row, slept) if _any_known(slept) else row
 
-    def _variables(self, thread: Thread) -> list[tuple[int, str, variables.Value]]:
+    def _variables(self, thread: SampledThread) -> list[tuple[int, str, variables.Value]]:
         found = variables.choose(thread.stack.frames, self._string_locals)
         if thread.changes is not None:
             found.append((0, changes.NAME, thread.changes))
         taken = {(depth, name) for depth, name, _ in found}
         return found + [counter for counter in thread.counters if counter[:2] not in taken]
 
-    def _thread(self, thread: Thread, chosen: Iterable[tuple[int, str, variables.Value]]) -> tuple[object, ...]:
+    def _thread(self, thread: SampledThread, chosen: Iterable[tuple[int, str, variables.Value]]) -> tuple[object, ...]:
         frames = tuple(_index(self._frames, frame[:3]) for frame in thread.stack.frames)
         names = tuple((depth, name) for depth, name, _ in chosen)
         stack = _index(self._stacks, frames)

@@ -12,7 +12,7 @@ from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.verdict import reference, verdict_of
 from stacktree.analysis.facts.progress import anyone_works
 from stacktree.analysis.observe.case import Case, located
-from stacktree.analysis.observe.cohorts import Cohort, Member, who
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess, who
 from stacktree.analysis.observe.rollcall import problems
 from stacktree.analysis.observe.threads import ThreadChooser, views_of
 from stacktree.analysis.rules import Rules
@@ -66,7 +66,7 @@ class _Tally:
 
 
 class _SampledRank(NamedTuple):
-    member: Member
+    member: PlacedProcess
     node: Node
     tally: _Tally
 
@@ -130,7 +130,7 @@ def _sampled_ranks(case: Case) -> Iterator[_SampledRank]:
 
     @cache
     def time_use(view: View, gpu_runtime: bool | None) -> _TimeUse | None:
-        alone = Member("", Process(samples=(Sample(view),), gpu_runtime=gpu_runtime))
+        alone = PlacedProcess("", Process(samples=(Sample(view),), gpu_runtime=gpu_runtime))
         return _time_use(case, Cohort([alone], case.reader, chooser, case.interval))
 
     for node, process in processes:
@@ -139,7 +139,7 @@ def _sampled_ranks(case: Case) -> Iterator[_SampledRank]:
             if use := time_use(sample.view, process.gpu_runtime):
                 counts[use] += 1
         if counts:
-            yield _SampledRank(Member(node.host, process), node, _Tally(counts))
+            yield _SampledRank(PlacedProcess(node.host, process), node, _Tally(counts))
 
 
 def _time_use(case: Case, cohort: Cohort) -> _TimeUse | None:
@@ -221,7 +221,7 @@ def _diagnose_slow(slow: list[_SampledRank], compared: list[_SampledRank]) -> _D
     return _Diagnosis("uneven", summary, who(members).ranks, hosts, lines)
 
 
-def _summary_of_slow(slow: list[Member], theirs: _Tally, others: _Tally, lines: Sequence[SlowLine]) -> str:
+def _summary_of_slow(slow: list[PlacedProcess], theirs: _Tally, others: _Tally, lines: Sequence[SlowLine]) -> str:
     subject = "It waits" if len(slow) == 1 else "The slow ranks wait"
     sentences = [
         f"The other ranks wait for {located(slow)}.",

@@ -12,16 +12,16 @@ from stacktree.analysis.observe.cohorts import Cohort, who, who_in
 from stacktree.analysis.observe.motion import BULK_BYTES, busy_ms, changed_locals, computes_or_streams
 from stacktree.analysis.observe.work import CHECKS_ON_OTHERS, loop_around, sign_of_work, wakes_from_sleep
 from stacktree.analysis.rules import Rules
-from stacktree.model import states
 from stacktree.model.depth import NOT_PYTHON
 from stacktree.model.snapshot import Loop, OtherWork, Process, Snapshot
 from stacktree.model.stacks import Sample
+from stacktree.model.states import State
 from stacktree.util.words import are, brief_hosts, says, sentence, subject
 
 _BUSY_SHARE = 0.1  # of a core. A launcher that polls its ranks takes less
 
 
-class State(Enum):
+class JobState(Enum):
     MOVING = "moving"
     QUIET = "quiet"  # it is not seen to move, but the evidence covers less than the patience
     DOUBTFUL = "doubtful"  # a working job could look like this
@@ -31,7 +31,7 @@ class State(Enum):
 
 
 class Decision(NamedTuple):
-    state: State
+    state: JobState
     reason: str = ""  # why it is not simply moving or stalled
 
 
@@ -48,46 +48,46 @@ def decide(snapshot: Snapshot, rules: Rules) -> Decision:
     if not _living(case):
         return _without_ranks(snapshot)
     if job_moves(case) or _others_work(case):
-        return Decision(State.MOVING)
+        return Decision(JobState.MOVING)
     waiters = [cohort for cohort in case.cohorts if _waits(cohort)]
     doubts = _doubts(case, waiters)
     something_works = any(doubt.works for doubt in doubts)
     if something_works and not waiters:
-        return Decision(State.MOVING)
+        return Decision(JobState.MOVING)
     return _without_movement(case, waiters, doubts)
 
 
 def _living(case: Case) -> list[Cohort]:
-    return [cohort for cohort in case.cohorts if cohort.state is not states.State.DEAD]
+    return [cohort for cohort in case.cohorts if cohort.state is not State.DEAD]
 
 
 def _without_movement(case: Case, waiters: list[Cohort], doubts: list[_Doubt]) -> Decision:
     """Return the decision for a job that is not seen to move."""
     if case.sample_count < 2 or case.window < case.snapshot.job.patience:
-        return Decision(State.QUIET)
+        return Decision(JobState.QUIET)
     if failure := _failed_look(case):
-        return Decision(State.UNSEEN, failure)
+        return Decision(JobState.UNSEEN, failure)
     if doubts:
-        return Decision(State.DOUBTFUL, _explain(doubts, waiters))
+        return Decision(JobState.DOUBTFUL, _explain(doubts, waiters))
     if unseen := _out_of_sight(case):
-        return Decision(State.STALLED_IN_PART, unseen)
-    return Decision(State.STALLED)
+        return Decision(JobState.STALLED_IN_PART, unseen)
+    return Decision(JobState.STALLED)
 
 
 def _without_ranks(snapshot: Snapshot) -> Decision:
     """Return the decision for a command that runs no Python now. Whatever its processes do counts."""
     others = snapshot.others
     if not others and snapshot.notes:
-        return Decision(State.UNSEEN, " ".join(snapshot.notes))
+        return Decision(JobState.UNSEEN, " ".join(snapshot.notes))
     in_window = others[1:]  # the first was measured before the window began
     if any(map(_did_anything, in_window)):
-        return Decision(State.MOVING)
+        return Decision(JobState.MOVING)
     seconds = sum(spent.seconds for spent in in_window)
     if not in_window or seconds < snapshot.job.patience:
-        return Decision(State.QUIET)
+        return Decision(JobState.QUIET)
     if others[-1].prompts:
-        return Decision(State.DOUBTFUL, "The command waits for input on the terminal.")
-    return Decision(State.STALLED)
+        return Decision(JobState.DOUBTFUL, "The command waits for input on the terminal.")
+    return Decision(JobState.STALLED)
 
 
 def _did_anything(spent: OtherWork) -> bool:
@@ -128,9 +128,9 @@ def _shows_io(sample: Sample) -> bool:
 
 def _waits(cohort: Cohort) -> bool:
     """Return whether it waits for peers. With a call unfinished on its GPU, it does so at any line."""
-    if cohort.stance == "unsure":
+    if cohort.wait_status == "unsure":
         return cohort.has_gpu and cohort.record.stuck_in_call
-    return cohort.stance == "waiting" and not cohort.advanced
+    return cohort.wait_status == "waiting" and not cohort.advanced
 
 
 def _doubts(case: Case, waiters: list[Cohort]) -> list[_Doubt]:
@@ -162,11 +162,11 @@ def _about_waiter(case: Case, cohort: Cohort, all_wait: bool) -> _Doubt | None:
 
 def _about_rank(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
     """Return the doubt about the rank's own thread."""
-    if cohort.state in (states.State.DEAD, states.State.STOPPED) or cohort.gil_holder:
+    if cohort.state in (State.DEAD, State.STOPPED) or cohort.gil_holder:
         return None
-    if cohort.state is states.State.TRACED:
+    if cohort.state is State.TRACED:
         return _Doubt(f"{are(cohort.who)} held by a debugger")
-    if wakes_from_sleep(cohort) and not computes_or_streams(cohort.glimpses, case.interval):
+    if wakes_from_sleep(cohort) and not computes_or_streams(cohort.thread_samples, case.interval):
         return _about_poller(case, cohort, peers_wait)
     if cohort.advanced or cohort.motion in ("moving", "busy"):
         return _Doubt(f"{are(cohort.who)} working{case.at(cohort)}", works=True)
@@ -178,15 +178,15 @@ def _about_rank(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
 
 def _only_checks_on_others(case: Case, cohort: Cohort) -> bool:
     """Return whether it wakes only to see if another thread or process is done."""
-    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state is states.State.IDLE
-    return awaits_others and not changed_locals(cohort.glimpses, case.reader)
+    awaits_others = cohort.activity.block in CHECKS_ON_OTHERS or cohort.state is State.IDLE
+    return awaits_others and not changed_locals(cohort.thread_samples, case.reader)
 
 
 def _about_poller(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None:
     """Return None for a loop that gets nowhere. One that makes attempts counts as that only while peers wait."""
     loops = _loops_around_sleeps(case, cohort)
     only_polls = loops <= {"idles", "retries"}
-    if not only_polls or changed_locals(cohort.glimpses, case.reader):
+    if not only_polls or changed_locals(cohort.thread_samples, case.reader):
         works = cohort.motion == "moving"
         return _Doubt(f"{are(cohort.who)} running a loop{case.at(cohort)}", works)
     if "retries" in loops and not peers_wait:
@@ -196,15 +196,15 @@ def _about_poller(case: Case, cohort: Cohort, peers_wait: bool) -> _Doubt | None
 
 def _loops_around_sleeps(case: Case, cohort: Cohort) -> set[Loop | None]:
     loops = set()
-    for glimpse in cohort.glimpses:
-        if case.reader.activity(glimpse.thread).block is states.State.SLEEP:
-            loops.add(loop_around(case, glimpse.thread))
+    for thread_sample in cohort.thread_samples:
+        if case.reader.activity(thread_sample.thread).block is State.SLEEP:
+            loops.add(loop_around(case, thread_sample.thread))
     return loops
 
 
 def _about_helpers(case: Case, cohort: Cohort) -> _Doubt | None:
     """Return the doubt about the threads and processes that may work for the ranks."""
-    if cohort.state in (states.State.DEAD, states.State.STOPPED, states.State.TRACED):
+    if cohort.state in (State.DEAD, State.STOPPED, State.TRACED):
         return None
     for member in cohort.members:
         if sign := sign_of_work(case, cohort, member):
@@ -244,7 +244,7 @@ def _explain(doubts: list[_Doubt], waiters: list[Cohort]) -> str:
 def _failed_look(case: Case) -> str:
     """Return why some ranks could not be read, or "". A node that is silent is a finding, not a failure."""
     for cohort in case.cohorts:
-        if cohort.state is states.State.UNREADABLE and cohort.view.problem != NOT_PYTHON:
+        if cohort.state is State.UNREADABLE and cohort.view.problem != NOT_PYTHON:
             return sentence(f"{subject(cohort.who)} cannot be read: {cohort.view.problem}")
     for node in case.roll.lost_nodes:
         if node.reach != "silent":

@@ -14,7 +14,7 @@ from stacktree.fanout.job_selection import Candidate, Example, Tally
 from stacktree.fanout.ledgers import Ledgers
 from stacktree.fanout.ray_jobs import jobs_among
 from stacktree.fanout.transports.base import Transport
-from stacktree.fanout.wire import End, GpuReadings, Group, Hello, Load, Lost, Record, RosterEntry, Sampled, Statements
+from stacktree.fanout.wire import End, GpuReadings, Hello, JobKey, Load, Lost, Record, RosterEntry, Sampled, Statements
 from stacktree.model import ray
 from stacktree.model.gpus import GpuState
 from stacktree.model.ranks import RankSet
@@ -27,7 +27,7 @@ from stacktree.util.bulk import without_cycle_collection
 class _GroupOnNode(msgspec.Struct, gc=False):
     """What one node has of one group."""
 
-    group: Group
+    group: JobKey
     started: list[int]  # the ranks that are known to have started here
     processes: list[Process]
 
@@ -58,7 +58,7 @@ class Assembly:
         self._statements: set[Statements] = set()
         self._gpu_states: dict[str, GpuState] = {}
         self._loads: dict[str, HostLoad] = {}
-        self._tallies: dict[Group, Tally] = defaultdict(Tally)
+        self._tallies: dict[JobKey, Tally] = defaultdict(Tally)
         self._ledgers = Ledgers()
         self._answers: dict[str, _NodeAnswer] = {}
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from stacktree.fanout.collector import MAX_LAUNCHES, Collector
 from stacktree.fanout.request import Depth, Request
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.fanout.wire import End, Lost, RasAnswer, Record, SeenDeeper
 from stacktree.model.depth import NOT_PYTHON, DeepLook
 from stacktree.model.snapshot import Job, Node, Process, Snapshot
@@ -48,7 +48,7 @@ class _Visit(Transport):
     def selection(self) -> dict[str, Any]:
         return self._inner.selection() | {"deep": self._orders}
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         if self._orders.get("cuda_gdb") is None:
             return self._inner.commands(hosts, agent, seconds)
         # A slow node of a shared launch is asked twice, and the spare agent is killed. That must not happen while

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stacktree.fanout.wire import Group
+from stacktree.fanout.wire import JobKey
 from stacktree.model.ranks import RankSet
 
 
@@ -37,12 +37,12 @@ class Tally:
 class Candidate:
     """Groups that make up one job, which may be the one that the user means."""
 
-    groups: dict[Group, Tally]
+    groups: dict[JobKey, Tally]
     ranks: RankSet
     example: Example
     pythons: int
-    unnumbered: set[Group] = field(default_factory=set)  # their numbers are not this job's ranks
-    companions: dict[Group, Tally] = field(default_factory=dict)  # the rest of its Ray job
+    unnumbered: set[JobKey] = field(default_factory=set)  # their numbers are not this job's ranks
+    companions: dict[JobKey, Tally] = field(default_factory=dict)  # the rest of its Ray job
     siblings: list[Candidate] = field(default_factory=list)  # those of the companions that have ranks of their own
 
     @property
@@ -51,7 +51,7 @@ class Candidate:
         return sorted(steps, key=lambda step: (len(step), step))
 
     @property
-    def numbered(self) -> list[Group]:
+    def numbered(self) -> list[JobKey]:
         return [group for group in self.groups if group not in self.unnumbered]
 
     @property
@@ -64,7 +64,7 @@ class Candidate:
             return None
         return worlds[0]
 
-    def absorb(self, group: Group, tally: Tally, ranks: RankSet) -> bool:
+    def absorb(self, group: JobKey, tally: Tally, ranks: RankSet) -> bool:
         """Add the group if it belongs to this job, and return whether it does."""
         same_step = self._shares_step(group)
         same_slurm_step = same_step and bool(group.step)
@@ -81,22 +81,22 @@ class Candidate:
         self.pythons += tally.pythons
         return True
 
-    def _shares_step(self, group: Group) -> bool:
+    def _shares_step(self, group: JobKey) -> bool:
         # The step of an actor is that of its node's raylet, which all groups of actors share.
         has_actors = any(own.actor for own in self.groups)
         if has_actors or group.actor:
             return False
         return group.step in self.steps
 
-    def _shares_rendezvous(self, group: Group) -> bool:
+    def _shares_rendezvous(self, group: JobKey) -> bool:
         if not group.rendezvous:
             return False
         return any(own.rendezvous == group.rendezvous for own in self.groups)
 
-    def _conflicts_with(self, group: Group, tally: Tally) -> bool:
+    def _conflicts_with(self, group: JobKey, tally: Tally) -> bool:
         return any(_are_different_jobs(group, tally, own, own_tally) for own, own_tally in self.groups.items())
 
-    def _has_room_for(self, group: Group, ranks: RankSet) -> bool:
+    def _has_room_for(self, group: JobKey, ranks: RankSet) -> bool:
         """Return whether the group's numbers can be ranks of this job."""
         if ranks & self.ranks:
             return False
@@ -111,12 +111,12 @@ class Candidate:
         return not self.ranks and any(own.rendezvous for own in self.groups)
 
 
-def _may_be_starting(group: Group) -> bool:
+def _may_be_starting(group: JobKey) -> bool:
     """Return whether these may be tasks that have not started their ranks yet."""
     return not group.rendezvous and not group.copy
 
 
-def _are_different_jobs(one: Group, one_tally: Tally, other: Group, other_tally: Tally) -> bool:
+def _are_different_jobs(one: JobKey, one_tally: Tally, other: JobKey, other_tally: Tally) -> bool:
     if _rendezvous_differ(one.rendezvous, other.rendezvous):
         return True
     has_actors = one.actor or other.actor
@@ -138,10 +138,10 @@ def _rendezvous_differ(one: str, other: str) -> bool:
     return False
 
 
-def candidates(tallies: dict[Group, Tally]) -> list[Candidate]:
+def candidates(tallies: dict[JobKey, Tally]) -> list[Candidate]:
     """Return the sets of groups that have Python processes and whose ranks fit together."""
 
-    def order(group: Group) -> tuple[bool, str, int, str]:
+    def order(group: JobKey) -> tuple[bool, str, int, str]:
         return not group.rendezvous, group.actor, -len(tallies[group].ranks), repr(group)
 
     found: list[Candidate] = []
@@ -153,7 +153,7 @@ def candidates(tallies: dict[Group, Tally]) -> list[Candidate]:
     return [candidate for candidate in found if candidate.pythons]
 
 
-def _new_candidate(group: Group, tally: Tally, ranks: RankSet) -> Candidate:
+def _new_candidate(group: JobKey, tally: Tally, ranks: RankSet) -> Candidate:
     numbers_repeat = len(ranks) < len(tally.ranks)
     if numbers_repeat:  # each node counts from 0, so these are not global ranks
         return Candidate({group: tally}, RankSet(), tally.example, tally.pythons, unnumbered={group})

@@ -11,7 +11,7 @@ from itertools import chain
 
 import msgspec
 
-from stacktree.fanout.wire import MAX_RECORD_BYTES, Group, Sampled
+from stacktree.fanout.wire import MAX_RECORD_BYTES, JobKey, Sampled
 from stacktree.model import progress
 from stacktree.model.ranks import MAX_RANK, Rank, RankSet
 from stacktree.model.recorders import Call, Communicator, Entry, Ledger, merge_ledgers
@@ -99,10 +99,10 @@ def _unpack(packed: bytes) -> list[_Share]:
 
 class Ledgers:
     def __init__(self) -> None:
-        self._unchanged: dict[Group, _Reads] = defaultdict(_Reads)
+        self._unchanged: dict[JobKey, _Reads] = defaultdict(_Reads)
         # Of the nodes on which something has changed.
-        self._first: dict[Group, _Reads] = defaultdict(_Reads)
-        self._last: dict[Group, _Reads] = defaultdict(_Reads)
+        self._first: dict[JobKey, _Reads] = defaultdict(_Reads)
+        self._last: dict[JobKey, _Reads] = defaultdict(_Reads)
 
     def add(self, sampled: list[Sampled]) -> None:
         """Take in one node's samples."""
@@ -113,7 +113,7 @@ class Ledgers:
             _add(self._first, first, moved=None)
             _add(self._last, last, moved=None)
 
-    def of(self, groups: list[Group]) -> Ledger:
+    def of(self, groups: list[JobKey]) -> Ledger:
         """Return the ledger of the job that these groups make up."""
         unchanged = [self._unchanged[group] for group in groups]
         first = [self._first[group] for group in groups]
@@ -125,7 +125,7 @@ class Ledgers:
         changed = progress.since(_ledger(first, communicators), _ledger(last, communicators))
         return merge_ledgers([ledger, changed])
 
-    def notes(self, groups: list[Group]) -> Iterator[str]:
+    def notes(self, groups: list[JobKey]) -> Iterator[str]:
         unread: dict[str, list[int]] = defaultdict(list)
         for group in groups:
             for reason, ranks in chain(self._unchanged[group].unread.items(), self._last[group].unread.items()):
@@ -134,7 +134,7 @@ class Ledgers:
             yield f"Collectives were not read from the memory of {subject(RankSet(ranks))}: {reason}."
 
 
-def _add(reads: dict[Group, _Reads], sampled: Sampled, moved: int | None) -> None:
+def _add(reads: dict[JobKey, _Reads], sampled: Sampled, moved: int | None) -> None:
     for share in _unpack(sampled.ledgers):
         reads[sampled.roster.groups[share.group]].add(share, sampled.time, moved)
 

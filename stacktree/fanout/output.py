@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from stacktree.fanout import bundle
-from stacktree.fanout.transports.base import Command, Message, Startup
-from stacktree.fanout.wire import Hello, Reader
+from stacktree.fanout.transports.base import AgentCommand, Message, Startup
+from stacktree.fanout.wire import Hello, RecordReader
 
 _LABELLED_LINE = re.compile(rb"^ *(\d+): (.*)", re.MULTILINE)
 _STARTUP = re.compile(rf"<(?:{bundle.STARTED} (?P<node>[^>]*)|{bundle.NO_INPUT})>")
@@ -16,11 +16,11 @@ _MAX_STARTUP_CHARACTERS = 300
 
 
 class OutputParser:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: AgentCommand) -> None:
         self._command = command
         self._unfinished_line = b""
         # By the label of the task:
-        self._readers: dict[bytes, Reader] = defaultdict(Reader)
+        self._readers: dict[bytes, RecordReader] = defaultdict(RecordReader)
         self._hosts: dict[bytes, str] = {}
         self._startup_text: dict[bytes, str] = defaultdict(str)
         self._greeted: set[bytes] = set()

@@ -17,7 +17,7 @@ from stacktree.model.snapshot import Snapshot
 from stacktree.util.bulk import without_cycle_collection
 
 
-class PatientLook:
+class PatientCollector:
     def __init__(self, transport: Transport, request: Request) -> None:
         self._transport = transport
         self._request = request

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stacktree.fanout.process import ProcessLaunch, stop
-from stacktree.fanout.transports.base import Command, Launch, Message
+from stacktree.fanout.transports.base import AgentCommand, Launch, Message
 
 MAX_CONNECTING = 32  # a jump host refuses many more
 MAX_RUNNING = 2048
@@ -21,7 +21,7 @@ _SPARE_FILES = 128
 class Pool:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
-        self._queue: deque[tuple[Command, bytes, float]] = deque()
+        self._queue: deque[tuple[AgentCommand, bytes, float]] = deque()
         self._connecting: dict[Launch, float] = {}
         self._running: set[Launch] = set()
         self._ended: list[Launch] = []
@@ -41,7 +41,7 @@ class Pool:
         """Return whether a command for this host is queued or running."""
         return self._commands_per_host[host] > 0
 
-    def add(self, command: Command, stdin: bytes, seconds: float) -> None:
+    def add(self, command: AgentCommand, stdin: bytes, seconds: float) -> None:
         """Queue a command. It has `seconds` from when its turn comes, and `last_deadline` moves to allow for that."""
         self._queue.append((command, stdin, seconds))
         self._commands_per_host.update(command.hosts)
@@ -74,7 +74,7 @@ class Pool:
     def _has_room(self) -> bool:
         return len(self._connecting) < MAX_CONNECTING and len(self._running) < self._max_running
 
-    def _start(self, command: Command, stdin: bytes, seconds: float) -> None:
+    def _start(self, command: AgentCommand, stdin: bytes, seconds: float) -> None:
         launch = command.start(stdin) if command.start else ProcessLaunch(command, stdin)
         now = time.monotonic()
         self._running.add(launch)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from stacktree.agent.subprocesses import memory_file, tie
 from stacktree.fanout.output import OutputParser
 from stacktree.fanout.start_errors import cannot_run
-from stacktree.fanout.transports.base import Command, Launch, Message
+from stacktree.fanout.transports.base import AgentCommand, Launch, Message
 
 _GRACE_SECONDS = 0.5
 _MAX_ERROR_BYTES = 4096
@@ -20,7 +20,7 @@ _MAX_ERROR_LINE_CHARACTERS = 300
 
 
 class ProcessLaunch(Launch):
-    def __init__(self, command: Command, stdin: bytes) -> None:
+    def __init__(self, command: AgentCommand, stdin: bytes) -> None:
         self.hosts = command.hosts
         self._parser = OutputParser(command)
         self._error_text = b""
@@ -60,7 +60,7 @@ class ProcessLaunch(Launch):
             self._process.wait(seconds)
 
 
-def _start(command: Command, stdin: bytes) -> subprocess.Popen[bytes]:
+def _start(command: AgentCommand, stdin: bytes) -> subprocess.Popen[bytes]:
     """Start it in its own session: a signal to our process group would kill srun before it could cancel its step."""
     try:
         with open(memory_file("stdin"), "w+b") as source:

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from stacktree.fanout.job_selection import Candidate, Tally, candidates, likelihood
-from stacktree.fanout.wire import Group
+from stacktree.fanout.wire import JobKey
 from stacktree.model.ranks import RankSet
 
-Groups = dict[Group, Tally]
+Groups = dict[JobKey, Tally]
 
 
 def jobs_among(tallies: Groups) -> list[Candidate]:

@@ -14,7 +14,7 @@ import msgspec
 from stacktree.fanout.assembly import Assembly
 from stacktree.fanout.collector import Collector
 from stacktree.fanout.request import Request
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.fanout.wire import End, Lost, Record, Sampled, Statements
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Branches, Job, Loops, OtherWork, Snapshot, Sources, busiest, merge_by_line
@@ -57,7 +57,7 @@ class _WithoutQueries(Transport):
     def selection(self) -> dict[str, Any]:
         return self._inner.selection()
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         return self._inner.commands(hosts, agent, seconds)
 
     def job(self, steps: Sequence[str], alone: bool) -> Job:

@@ -39,9 +39,9 @@ def resolve(target: Target, timeout: float) -> Transport:
         return Mpi(target.match, timeout)
     if _flags_of(target) & _SHELL_FLAGS:
         return _hosts(target)
-    from stacktree.fanout.transports.local import Local, LocalSearch
+    from stacktree.fanout.transports.local import LocalSearch, ThisHost
 
-    return Local(target.pids) if target.pids else LocalSearch(target)
+    return ThisHost(target.pids) if target.pids else LocalSearch(target)
 
 
 def is_slurm(target: Target) -> bool:

@@ -36,7 +36,7 @@ class Hello(msgspec.Struct, tag="hello", gc=False):
     machine: str = ""  # the same for two agents that see the same processes
 
 
-class Group(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class JobKey(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Processes that seem to be of one job. The agent's class of this name explains the fields."""
 
     step: str
@@ -62,7 +62,7 @@ class RosterEntry(msgspec.Struct, array_like=True, gc=False):
 
 
 class Roster(msgspec.Struct, gc=False):
-    groups: list[Group]
+    groups: list[JobKey]
     started: list[list[Rank]]  # for each group
     entries: list[RosterEntry]
     unasked: tuple[int, ...] = ()  # the groups that were sampled only as part of a Ray job that may be the one meant
@@ -149,7 +149,7 @@ _decode_json: Callable[[bytes], _Sent] = msgspec.json.Decoder(_Sent).decode
 _decode_once = lru_cache(maxsize=64)(_decode_json)
 
 
-class Reader:
+class RecordReader:
     """Turns one agent's output, in pieces of any size, into records."""
 
     __slots__ = ("_exceptions", "_last", "_ledgers", "_pieces", "_roster", "_rows", "_size")

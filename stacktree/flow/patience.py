@@ -8,7 +8,7 @@ from contextlib import closing
 from stacktree.analysis import Rules
 from stacktree.analysis.explain.verdict import provisional
 from stacktree.fanout import Request, collect
-from stacktree.fanout.patient import PatientLook
+from stacktree.fanout.patient import PatientCollector
 from stacktree.fanout.transports.base import Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Snapshot
@@ -25,7 +25,7 @@ def first_look(
     """Return the plain samples. With `tell`, a user is waiting: they get the answer so far, and may press Ctrl-C."""
     if not request.patience:
         return collect(transport, request, progress)
-    look = PatientLook(transport, request)
+    look = PatientCollector(transport, request)
     told = False
     try:
         with closing(look.snapshots(progress)) as snapshots:

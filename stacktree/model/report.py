@@ -126,7 +126,7 @@ class Problem(msgspec.Struct, frozen=True):
     hosts: str = ""
 
 
-class Wait(msgspec.Struct, frozen=True):
+class WaitEdge(msgspec.Struct, frozen=True):
     """An edge of the wait-for graph."""
 
     waiter: Members
@@ -188,7 +188,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict
     classes: tuple[RankClass, ...]  # suspects first, then the largest
     problems: tuple[Problem, ...] = ()
-    waits: tuple[Wait, ...] = ()
+    waits: tuple[WaitEdge, ...] = ()
     tree: Tree
     options: TreeOptions = TreeOptions()
     traces: tuple[Trace, ...] = ()  # what `tree` was built from, before `options` cropped and filtered it

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stacktree.model.snapshot import Snapshot
-from stacktree.readers.dumps import Dump
+from stacktree.readers.dumps import ProcessDump
 from stacktree.readers.formats import flight_recorder, pyspy_json, ras
 from stacktree.readers.identity.labels import Origin
 from stacktree.readers.runs import Period
@@ -16,7 +16,7 @@ class Document(NamedTuple):
     """A format. Text reaches both its functions as UTF-8, without Markdown fences or leading space."""
 
     recognises: Callable[[bytes], bool]  # by the first 4 KiB
-    read: Callable[[bytes, Origin], Snapshot | Iterable[Snapshot | Dump | Period]]  # raises `Refusal`
+    read: Callable[[bytes, Origin], Snapshot | Iterable[Snapshot | ProcessDump | Period]]  # raises `Refusal`
 
 
 DOCUMENTS = (

@@ -17,7 +17,7 @@ Tool = Literal["py-spy", "pystack", "faulthandler", "python", "debugger", "trace
 _ROOTS = frozenset({"<module>", "_run_module_as_main", "_shutdown", "_start", "main", "Py_BytesMain"})
 
 
-class Dump(msgspec.Struct, frozen=True, gc=False):
+class ProcessDump(msgspec.Struct, frozen=True, gc=False):
     label: Label
     tool: Tool
     sample: Sample
@@ -28,7 +28,7 @@ class Dump(msgspec.Struct, frozen=True, gc=False):
     prefix: str = ""  # of its first line, which may hold the time
 
     @property
-    def is_a_look(self) -> bool:
+    def can_be_a_sample(self) -> bool:
         """Return whether it can be a sample. A thread that raises or prints its own stack twice has run in between."""
         if self.tool == "python":
             return bool(self.main_thread)
@@ -103,5 +103,5 @@ def _chosen_locals(raw: RawThread, thread: Thread) -> list[tuple[int, str, Value
 
     frames = []
     for index, frame in zip(_kept_indices(raw.frames, raw.start.syntax), thread.frames, strict=True):
-        frames.append(pyspy.Frame(frame.function, frame.file, frame.line, raw.locals.get(index, {})))
+        frames.append(pyspy.PySpyFrame(frame.function, frame.file, frame.line, raw.locals.get(index, {})))
     return variables.choose(frames, strings=False)

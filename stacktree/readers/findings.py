@@ -11,7 +11,7 @@ from stacktree.model.event_facts import EventFacts
 from stacktree.model.recorders import Event
 from stacktree.model.snapshot import Sources
 from stacktree.model.stacks import Frame
-from stacktree.readers.dumps import Dump
+from stacktree.readers.dumps import ProcessDump
 from stacktree.readers.formats.tokens import Message
 from stacktree.readers.identity.labels import Label, Origin, time_in
 from stacktree.readers.limits import KEPT_SAMPLES, KEPT_UNNAMED, MAX_PROCESSES, Refusal
@@ -40,14 +40,14 @@ class Findings:
         self.notes: set[str] = set()
         self.sources: Sources = {}
         self.period: Period | None = None  # of a recorder's dump
-        self._named_series: dict[object, list[Dump]] = {}
-        self._unnamed_series: dict[object, list[Dump]] = {}
+        self._named_series: dict[object, list[ProcessDump]] = {}
+        self._unnamed_series: dict[object, list[ProcessDump]] = {}
         self._first_events: dict[object, list[LabelledEvent]] = {}
         self._last_events: dict[object, deque[LabelledEvent]] = {}
         self._offsets: dict[object, int] = {}  # of the last dump of each named series
         self._statements = 0
 
-    def series(self) -> list[list[Dump]]:
+    def series(self) -> list[list[ProcessDump]]:
         """Return the dumps of each process by each tool, oldest first."""
         return [*self._named_series.values(), *self._unnamed_series.values()]
 
@@ -84,23 +84,23 @@ class Findings:
         self.sources.setdefault(frame.file, {})[frame.line] = statement[:_STATEMENT_LENGTH]
         self._statements += 1
 
-    def dump(self, dump: Dump) -> None:
+    def dump(self, dump: ProcessDump) -> None:
         is_named = dump.label or dump.pid or self.origin.label
         series = self._named_series_of(dump) if is_named else self._unnamed_series_of(dump)
         is_logged_twice = dump in series and time_in(dump.prefix) is not None
         if not is_logged_twice:
             series.append(dump)
-        kept = KEPT_SAMPLES if dump.is_a_look else 1
+        kept = KEPT_SAMPLES if dump.can_be_a_sample else 1
         del series[:-kept]
 
-    def _named_series_of(self, dump: Dump) -> list[Dump]:
+    def _named_series_of(self, dump: ProcessDump) -> list[ProcessDump]:
         key = dump.label, dump.tool, dump.pid or dump.main_thread
         series = self._named_series.setdefault(key, [])
         self._offsets[key] = self.offset
         _check_count(len(self._named_series))
         return series
 
-    def _unnamed_series_of(self, dump: Dump) -> list[Dump]:
+    def _unnamed_series_of(self, dump: ProcessDump) -> list[ProcessDump]:
         """Return the series of a dump with no label and no pid. Without a thread id too, it begins a new one."""
         key = dump.tool, dump.main_thread or object()
         series = self._unnamed_series.setdefault(key, [])

@@ -27,7 +27,7 @@ class Period(NamedTuple):
 
 def left_out(names: Sequence[str], of_what: str) -> str:
     verb = "is" if len(names) == 1 else "are"
-    return f"{listing(names)} {verb} of {of_what}, and left out. To compare hangs, use `stacktree compare`."
+    return f"{listing(names)} {verb} from {of_what}, and left out. To compare hangs, use `stacktree compare`."
 
 
 def of_earlier_runs(periods: dict[str, Period]) -> set[str]:

@@ -16,7 +16,7 @@ from stacktree.model.report import (
     Report,
     StepCounter,
     Verdict,
-    Wait,
+    WaitEdge,
 )
 from stacktree.model.tree import Location
 
@@ -120,7 +120,7 @@ def _gpu(use: GpuUse) -> dict[str, object]:
     }
 
 
-def _wait(wait: Wait) -> dict[str, object]:
+def _wait(wait: WaitEdge) -> dict[str, object]:
     return {
         "ranks": str(wait.waiter.ranks),
         "waits_for": str(wait.awaited.ranks),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stacktree.model.report import RankClass, Wait
+from stacktree.model.report import RankClass, WaitEdge
 
 
 def leading_classes(classes: Sequence[RankClass], limit: int) -> list[int]:
@@ -24,7 +24,7 @@ def classes_besides(classes: Sequence[RankClass], shown: Sequence[int]) -> list[
     return [rank_class for index, rank_class in enumerate(classes) if index not in shown]
 
 
-def leading_waits(waits: Sequence[Wait], limit: int) -> tuple[list[Wait], list[Wait]]:
+def leading_waits(waits: Sequence[WaitEdge], limit: int) -> tuple[list[WaitEdge], list[WaitEdge]]:
     """Return the waits to list before the line that counts the rest, and those to list after it.
 
     A long chain loses its middle. Its end is the cause, or closes the cycle.
@@ -39,7 +39,7 @@ def leading_waits(waits: Sequence[Wait], limit: int) -> tuple[list[Wait], list[W
     return chain[:before], chain[-after:]
 
 
-def _first_chain(ordered: list[Wait]) -> list[Wait]:
+def _first_chain(ordered: list[WaitEdge]) -> list[WaitEdge]:
     """Return the first waits, as far as each one's awaited ranks are the next one's waiters."""
     for position in range(1, len(ordered)):
         if ordered[position - 1].awaited != ordered[position].waiter:
@@ -47,14 +47,14 @@ def _first_chain(ordered: list[Wait]) -> list[Wait]:
     return ordered
 
 
-def _in_reading_order(waits: Sequence[Wait]) -> list[Wait]:
+def _in_reading_order(waits: Sequence[WaitEdge]) -> list[WaitEdge]:
     """Return the cycles first, and each wait followed by that of the ranks it waits for."""
     awaited = {wait.awaited for wait in waits}
     starts = sorted(waits, key=lambda wait: (not wait.in_cycle, wait.waiter in awaited, wait.waiter.order()))
     following = {wait.waiter: wait for wait in reversed(starts)}
-    ordered: dict[Wait, None] = {}
+    ordered: dict[WaitEdge, None] = {}
     for start in starts:
-        wait: Wait | None = start
+        wait: WaitEdge | None = start
         while wait and wait not in ordered:
             ordered[wait] = None
             wait = following.get(wait.awaited)

@@ -7,13 +7,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from stacktree.model.ranks import Members
-from stacktree.model.report import Report, Wait
+from stacktree.model.report import Report, WaitEdge
 from stacktree.render.safe import clip
 
 LINE_WIDTH = 30
 
 
-def nodes_of(waits: Iterable[Wait]) -> list[Members]:
+def nodes_of(waits: Iterable[WaitEdge]) -> list[Members]:
     """Return each waiter and each awaited set once, in the order of `waits`."""
     nodes = []
     for wait in waits:
@@ -34,7 +34,7 @@ def suspect_nodes(report: Report) -> list[Members]:
     return sorted(suspects, key=Members.order)
 
 
-def operation_lines(waits: Iterable[Wait]) -> dict[Members, list[str]]:
+def operation_lines(waits: Iterable[WaitEdge]) -> dict[Members, list[str]]:
     """Return what each waiter waits in, as one or two short lines for its box."""
     names: dict[Members, dict[str, None]] = defaultdict(dict)
     for wait in waits:
@@ -50,7 +50,7 @@ def short_lines(text: str) -> list[str]:
     return [clip(line.rstrip(","), LINE_WIDTH) for line in lines]
 
 
-def decisive_waits(report: Report) -> set[Wait]:
+def decisive_waits(report: Report) -> set[WaitEdge]:
     """Return the waits that stand out: those of a cycle, or else those for a suspect."""
     cycle = {wait for wait in report.waits if wait.in_cycle}
     if cycle:
@@ -59,12 +59,12 @@ def decisive_waits(report: Report) -> set[Wait]:
     return {wait for wait in report.waits if wait.awaited in suspects}
 
 
-def waits_from_the_root(report: Report) -> list[Wait]:
+def waits_from_the_root(report: Report) -> list[WaitEdge]:
     """Return all waits, those nearest to the suspects first, so that any first few are a connected graph.
 
     A cycle is followed all the way round before the ranks that only wait for it.
     """
-    waits_for: dict[Members, list[Wait]] = defaultdict(list)
+    waits_for: dict[Members, list[WaitEdge]] = defaultdict(list)
     for wait in report.waits:
         waits_for[wait.awaited].append(wait)
     waiters = {wait.waiter for wait in report.waits}
@@ -72,7 +72,7 @@ def waits_from_the_root(report: Report) -> list[Wait]:
     cycles.sort(key=Members.order)
     ends = [node for node in nodes_of(report.waits) if node not in waiters]
 
-    ordered: dict[Wait, None] = {}
+    ordered: dict[WaitEdge, None] = {}
     for start in cycles:
         _walk_back([start], waits_for, ordered, only_cycles=True)
     roots = suspect_nodes(report) + cycles
@@ -82,7 +82,7 @@ def waits_from_the_root(report: Report) -> list[Wait]:
 
 
 def _walk_back(
-    starts: list[Members], waits_for: dict[Members, list[Wait]], ordered: dict[Wait, None], only_cycles: bool
+    starts: list[Members], waits_for: dict[Members, list[WaitEdge]], ordered: dict[WaitEdge, None], only_cycles: bool
 ) -> None:
     """Add to `ordered` the waits that lead to `starts`, breadth first."""
     queue = deque(starts)
@@ -95,7 +95,7 @@ def _walk_back(
                 queue.append(wait.waiter)
 
 
-def links_to_the_rest(shown: list[Wait], hidden: list[Wait]) -> tuple[list[Members], list[Members]]:
+def links_to_the_rest(shown: list[WaitEdge], hidden: list[WaitEdge]) -> tuple[list[Members], list[Members]]:
     """Return the shown nodes that hidden waits lead to, and those where a hidden part of a cycle begins.
 
     One box stands for all hidden waits. With these links, a long ring still closes.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from stacktree.model.ranks import Members
-from stacktree.model.report import Problem, RankClass, Report, Wait
+from stacktree.model.report import Problem, RankClass, Report, WaitEdge
 from stacktree.model.tree import Location
 from stacktree.render.safe import clip
 from stacktree.util.words import count, subject
@@ -118,5 +118,5 @@ def timestamp(taken: str) -> str:
     return re.sub(r"(?<=\d)T(?=\d)", " ", taken, count=1).replace("+00:00", " UTC")
 
 
-def waits_title(waits: Sequence[Wait]) -> str:
+def waits_title(waits: Sequence[WaitEdge]) -> str:
     return "Who waits for whom, in a cycle" if any(wait.in_cycle for wait in waits) else "Who waits for whom"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stacktree.agent import proc
 from stacktree.agent.sample.others import OthersMeter
-from stacktree.analysis.stall import State
+from stacktree.analysis.stall import JobState
 from stacktree.fanout import Request, Target
 from stacktree.fanout.targets import resolve
 from stacktree.fanout.transports.base import Transport
@@ -29,7 +29,7 @@ _SRUN_CHECK_SECONDS = 1.0
 class WatchedCommand(Subject):
     """Every descendant of this process. While one of them is `srun`, it is the Slurm steps that this has started."""
 
-    stalls = frozenset({State.STALLED})  # a stall ends the command, so a stall of only a part is not enough
+    stalls = frozenset({JobState.STALLED})  # a stall ends the command, so a stall of only a part is not enough
 
     def __init__(self, members: Callable[[], list[proc.Stat]], timeout: float) -> None:
         self._members = members
@@ -85,7 +85,7 @@ class WatchedCommand(Subject):
         """Return the members that are neither ranks of this round nor their descendants."""
         members = self._members()
         ranks = {process.pid for _, process in latest.processes() if process.pid}
-        shown = set(proc.Table().family(ranks))
+        shown = set(proc.ProcessTable().family(ranks))
         return [member for member in members if shown.isdisjoint((member.pid, member.parent))]
 
     def _this_host(self) -> Transport:

@@ -26,7 +26,7 @@ def descendants(spared: Container[int] = (), tag: str = "") -> list[proc.Stat]:
     def is_left_out(pid: int) -> bool:
         return pid in spared or _is_agent(pid)
 
-    table = proc.Table()
+    table = proc.ProcessTable()
     roots = list(table.children[os.getpid()])
     if tag:
         roots += _tagged(table, tag)
@@ -34,7 +34,7 @@ def descendants(spared: Container[int] = (), tag: str = "") -> list[proc.Stat]:
     return list(filter(is_alive, processes))
 
 
-def _tagged(table: proc.Table, tag: str) -> list[int]:
+def _tagged(table: proc.ProcessTable, tag: str) -> list[int]:
     return [pid for pid in table.stats if tag.encode() in proc.read_bytes(f"/proc/{pid}/environ")]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from stacktree.analysis import Rules, analyze
-from stacktree.analysis.stall import State
+from stacktree.analysis.stall import JobState
 from stacktree.model.errors import StacktreeError
 from stacktree.model.report import Status
 from stacktree.util.files import atomic_write
@@ -42,7 +42,7 @@ class MetricsFile:
         self._job = snapshot.job.id or snapshot.job.label or self._job
         if report.progress:
             self._step = report.progress.values[0].value
-        moving = observation.decision.state is State.MOVING
+        moving = observation.decision.state is JobState.MOVING
         waited = report.verdict.waited_seconds
         if moving or waited is None:
             self._wait_began = None

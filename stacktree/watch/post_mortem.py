@@ -7,7 +7,7 @@ import threading
 from dataclasses import replace
 
 from stacktree.agent import proc
-from stacktree.analysis.stall import State
+from stacktree.analysis.stall import JobState
 from stacktree.fanout import Request
 from stacktree.flow import last_look
 from stacktree.flow.investigate import Investigation, Outcome
@@ -21,9 +21,9 @@ from stacktree.watch.watcher import Watcher
 
 _SIGTERM_SECONDS = 3.0  # SIGKILL follows soon, and the job needs the time for its checkpoint
 _NOT_ENDED = {
-    State.DOUBTFUL: "Not ending {name}: it may be working.",
-    State.UNSEEN: "Not ending {name}: its processes cannot be read.",
-    State.STALLED_IN_PART: "Not ending {name}: the ranks that were read have stalled, but the others may be working.",
+    JobState.DOUBTFUL: "Not ending {name}: it may be working.",
+    JobState.UNSEEN: "Not ending {name}: its processes cannot be read.",
+    JobState.STALLED_IN_PART: "Not ending {name}: the ranks that were read have stalled, but others may be working.",
 }
 
 

@@ -178,7 +178,7 @@ class _Alarm:
 def _children() -> list[int]:
     """Return our children. It is needed for every test, and cheaper than a table of all processes."""
     if not os.path.exists("/proc/thread-self/children"):
-        return proc.Table().children[os.getpid()]
+        return proc.ProcessTable().children[os.getpid()]
     children: list[int] = []
     for tid in proc.numbered("/proc/self/task"):
         children += map(int, proc.read(f"/proc/self/task/{tid}/children").split())

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stacktree.analysis import Rules
-from stacktree.analysis.stall import Decision, State, decide
+from stacktree.analysis.stall import Decision, JobState, decide
 from stacktree.fanout import Request
 from stacktree.fanout.rounds import rounds
 from stacktree.fanout.transports.base import Transport
@@ -29,7 +29,7 @@ _LONGEST_PAUSE = 600.0
 class Subject(ABC):
     """What is being watched."""
 
-    stalls = frozenset({State.STALLED, State.STALLED_IN_PART})  # the states that get a report
+    stalls = frozenset({JobState.STALLED, JobState.STALLED_IN_PART})  # the states that get a report
 
     @abstractmethod
     def locate(self) -> Transport | None:
@@ -130,11 +130,11 @@ class Watcher:
         self._recent.add(latest, time.monotonic())
         snapshot = self._recent.joined()
         decision = decide(snapshot, self._rules)
-        if decision.state is State.MOVING:
+        if decision.state is JobState.MOVING:
             self._recent.keep_last()
             self._reported = False
         elif decision.state in self._subject.stalls and self._recent.is_sparse:
-            decision = Decision(State.QUIET)
+            decision = Decision(JobState.QUIET)
         return Observation(decision, snapshot)
 
     def _confirm(self, transport: Transport) -> Observation:
@@ -148,7 +148,7 @@ class Watcher:
         decision = decide(capture.snapshot, self._rules)
         if fresh.snapshot.nodes and not self._is_as_quiet(fresh.snapshot):
             self._recent.clear()
-            return Observation(Decision(State.QUIET), snapshot)
+            return Observation(Decision(JobState.QUIET), snapshot)
         if decision.state not in self._subject.stalls or self._subject.has_ended():
             self._recent.keep_last()
             return Observation(decision, snapshot)
@@ -160,7 +160,7 @@ class Watcher:
 
         It is judged alone, because beside the long rounds its work would look small.
         """
-        return self._recent.continues_with(fresh) and decide(fresh, self._rules).state is not State.MOVING
+        return self._recent.continues_with(fresh) and decide(fresh, self._rules).state is not JobState.MOVING
 
 
 def without_ranks(latest: Snapshot) -> Snapshot:

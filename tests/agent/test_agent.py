@@ -16,7 +16,7 @@ from stacktree.agent import proc
 from stacktree.agent.sample import sampler
 from stacktree.agent.sample.sources import statement
 from stacktree.fanout import bundle
-from stacktree.fanout.wire import End, Reader, Sampled
+from stacktree.fanout.wire import End, RecordReader, Sampled
 from stacktree.model import depth
 from tests.agent.ranks import look, parked, python
 from tests.support import wait_for
@@ -83,7 +83,7 @@ def test_it_runs_under_the_oldest_python_and_answers_briefly(start_job):
     job = start_job(*python("launcher.py", *[""] * 8))
     parked(job, 8)
     output = answer(job, oldest_python())
-    records = Reader().feed(output)
+    records = RecordReader().feed(output)
     assert records[-1] == End()
     samples = [sample for record in records if isinstance(record, Sampled) for sample in record.samples]
     assert [sample.view.threads[0].frames[-1].function for sample in samples] == ["park"] * 24
@@ -102,7 +102,7 @@ def test_secrets_stay_on_the_node(start_job, tmp_path):
     job = start_job(sys.executable, script, "hunter2", env={"RANK": 0, "MY_TOKEN": "hunter3", "MASTER_ADDR": "hunter4"})
     job.wait_for_output("ready")
     snapshot = look(job.pid)
-    assert "hunter" not in repr(snapshot) + repr(Reader().feed(answer(job)))
+    assert "hunter" not in repr(snapshot) + repr(RecordReader().feed(answer(job)))
     assert snapshot.nodes[0].processes[0].samples[0].locals_of(0) == {(0, "<changes>"): 0, (1, "step"): 7}
 
 

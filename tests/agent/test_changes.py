@@ -1,12 +1,12 @@
 """The count that stands for a thread's floats and strings."""
 
 from stacktree.agent.sample.changes import ChangeCounter
-from stacktree.agent.sample.pyspy import Frame, Stack
+from stacktree.agent.sample.pyspy import PySpyFrame, Stack
 
 
 def counts(*looks, file="/job/solve.py"):
     counter = ChangeCounter()
-    return [counter.count([Stack([Frame("main", file, 3, values)], inner_tid=7)])[0] for values in looks]
+    return [counter.count([Stack([PySpyFrame("main", file, 3, values)], inner_tid=7)])[0] for values in looks]
 
 
 def test_a_float_or_a_string_that_changes_is_counted():

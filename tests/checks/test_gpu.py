@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from stacktree.agent.sample.gpus import Row
+from stacktree.agent.sample.gpus import GpuRow
 from stacktree.checks.gpu.answers import Device, Inventory
 from stacktree.checks.gpu.driver import SmiListing
 from stacktree.checks.gpu.summary import summarise
@@ -34,7 +34,7 @@ def test_each_device_gets_its_own_answer(stacktree, tmp_path, fault, nvidia_smi)
     assert "_try_memory" in (tmp_path / document["folder"] / "report.txt").read_text()
 
 
-HEALTHY = [Row(n, f"GPU-{n}", utilization=0, used=0, total=1000) for n in range(2)]
+HEALTHY = [GpuRow(n, f"GPU-{n}", utilization=0, used=0, total=1000) for n in range(2)]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ HEALTHY = [Row(n, f"GPU-{n}", utilization=0, used=0, total=1000) for n in range(
         (2, SmiListing(HEALTHY, {}), []),
         (2, None, []),
         (1, SmiListing(HEALTHY, {}), ["lost-gpu"]),
-        (1, SmiListing([HEALTHY[0], Row(1, bus="0:3b:0.0", fault="GPU is lost")], {}), ["lost-gpu"]),
+        (1, SmiListing([HEALTHY[0], GpuRow(1, bus="0:3b:0.0", fault="GPU is lost")], {}), ["lost-gpu"]),
         (0, SmiListing(HEALTHY, {}), ["no-gpu"]),
         (0, SmiListing([], {}, hung=True), ["timeout", "no-gpu"]),
     ],

@@ -5,7 +5,7 @@ from functools import partial
 
 from stacktree.agent.wire import frame
 from stacktree.fanout.transports import mpi_relay
-from stacktree.fanout.wire import End, Hello, Reader, Statements
+from stacktree.fanout.wire import End, Hello, RecordReader, Statements
 
 SIZE = 1024
 
@@ -46,5 +46,7 @@ def test_the_root_hears_from_log_n_ranks_and_gets_what_they_share_once(monkeypat
     assert [shared for (receiver, _), shared in received.items() if receiver == 0] == [1] * 10
     shared = {digest: text for batch in results for digest, text in batch.shared.items()}
     records = [record for batch in results for record in batch.records]
-    answers = Counter((rank, type(Reader().decode(mpi_relay.put_together(fields, shared)))) for rank, fields in records)
+    answers = Counter(
+        (rank, type(RecordReader().decode(mpi_relay.put_together(fields, shared)))) for rank, fields in records
+    )
     assert answers == {(rank, kind): 1 for rank in range(SIZE) for kind in (Hello, Statements, End)}

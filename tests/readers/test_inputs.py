@@ -96,7 +96,7 @@ def test_snapshots_of_two_runs_are_not_merged(restarted, read):
     first_run = {"a": saved(taken="2026-01-02"), "b": saved(taken="2026-01-01", host="node2", rank=1)}
     snapshot = read({**first_run, "c": saved(taken="2026-02", **restarted)})
     assert snapshot.nodes == (Node(restarted.get("host", "node1"), (Process(0, restarted.get("pid", 1)),)),)
-    assert "a and b are of an earlier run of the job" in snapshot.notes[0]
+    assert "a and b are from an earlier run of the job" in snapshot.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_snapshots_of_two_runs_are_not_merged(restarted, read):
 def test_logs_of_two_runs_are_not_merged(earlier, later, words, read):
     snapshot = read({earlier: prefixed("[rank7]: ", py_spy(pid=7)), later: LOG})
     assert ranks(snapshot) == [0, 1, 2]
-    assert f"{earlier} is of {words}" in snapshot.notes[0]
+    assert f"{earlier} is from {words}" in snapshot.notes[0]
 
 
 @pytest.mark.parametrize(("clock", "runs"), [("12:05:00", 1), ("12:30:00", 2)])

@@ -16,7 +16,7 @@ from stacktree.model.report import (
     Report,
     StepCounter,
     Verdict,
-    Wait,
+    WaitEdge,
 )
 from stacktree.model.states import State
 from stacktree.model.steps import ShellCommand
@@ -155,11 +155,11 @@ def two_groups():
     suspect = RankSet([137])
     site = own("Attention.forward", 88, "dist.all_reduce(x, group=tp)", "model.py")
     calls = [_call("12", "tp", tensor, suspect, number=91_022, site=site, age=420.0)]
-    waits = [Wait(Members(tensor - suspect), Members(suspect), "all_reduce")]
+    waits = [WaitEdge(Members(tensor - suspect), Members(suspect), "all_reduce")]
     for late in tensor:
         data = RankSet(range(late % 8, 512, 8))
         calls.append(_call(str(100 + late % 8), "dp", data, RankSet([late]), number=7, site=ALL_REDUCE[2]))
-    waits.append(Wait(members("0-135,144-511"), Members(tensor - suspect), "all_reduce"))
+    waits.append(WaitEdge(members("0-135,144-511"), Members(tensor - suspect), "all_reduce"))
     values = (CounterValue(RankSet.below(512) - tensor, 18_205), CounterValue(tensor, 18_204))
     progress = StepCounter("step", values)
     return msgspec.structs.replace(straggler(), collectives=tuple(calls), waits=tuple(waits), progress=progress)
@@ -178,7 +178,7 @@ def one_stuck(size, rank):
 
 def fan_in(size):
     """Rank 0 is stuck, and each other rank waits for the one with a third of its number."""
-    waits = [Wait(members(str(rank)), members(str(rank // 3)), "recv") for rank in reversed(range(1, size))]
+    waits = [WaitEdge(members(str(rank)), members(str(rank // 3)), "recv") for rank in reversed(range(1, size))]
     return msgspec.structs.replace(one_stuck(size, 0), waits=tuple(waits))
 
 
@@ -186,8 +186,8 @@ def deadlock(size=3):
     receive = (MODULE, own("exchange", 21, "comm.recv(source=peer)"))
     ring = rank_class(f"0-{size - 1}", "recv", receive, suspect=True)
     rest = rank_class(f"{size}-{size + 4}", "all_reduce", ALL_REDUCE)
-    waits = [Wait(rest.members, members("0"), "all_reduce")]
-    waits += [Wait(members(str(r)), members(str((r + 1) % size)), "recv", True) for r in reversed(range(size))]
+    waits = [WaitEdge(rest.members, members("0"), "all_reduce")]
+    waits += [WaitEdge(members(str(r)), members(str((r + 1) % size)), "recv", True) for r in reversed(range(size))]
     problem = Problem("no answer in 15 s", RankSet.parse("8-15"), "gpu002")
     report = report_of([ring, rest], verdict={"kind": "deadlock"}, waits=tuple(waits), problems=(problem,))
     return msgspec.structs.replace(report, placements=(*report.placements, Placement("silent01", (), False)))
@@ -199,7 +199,7 @@ def chain(size=12):
         rank_class(str(size), "data loading", LOADING, suspect=True),
         rank_class(f"0-{size - 1}", "recv", receive),
     ]
-    return report_of(classes, waits=tuple(Wait(members(str(r)), members(str(r + 1)), "recv") for r in range(size)))
+    return report_of(classes, waits=tuple(WaitEdge(members(str(r)), members(str(r + 1)), "recv") for r in range(size)))
 
 
 def absent():
@@ -280,7 +280,7 @@ def hostile(text=HOSTILE):
         job=text,
         taken=text,
         problems=(Problem(text, RankSet([1]), text),),
-        waits=(Wait(members("1-3"), stuck.members, text),),
+        waits=(WaitEdge(members("1-3"), stuck.members, text),),
         placements=(Placement(text, (0, 1, 2, 3), True, (1, 2, 3, 4)),),
         collectives=(_call(text, text, RankSet.below(4), RankSet([0]), number=None, site=frame),),
         progress=StepCounter(text, (CounterValue(RankSet.below(4), 1),)),

@@ -11,7 +11,7 @@ import pytest
 
 from stacktree import load
 from stacktree.analysis import load_rules
-from stacktree.analysis.stall import State, decide
+from stacktree.analysis.stall import JobState, decide
 from tests.support import STACKTREE, environment, require, run, state_of, wait_for
 from tests.watch import JOBS, PYTHON
 
@@ -148,7 +148,7 @@ def test_a_command_without_python_stalls_only_when_it_is_idle(start_job, tmp_pat
     job = start_job(STACKTREE, "run", "--stall", "1", "-o", "out", "sh", "-c", script)
     assert job.wait() == 124
     assert job.output().split()[:20] == [str(number) for number in range(1, 21)]
-    assert replayed(tmp_path / "out") is State.STALLED
+    assert replayed(tmp_path / "out") is JobState.STALLED
 
 
 @pytest.mark.parametrize("prompt", [[PYTHON, "-c", "input()"], ["sh", "-c", "read answer"]])
@@ -208,7 +208,7 @@ def test_a_hung_torchrun_job(start_job, tmp_path):
     out = tmp_path / "out"
     verdict = verdict_in(out)
     assert (verdict["status"], verdict["suspects"]) == ("hung", "1")
-    assert replayed(out) is State.STALLED
+    assert replayed(out) is JobState.STALLED
     assert "Look at rank 1" in job.output()
     assert not [step for step in verdict["next_steps"] if "--pid" in step]
     assert (tmp_path / "step.md").read_text() == "earlier\n\n" + (out / "summary.md").read_text()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 import stacktree
 from stacktree.agent.sample import loops
 from stacktree.analysis import load_rules
-from stacktree.analysis.stall import State, decide
+from stacktree.analysis.stall import JobState, decide
 from stacktree.model.snapshot import Job, Node, OtherWork, Process, Snapshot
 from stacktree.model.stacks import Frame, Sample, Thread, View
 from tests.corpus.cases import CASES, recording
@@ -62,7 +62,7 @@ MOVING = {
 
 
 def stalled(snapshot):
-    return decide(snapshot, load_rules()).state is State.STALLED
+    return decide(snapshot, load_rules()).state is JobState.STALLED
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_hung_recorded_jobs(name):
 
 def test_less_than_the_stall_time_is_no_stall():
     snapshot = stacktree.load(recording("p2p_cycle"))
-    assert decide(replace(snapshot, job=replace(snapshot.job, patience=60)), load_rules()).state is State.QUIET
+    assert decide(replace(snapshot, job=replace(snapshot.job, patience=60)), load_rules()).state is JobState.QUIET
 
 
 SPINS, LOGS, WAKES = (
@@ -186,9 +186,9 @@ def test_a_server_is_idle_only_if_all_its_ranks_wait_for_requests():
 
 
 def test_ranks_that_cannot_be_read_or_are_out_of_sight_are_no_stall():
-    assert decide(parked((), problem="py-spy: cannot fork"), load_rules()).state is State.UNSEEN
+    assert decide(parked((), problem="py-spy: cannot fork"), load_rules()).state is JobState.UNSEEN
     one_of_two = replace(parked(("main",)), job=Job(world_size=2))
-    assert decide(one_of_two, load_rules()).state is State.STALLED_IN_PART
+    assert decide(one_of_two, load_rules()).state is JobState.STALLED_IN_PART
 
 
 @pytest.mark.parametrize(

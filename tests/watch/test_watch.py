@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stacktree.analysis import load_rules
-from stacktree.analysis.stall import State
+from stacktree.analysis.stall import JobState
 from stacktree.fanout import Request, Target
 from stacktree.fanout import rounds as shifts
 from stacktree.model.snapshot import Node, Process, Snapshot
@@ -136,7 +136,7 @@ def stalled_after(monkeypatch):
 
     def feed(time, line=1):
         clock.now = time
-        return subject._observe(round_at(time, line)).decision.state is State.STALLED
+        return subject._observe(round_at(time, line)).decision.state is JobState.STALLED
 
     feed.kept = subject._recent.rounds
     return feed

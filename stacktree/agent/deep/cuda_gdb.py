@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from stacktree.agent import proc, subprocesses
 from stacktree.agent.deep import frames
-from stacktree.agent.deep.frames import Frame
+from stacktree.agent.deep.frames import NativeFrame
 from stacktree.agent.deep.host import why_not_pause
 from stacktree.agent.deep.mi import Debugger, DebuggerError
 from stacktree.agent.discover.programs import Program
@@ -113,7 +113,7 @@ def _inspect(debugger: Debugger) -> Device:
     kernels = [frames.name(row.get("invocation", "")) for row in running[:MAX_KERNELS]]
     device = []
     if running:
-        device = _backtrace(debugger, running[0]) or [Frame(kernels[0], kind="device")]
+        device = _backtrace(debugger, running[0]) or [NativeFrame(kernels[0], kind="device")]
     return {"kernels": kernels, "device": device}
 
 
@@ -125,7 +125,7 @@ def _table(debugger: Debugger, what: str) -> list[dict[str, str]]:
     return rows
 
 
-def _backtrace(debugger: Debugger, kernel: dict[str, str]) -> list[Frame]:
+def _backtrace(debugger: Debugger, kernel: dict[str, str]) -> list[NativeFrame]:
     """Return a kernel's frames. Without the focus on the kernel, they would be a host thread's."""
     try:
         debugger.ask(f"-cuda-focus-switch kernel {int(kernel.get('kernel', ''))}")
@@ -133,7 +133,7 @@ def _backtrace(debugger: Debugger, kernel: dict[str, str]) -> list[Frame]:
     except (DebuggerError, ValueError):
         return []
     return [
-        Frame(frames.name(frame.get("func", "")), frame.get("file", ""), int(frame.get("line", 0)), "device")
+        NativeFrame(frames.name(frame.get("func", "")), frame.get("file", ""), int(frame.get("line", 0)), "device")
         for frame in found
     ]
 

@@ -27,7 +27,7 @@ _UNCLOSED_BRACKET = re.compile(r"[(<].*| \[.*")  # the line was cut or wrapped
 _QUALIFIER = re.compile(r" (const|volatile|&+)(?=::| |$)")
 
 
-class Frame(NamedTuple):
+class NativeFrame(NamedTuple):
     function: str
     file: str = ""
     line: int = 0
@@ -55,12 +55,12 @@ def library(path: str) -> str:
     return path.rpartition("/")[2].removesuffix(" (deleted)")
 
 
-def tidy(frames: Iterable[Frame]) -> list[Frame]:
+def tidy(frames: Iterable[NativeFrame]) -> list[NativeFrame]:
     """Return the frames without the interpreter's internals, glue code, and repeats of an unknown frame.
 
     Both lists have the outermost frame first.
     """
-    kept: list[Frame] = []
+    kept: list[NativeFrame] = []
     for frame in dropwhile(_starts_the_thread, frames):
         is_repeat = frame.function == UNKNOWN and kept[-1:] == [frame]
         is_useless = is_repeat or _is_noise(frame)
@@ -71,24 +71,24 @@ def tidy(frames: Iterable[Frame]) -> list[Frame]:
     return kept
 
 
-def _ends_in_system_helper(frames: list[Frame]) -> bool:
+def _ends_in_system_helper(frames: list[NativeFrame]) -> bool:
     """Which of its own helpers the C library shows last depends on its debug symbols."""
     if len(frames) < 2 or frames[-2].kind == "python":
         return False
     return frames[-1].function == UNKNOWN and bool(_SYSTEM.fullmatch(frames[-1].file))
 
 
-def _starts_the_thread(frame: Frame) -> bool:
+def _starts_the_thread(frame: NativeFrame) -> bool:
     return frame.kind != "python" and (_is_noise(frame) or bool(_SYSTEM.fullmatch(frame.file)))
 
 
-def _is_noise(frame: Frame) -> bool:
+def _is_noise(frame: NativeFrame) -> bool:
     if _INTERPRETER.fullmatch(frame.file):
         return not _INTERPRETER_WAITS.fullmatch(frame.function)
     return bool(_GLUE.fullmatch(frame.function)) or frame.file.startswith(("libffi", "_ctypes."))
 
 
-def below_python(frames: list[Frame]) -> list[Frame]:
+def below_python(frames: list[NativeFrame]) -> list[NativeFrame]:
     """Return those of a debugger's frames that the innermost Python frame has called."""
     evaluations = [depth for depth, frame in enumerate(frames) if frame.function.startswith("_PyEval_EvalFrame")]
     return frames[evaluations[-1] + 1 :] if evaluations else frames

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from stacktree.agent import proc, subprocesses
 from stacktree.agent.deep import cores, frames
-from stacktree.agent.deep.frames import Frame
+from stacktree.agent.deep.frames import NativeFrame
 from stacktree.agent.deep.mi import Debugger, DebuggerError
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample import threads
@@ -39,7 +39,9 @@ def copy(pid: int) -> ProcessCopy:
     return ProcessCopy(memory_map, copied, cores.core_file(pid, copied, memory_map))
 
 
-def unwind(path: str, program: Program, copies: list[ProcessCopy], seconds: float) -> list[dict[int, list[Frame]]]:
+def unwind(
+    path: str, program: Program, copies: list[ProcessCopy], seconds: float
+) -> list[dict[int, list[NativeFrame]]]:
     """Return, for each copy, each thread's frames, outermost first."""
     with ExitStack() as stack:
         gdb = stack.enter_context(closing(Debugger(path, seconds, tie=subprocesses.tie(signal.SIGKILL))))
@@ -57,7 +59,7 @@ class _Unwinder:
         # Only the user's own program is shown by source line: rules know the others by their library.
         self._with_lines = "" if program.python else self._program
 
-    def stacks(self, copy: ProcessCopy) -> Iterator[tuple[int, list[Frame]]]:
+    def stacks(self, copy: ProcessCopy) -> Iterator[tuple[int, list[NativeFrame]]]:
         if not copy.threads:
             return
         self._load_core(copy.core)
@@ -83,9 +85,9 @@ class _Unwinder:
             shift = cores.load_address(file.read(64).ljust(64), image)
             self._gdb.console(f"add-symbol-file -o {shift:#x} {_name_of(file.fileno())}")
 
-    def _frames(self, thread: str, memory_map: cores.MemoryMap) -> list[Frame]:
+    def _frames(self, thread: str, memory_map: cores.MemoryMap) -> list[NativeFrame]:
         """Return the thread's frames, from the last address that is no code inwards."""
-        kept: list[Frame] = []
+        kept: list[NativeFrame] = []
         for found in self._gdb.frames(thread):
             address = found.get("addr", "")
             mapping = memory_map.at(int(address, 16)) if address.startswith("0x") else None
@@ -95,11 +97,11 @@ class _Unwinder:
                 kept.clear()
         return kept
 
-    def _frame(self, found: dict[str, str], mapping: cores.Mapping) -> Frame:
+    def _frame(self, found: dict[str, str], mapping: cores.Mapping) -> NativeFrame:
         function = frames.name(found.get("func", frames.UNKNOWN))
         if mapping.path == self._with_lines and "line" in found:
-            return Frame(function, found.get("fullname") or found.get("file", ""), int(found["line"]))
-        return Frame(function, frames.library(mapping.path))
+            return NativeFrame(function, found.get("fullname") or found.get("file", ""), int(found["line"]))
+        return NativeFrame(function, frames.library(mapping.path))
 
 
 def _name_of(descriptor: int) -> str:

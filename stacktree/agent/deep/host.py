@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from stacktree.agent import proc, subprocesses
 from stacktree.agent.deep import frames, gdb
-from stacktree.agent.deep.frames import Frame
+from stacktree.agent.deep.frames import NativeFrame
 from stacktree.agent.deep.mi import DebuggerError
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample import access, threads
@@ -17,7 +17,7 @@ from stacktree.agent.sample.pyspy import PySpy
 MAX_PAUSE_SECONDS = 10.0
 _GDB_SECONDS = 60.0
 
-Stacks = dict[int, list[Frame]]  # by thread id; outermost first
+Stacks = dict[int, list[NativeFrame]]  # by thread id; outermost first
 ThreadFields = dict[str, object]  # the fields of a `model.stacks.Thread`
 
 
@@ -89,7 +89,7 @@ class HostStacks:
         stacks = {}
         for tid, stack in found.items():
             if tid:
-                stacks[tid] = [Frame(frame.function, frame.file, frame.line, "python") for frame in stack.frames]
+                stacks[tid] = [NativeFrame(frame.function, frame.file, frame.line, "python") for frame in stack.frames]
         return stacks
 
     def _copy(self) -> gdb.ProcessCopy | None:
@@ -136,7 +136,7 @@ def why_not_pause(pid: int) -> str:
     return ""
 
 
-def _frame(found: dict[str, Any]) -> Frame:
+def _frame(found: dict[str, Any]) -> NativeFrame:
     if found["module"] is None:
-        return Frame(found["name"], found["filename"], found["line"], "python")
-    return Frame(frames.name(found["name"]), frames.library(found["module"]))
+        return NativeFrame(found["name"], found["filename"], found["line"], "python")
+    return NativeFrame(frames.name(found["name"]), frames.library(found["module"]))

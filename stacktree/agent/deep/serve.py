@@ -13,7 +13,7 @@ from stacktree.agent import parallel, wire
 from stacktree.agent.deep import cuda_gdb, ras
 from stacktree.agent.deep.host import HostStacks, ThreadFields, Tools
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.discover.roster import Member
+from stacktree.agent.discover.roster import RosterEntry
 from stacktree.agent.sample.pyspy import PySpy
 
 _WIDTH = 4  # a debugger can take 600 MB
@@ -28,7 +28,7 @@ class DeepOrders(NamedTuple):
     times: list[float] = []  # noqa: RUF012
 
 
-def serve(orders: DeepOrders, members: list[Member], spy: PySpy, deadline: float) -> str:
+def serve(orders: DeepOrders, members: list[RosterEntry], spy: PySpy, deadline: float) -> str:
     """Send what the orders ask for, and return what went wrong, if anything."""
     chosen = {(pid, rank) for pid, rank in orders.chosen}
     programs = []

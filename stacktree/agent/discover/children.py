@@ -12,7 +12,9 @@ from stacktree.agent.variety import most_varied
 MAX_CHILDREN = 32  # of each rank
 
 
-def descendants(table: proc.Table, programs: dict[int, Program], rank: Program, ranks: set[int]) -> list[Program]:
+def descendants(
+    table: proc.ProcessTable, programs: dict[int, Program], rank: Program, ranks: set[int]
+) -> list[Program]:
     """Return the rank's descendants that are neither ranks, nor Ray's, nor our own."""
 
     def is_foreign(pid: int) -> bool:

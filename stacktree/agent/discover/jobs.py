@@ -11,7 +11,7 @@ from stacktree.agent.discover.roles import Rank
 from stacktree.agent.discover.search import lineage
 
 
-class Group(NamedTuple):
+class JobKey(NamedTuple):
     """What the ranks of one job have in common. It is no process group."""
 
     step: str
@@ -23,10 +23,10 @@ class Group(NamedTuple):
     actor: str = ""  # the class of Ray's workers; empty for its driver
 
 
-def groups_of(ranks: list[Rank], steps: dict[int, str], programs: dict[int, Program]) -> list[Group]:
+def groups_of(ranks: list[Rank], steps: dict[int, str], programs: dict[int, Program]) -> list[JobKey]:
     """Return each rank's group. No group has the same rank twice."""
     groups = []
-    taken: set[tuple[Group, int]] = set()
+    taken: set[tuple[JobKey, int]] = set()
     for rank in ranks:
         group = _group_of(rank, steps[rank.program.pid], programs)
         if rank.claim:
@@ -37,12 +37,12 @@ def groups_of(ranks: list[Rank], steps: dict[int, str], programs: dict[int, Prog
     return groups
 
 
-def _group_of(rank: Rank, step: str, programs: dict[int, Program]) -> Group:
+def _group_of(rank: Rank, step: str, programs: dict[int, Program]) -> JobKey:
     program, claim = rank
     rendezvous = _rendezvous(rank, programs)
     master = program.env.get("MASTER_ADDR", "") if rendezvous.startswith("torch/") else ""
     world = claim.world if claim else None
-    group = Group(step, rendezvous, world or None, master=zlib.crc32(master.encode()))
+    group = JobKey(step, rendezvous, world or None, master=zlib.crc32(master.encode()))
     if program.ray:
         return group._replace(ray_job=program.ray.job, actor=program.actor)
     return group
@@ -71,7 +71,7 @@ def _mpi_job(rank: Program, programs: dict[int, Program]) -> str:
     return rank.env.get("PMIX_NAMESPACE") or rank.env.get("PALS_APID", "")
 
 
-def regroup_unranked(ranks: list[Rank], groups: list[Group]) -> list[Group]:
+def regroup_unranked(ranks: list[Rank], groups: list[JobKey]) -> list[JobKey]:
     """Return the groups for a host that was searched, where a process of unknown rank may be anything.
 
     It may be a notebook server, for example. It joins the ranks that it is a sibling of. Otherwise it forms a job with
@@ -82,7 +82,7 @@ def regroup_unranked(ranks: list[Rank], groups: list[Group]) -> list[Group]:
         if claim:
             by_parent[program.stat.parent] = program.script, group
 
-    def regroup(rank: Rank, group: Group) -> Group:
+    def regroup(rank: Rank, group: JobKey) -> JobKey:
         program = rank.program
         has_job = rank.claim or group.step or group.ray_job
         if has_job:

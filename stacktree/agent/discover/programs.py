@@ -10,7 +10,7 @@ from stacktree.agent import MARK, proc
 from stacktree.agent.discover import environment
 from stacktree.agent.discover.ray import RayRole, role_of
 from stacktree.agent.memory import numbering
-from stacktree.agent.memory.groups import Standing
+from stacktree.agent.memory.groups import RankInWorld
 
 _PYTHON_NAME = re.compile(r"(platform-)?python[\d.]*[a-z]?( \(deleted\))?$")
 _PYTHON_LIBRARY = re.compile(r"/libpython\d|\.cpython-\d")
@@ -30,7 +30,7 @@ class Program(NamedTuple):
     env: dict[str, str] = {}  # noqa: RUF012
     gpu_runtime: bool | None = None
     communicates: bool = False  # it has loaded a library that ranks talk through
-    standing: Standing | None = None  # in torch.distributed's default group, or in JAX
+    standing: RankInWorld | None = None  # in torch.distributed's default group, or in JAX
     ray: RayRole | None = None
 
     @property

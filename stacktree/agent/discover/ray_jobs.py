@@ -10,11 +10,11 @@ from stacktree.agent.discover.programs import Program
 from stacktree.agent.parallel import gather
 
 
-def runs_here(table: proc.Table) -> bool:
+def runs_here(table: proc.ProcessTable) -> bool:
     return any(stat.name == ray.RAYLET for stat in table.stats.values())
 
 
-def jobs_of(table: proc.Table, pids: Iterable[int], seconds: float) -> dict[int, str]:
+def jobs_of(table: proc.ProcessTable, pids: Iterable[int], seconds: float) -> dict[int, str]:
     """Return the Ray job of each of these processes that is a driver or a worker."""
 
     def job_of(pid: int) -> str:

@@ -9,7 +9,7 @@ from stacktree.agent.discover import arguments, claims, ray, standings
 from stacktree.agent.discover.claims import Claim
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.search import lineage
-from stacktree.agent.proc import Table
+from stacktree.agent.proc import ProcessTable
 from stacktree.agent.sample.pyspy import Stack
 
 MainStacks = Callable[[list[int]], dict[int, Stack]]
@@ -21,7 +21,7 @@ class Rank(NamedTuple):
 
 
 class Roles:
-    def __init__(self, table: Table, programs: Mapping[int, Program], main_stacks: MainStacks) -> None:
+    def __init__(self, table: ProcessTable, programs: Mapping[int, Program], main_stacks: MainStacks) -> None:
         """`programs` covers the selection and the parents of its roots."""
         self._table = table
         self._programs = programs

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from stacktree.agent.discover import claims, programs, selection
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.parallel import gather
-from stacktree.agent.proc import Table
+from stacktree.agent.proc import ProcessTable
 
 _MPI_DAEMON = re.compile(r"(hydra_)?pmi_proxy|orted|orterun|prted|prterun|mpirun(\..*)?|mpiexec(\..*)?|mpispawn")
 
 
-def by_search(table: Table, pattern: str | None, seconds: float, among: Iterable[int] | None = None) -> dict[int, str]:
+def by_search(
+    table: ProcessTable, pattern: str | None, seconds: float, among: Iterable[int] | None = None
+) -> dict[int, str]:
     """Return the roots of the user's jobs, each with its Slurm step, if any."""
     pids = table.stats if among is None else among
     known = _without_ours(table, _users_programs(table, pids, seconds))
@@ -24,20 +26,20 @@ def by_search(table: Table, pattern: str | None, seconds: float, among: Iterable
     return {root: steps[root] for root in selection.by_pid(table, list(steps))}
 
 
-def by_search_in_job(table: Table, job_ids: Sequence[str], pattern: str, seconds: float) -> dict[int, str]:
+def by_search_in_job(table: ProcessTable, job_ids: Sequence[str], pattern: str, seconds: float) -> dict[int, str]:
     """Return the roots of what matches among the processes of a Slurm job, each with its step."""
     steps = selection.with_descendants(table, selection.by_slurm_job(table, job_ids, seconds))
     return {pid: steps[pid] for pid in by_search(table, pattern, seconds, among=steps)}
 
 
-def _users_programs(table: Table, pids: Iterable[int], seconds: float) -> list[Program]:
+def _users_programs(table: ProcessTable, pids: Iterable[int], seconds: float) -> list[Program]:
     living = [table.stats[pid] for pid in pids if not table.stats[pid].dead]
     stats = [stat for stat in living if selection.is_mine(stat.pid)]
     inspected = gather(programs.inspect_briefly, stats, seconds)
     return [inspected.get(stat) or programs.guess(stat) for stat in stats]
 
 
-def _without_ours(table: Table, found: list[Program]) -> dict[int, Program]:
+def _without_ours(table: ProcessTable, found: list[Program]) -> dict[int, Program]:
     """Return the programs by pid, without agents, their descendants and front ends."""
     ours = set(table.family(program.pid for program in found if program.agent))
     ours.update(program.pid for program in found if program.front_end)

@@ -23,14 +23,14 @@ def machine_id() -> str:
     return f"{os.uname().nodename} {boot} {namespace} {os.getuid()}"
 
 
-def by_pid(table: proc.Table, pids: Sequence[int]) -> dict[int, str]:
+def by_pid(table: proc.ProcessTable, pids: Sequence[int]) -> dict[int, str]:
     """Return the roots of the selection, each with its Slurm step, which here is none."""
     children = [child for pid in pids for child in table.children[pid]]
     possible_roots = table.stats.keys() - table.family(children)
     return {pid: "" for pid in pids if pid in possible_roots}
 
 
-def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> dict[int, str]:
+def by_slurm_job(table: proc.ProcessTable, job_ids: Sequence[str], seconds: float) -> dict[int, str]:
     """Return the roots of the selection, each with its step. Ranks that came in over ssh are in step `extern`."""
     daemons = [pid for pid, stat in table.stats.items() if stat.name == "slurmstepd"]
     roots = {}
@@ -46,7 +46,9 @@ def by_slurm_job(table: proc.Table, job_ids: Sequence[str], seconds: float) -> d
     return roots | _roots_outside_steps(table, rest, job_ids, seconds)
 
 
-def _roots_outside_steps(table: proc.Table, pids: list[int], job_ids: Sequence[str], seconds: float) -> dict[int, str]:
+def _roots_outside_steps(
+    table: proc.ProcessTable, pids: list[int], job_ids: Sequence[str], seconds: float
+) -> dict[int, str]:
     """Return the job's roots among processes that descend from no step's daemon, by their cgroup or environment."""
     folders = _job_cgroups(job_ids)
     steps = gather(lambda pid: _step_of(pid, job_ids, folders), list(filter(is_mine, pids)), seconds)
@@ -54,7 +56,7 @@ def _roots_outside_steps(table: proc.Table, pids: list[int], job_ids: Sequence[s
     return {pid: steps[pid] for pid in by_pid(table, in_job)}
 
 
-def with_descendants(table: proc.Table, roots: dict[int, str]) -> dict[int, str]:
+def with_descendants(table: proc.ProcessTable, roots: dict[int, str]) -> dict[int, str]:
     """Return every process of the selection, each with its step."""
     return {pid: step for root, step in roots.items() for pid in table.family([root])}
 

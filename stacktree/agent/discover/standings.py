@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from stacktree.agent.discover import titles
 from stacktree.agent.discover.claims import MAX_RANK, Claim, Source
 from stacktree.agent.discover.programs import Program
-from stacktree.agent.memory.groups import Standing
+from stacktree.agent.memory.groups import RankInWorld
 
 
 def from_tables(programs: Mapping[int, Program], outside: Mapping[int, Claim]) -> dict[int, Claim]:
@@ -43,7 +43,7 @@ def _rendezvous(program: Program) -> tuple[object, ...]:
     return program.env.get("MASTER_PORT"), program.ray
 
 
-def _of_replicas(standings: dict[int, Standing], grid: dict[int, titles.GridPosition]) -> dict[int, Claim]:
+def _of_replicas(standings: dict[int, RankInWorld], grid: dict[int, titles.GridPosition]) -> dict[int, Claim]:
     """Return the claims of a serving engine's workers. Each replica has counted from 0, and titles say which it is."""
     found = {}
     for pid, position in grid.items():
@@ -52,7 +52,7 @@ def _of_replicas(standings: dict[int, Standing], grid: dict[int, titles.GridPosi
     return found
 
 
-def _own_standings(programs: Mapping[int, Program]) -> dict[int, Standing]:
+def _own_standings(programs: Mapping[int, Program]) -> dict[int, RankInWorld]:
     """Return the standings by pid, without those of workers that only have a copy of their parent's tables."""
     found = {}
     for pid, program in programs.items():

@@ -5,10 +5,10 @@ from __future__ import annotations
 from stacktree.agent.discover.claims import Claim
 from stacktree.agent.discover.programs import Program
 from stacktree.agent.discover.roles import Rank, claims_of
-from stacktree.agent.proc import Stat, Table
+from stacktree.agent.proc import ProcessTable, Stat
 
 
-def dead_siblings(table: Table, ranks: list[Rank], started: set[int]) -> list[Rank]:
+def dead_siblings(table: ProcessTable, ranks: list[Rank], started: set[int]) -> list[Rank]:
     """Return the zombies beside the ranks of one job. `started`: the ranks that its launcher says it has started."""
     claims = claims_of(ranks)
     if not claims:
@@ -33,7 +33,7 @@ def _numbered_from_zero(zombies: list[Stat], claims: list[Claim]) -> list[Rank]:
     return _numbered(zombies, claims, set(range(size)))
 
 
-def _zombies_beside(table: Table, ranks: list[Rank]) -> list[Stat]:
+def _zombies_beside(table: ProcessTable, ranks: list[Rank]) -> list[Stat]:
     zombies = []
     for parent in sorted({rank.program.stat.parent for rank in ranks}):
         zombies += [table.stats[pid] for pid in table.children[parent] if table.stats[pid].dead]

@@ -18,7 +18,7 @@ _PROBES = 32
 _UNKNOWN_LAYOUT = "this release of torch keeps its groups in an unknown layout"
 
 
-class Standing(NamedTuple):
+class RankInWorld(NamedTuple):
     rank: int
     world: int
 
@@ -31,7 +31,7 @@ class TorchGroup(NamedTuple):
     members: tuple[Run, ...]  # in the group's order
 
 
-def standing(python: Interpreter) -> Standing | None:
+def standing(python: Interpreter) -> RankInWorld | None:
     """Return the rank and size of the default group, or None while there is none."""
     default = default_group(python)
     if not default:
@@ -46,7 +46,7 @@ def standing(python: Interpreter) -> Standing | None:
         if numbers >> 32 == size and "Store" in cpp.class_name(python.memory, store):
             rank = numbers & 0xFFFFFFFF
             require(rank < size)
-            return Standing(rank, size)
+            return RankInWorld(rank, size)
     raise Unreadable(_UNKNOWN_LAYOUT)
 
 

@@ -7,23 +7,23 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from stacktree.agent.discover.claims import MAX_RANK, Claim
-from stacktree.agent.discover.roster import Member
+from stacktree.agent.discover.roster import RosterEntry
 from stacktree.agent.memory.calls import Position
 from stacktree.agent.memory.collectives import Collectives, Communicator
-from stacktree.agent.memory.reader import Reading
+from stacktree.agent.memory.reader import RankMemory
 
 # Taken once, so that an unchanged ledger is not sent again.
 _MONOTONIC_ZERO = time.time() - time.monotonic()
 
 
-def fields(members: list[Member], readings: Mapping[int, Reading]) -> list[tuple[object, ...]]:
+def fields(members: list[RosterEntry], readings: Mapping[int, RankMemory]) -> list[tuple[object, ...]]:
     """Return a ledger for each group of the roster that has anything to put in one."""
     groups = list(dict.fromkeys(member.group for member in members))
     by_group: dict[int, dict[int, Collectives]] = defaultdict(dict)
     for (program, claim), group, _ in members:
         if not claim or claim.rank > MAX_RANK:
             continue
-        collectives = _within_job(readings.get(program.pid, Reading()), claim)
+        collectives = _within_job(readings.get(program.pid, RankMemory()), claim)
         if collectives != Collectives():
             by_group[groups.index(group)][claim.rank] = collectives
     return [(group, *ledger(ranks)) for group, ranks in by_group.items()]
@@ -54,7 +54,7 @@ def ledger(ranks: Mapping[int, Collectives]) -> tuple[object, ...]:
     return list(positions), rows, whole, dict(unread)
 
 
-def _within_job(reading: Reading, claim: Claim) -> Collectives:
+def _within_job(reading: RankMemory, claim: Claim) -> Collectives:
     """Return the rank's collectives, unless its torch world is only a part of the job.
 
     Such a world has other rank numbers, and the names of its groups recur in the other parts.

@@ -9,9 +9,9 @@ from stacktree.agent import parallel
 from stacktree.agent.discover.roles import Rank
 from stacktree.agent.memory.counters import Counter, CounterRules
 from stacktree.agent.memory.interpreter import SourceLine
-from stacktree.agent.memory.reader import RankReader, Reading
+from stacktree.agent.memory.reader import RankMemory, RankReader
 from stacktree.agent.sample import variables
-from stacktree.agent.sample.sampler import Look
+from stacktree.agent.sample.sampler import ProcessSample
 
 GROUPS_MADE = "torch.groups_made"
 _MAX_PER_THREAD = 20
@@ -26,9 +26,9 @@ class NodeMemory:
         self._readers: dict[tuple[int, int], RankReader] = {}
         self._values: dict[tuple[int, int, Variable], int] = {}  # by pid and thread too, from the look before
         self._shown: set[Variable] = set()  # a variable stays shown, and for all ranks, so that their views stay equal
-        self.readings: dict[int, Reading] = {}  # by pid
+        self.readings: dict[int, RankMemory] = {}  # by pid
 
-    def read(self, ranks: list[Rank], looks: dict[int, Look], seconds: float) -> dict[int, Look]:
+    def read(self, ranks: list[Rank], looks: dict[int, ProcessSample], seconds: float) -> dict[int, ProcessSample]:
         """Return the looks with their counters. It has its own time limit, so that a stuck read costs no stack."""
         readers = self._readers_for(ranks, looks)
         found = parallel.gather(lambda pid: readers[pid].read(looks[pid].threads), list(readers), seconds)
@@ -37,7 +37,7 @@ class NodeMemory:
         self._choose(looks)
         return looks | {pid: self._with_counters(looks[pid], reading) for pid, reading in self.readings.items()}
 
-    def _readers_for(self, ranks: list[Rank], looks: dict[int, Look]) -> dict[int, RankReader]:
+    def _readers_for(self, ranks: list[Rank], looks: dict[int, ProcessSample]) -> dict[int, RankReader]:
         """Return a reader for each rank that has Python threads, by pid. A rank keeps its reader from look to look."""
         earlier, self._readers = self._readers, {}
         by_pid = {}
@@ -50,7 +50,7 @@ class NodeMemory:
 
     def places(self, pid: int) -> Iterator[SourceLine]:
         """Yield the lines that a reading names."""
-        reading = self.readings.get(pid, Reading())
+        reading = self.readings.get(pid, RankMemory())
         if reading.exception and reading.exception.place:
             yield reading.exception.place
         for entry in reading.collectives.entries:
@@ -60,13 +60,13 @@ class NodeMemory:
         """Return the pids that torch numbers otherwise than we do, as when we came before it was set up."""
         pids = []
         for program, claim in ranks:
-            standing = self.readings.get(program.pid, Reading()).standing
+            standing = self.readings.get(program.pid, RankMemory()).standing
             ours = (claim.rank, claim.world) if claim else None
             if standing and standing != ours:
                 pids.append(program.pid)
         return frozenset(pids)
 
-    def _choose(self, looks: dict[int, Look]) -> None:
+    def _choose(self, looks: dict[int, ProcessSample]) -> None:
         """Add to the shown variables those that move, differ between ranks, or look like a counter and are not zero."""
         earlier, self._values = self._values, {}
         across_ranks = defaultdict(set)
@@ -85,7 +85,7 @@ class NodeMemory:
         room = _MAX_SHOWN - len(self._shown)
         self._shown.update(sorted(worth_showing - self._shown)[:room])
 
-    def _with_counters(self, look: Look, reading: Reading) -> Look:
+    def _with_counters(self, look: ProcessSample, reading: RankMemory) -> ProcessSample:
         shown = defaultdict(list)
         for index, variable, counter in _variables(look, reading):
             if variable in self._shown and variables.is_short(counter.value):
@@ -102,14 +102,14 @@ class NodeMemory:
         return look._replace(threads=threads)
 
 
-def _with_whole_stacks(look: Look, reading: Reading) -> Look:
+def _with_whole_stacks(look: ProcessSample, reading: RankMemory) -> ProcessSample:
     threads = list(look.threads)
     for index, stack in reading.stacks.items():
         threads[index] = threads[index]._replace(stack=stack)
     return look._replace(threads=threads)
 
 
-def _variables(look: Look, reading: Reading) -> Iterator[tuple[int, Variable, Counter]]:
+def _variables(look: ProcessSample, reading: RankMemory) -> Iterator[tuple[int, Variable, Counter]]:
     """Yield each counter, after the index of its thread and its variable."""
     for index, counters in reading.counters.items():
         frames = look.threads[index].stack.frames

@@ -12,23 +12,23 @@ from stacktree.agent.memory.blocked import Blocked, blocked_call
 from stacktree.agent.memory.collectives import Collectives, CollectivesReader
 from stacktree.agent.memory.counters import Counter, CounterReader, CounterRules
 from stacktree.agent.memory.exceptions import Raised
-from stacktree.agent.memory.groups import Standing
+from stacktree.agent.memory.groups import RankInWorld
 from stacktree.agent.memory.interpreter import Interpreter, PyFrame, Runtime, find_runtime
 from stacktree.agent.memory.jax_calls import JaxCalls
 from stacktree.agent.memory.raw import FAILURES, TORN, Memory, Unreadable
 from stacktree.agent.memory.skipped import with_skipped_frames
 from stacktree.agent.sample.pyspy import Stack
-from stacktree.agent.sample.sampler import Thread
+from stacktree.agent.sample.sampler import SampledThread
 
 _MAX_THREADS = 16  # whose frames are read
 _ATTEMPTS = 3
 
 
-class Reading(NamedTuple):
+class RankMemory(NamedTuple):
     counters: dict[int, list[Counter]] = {}  # noqa: RUF012 # by the thread's index in the look
     groups_made: int | None = None
     exception: Raised | None = None
-    standing: Standing | None = None
+    standing: RankInWorld | None = None
     collectives: Collectives = Collectives()
     stacks: dict[int, Stack] = {}  # noqa: RUF012 # those in which py-spy left frames out
     in_jax: frozenset[int] = frozenset()  # the threads that sleep in its runtime, by id
@@ -46,7 +46,7 @@ class RankReader:
         self._collectives = CollectivesReader(pid)
         self._jax_calls: JaxCalls | None = None
 
-    def read(self, threads: list[Thread]) -> Reading:
+    def read(self, threads: list[SampledThread]) -> RankMemory:
         """Return what the rank's memory shows now. `threads` are those of a look that was just taken."""
         if not self._busy.acquire(blocking=False):
             return self.timed_out()
@@ -60,23 +60,23 @@ class RankReader:
         finally:
             self._busy.release()
 
-    def timed_out(self) -> Reading:
+    def timed_out(self) -> RankMemory:
         return self._unread("reading it timed out")
 
-    def _unread(self, reason: str) -> Reading:
+    def _unread(self, reason: str) -> RankMemory:
         """Return an empty reading. It has the reason only if the rank has torch, and so could have had collectives."""
-        return Reading(collectives=Collectives(problem=reason if self._has_torch else ""))
+        return RankMemory(collectives=Collectives(problem=reason if self._has_torch else ""))
 
     def _find_runtime(self, memory: Memory) -> Runtime:
         maps = proc.read(f"/proc/{self._pid}/maps")
         self._has_torch = "/libtorch" in maps
         return find_runtime(memory, self._pid, maps)
 
-    def _read(self, python: Interpreter, threads: list[Thread]) -> Reading:
+    def _read(self, python: Interpreter, threads: list[SampledThread]) -> RankMemory:
         states = python.threads()
         stacks = self._whole_stacks(python, states, threads)
         threads = [thread._replace(stack=stacks.get(index, thread.stack)) for index, thread in enumerate(threads)]
-        reading = Reading(self._read_counters(python, states, threads), stacks=stacks)
+        reading = RankMemory(self._read_counters(python, states, threads), stacks=stacks)
         if states:
             with suppress(*FAILURES):
                 reading = reading._replace(exception=exceptions.current(python, states[0]))
@@ -88,7 +88,9 @@ class RankReader:
         self._has_torch = True
         return self._with_torch(reading, python, states, threads)
 
-    def _with_torch(self, reading: Reading, python: Interpreter, states: list[int], threads: list[Thread]) -> Reading:
+    def _with_torch(
+        self, reading: RankMemory, python: Interpreter, states: list[int], threads: list[SampledThread]
+    ) -> RankMemory:
         """Return the reading with the state of torch.distributed, or with the reason why that cannot be read."""
         problem = ""
         for _ in range(_ATTEMPTS):
@@ -101,7 +103,7 @@ class RankReader:
                 problem = _reason(error)
         return reading._replace(collectives=Collectives(problem=problem))
 
-    def _whole_stacks(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, Stack]:
+    def _whole_stacks(self, python: Interpreter, states: list[int], threads: list[SampledThread]) -> dict[int, Stack]:
         """Return, by the thread's index, the stacks that have a frame which py-spy could not decode."""
         earlier, self._stacks = self._stacks, {}
         found = {}
@@ -116,7 +118,7 @@ class RankReader:
                 found[index] = whole
         return found
 
-    def _threads_in_jax(self, python: Interpreter, threads: list[Thread]) -> frozenset[int]:
+    def _threads_in_jax(self, python: Interpreter, threads: list[SampledThread]) -> frozenset[int]:
         if not python.module("jax._src.distributed"):
             return frozenset()
         if self._jax_calls is None:
@@ -128,7 +130,9 @@ class RankReader:
                 found.append(thread.tid)
         return frozenset(found)
 
-    def _read_counters(self, python: Interpreter, states: list[int], threads: list[Thread]) -> dict[int, list[Counter]]:
+    def _read_counters(
+        self, python: Interpreter, states: list[int], threads: list[SampledThread]
+    ) -> dict[int, list[Counter]]:
         """Return the counters by the index of their thread. py-spy lists threads in the same order as `states`."""
         earlier, self._counters = self._counters, {}
         self._counter_reader.begin_look()
@@ -156,7 +160,7 @@ def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, Unreadable) else TORN
 
 
-def _blocked_call(python: Interpreter, states: list[int], threads: list[Thread]) -> Blocked | None:
+def _blocked_call(python: Interpreter, states: list[int], threads: list[SampledThread]) -> Blocked | None:
     """Return the call of the first thread that is inside torch.distributed."""
     for state, thread in zip(states[:_MAX_THREADS], threads):
         if thread.stack.frames and thread.stack.frames[-1].file.endswith("/distributed_c10d.py"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stacktree.agent.memory.interpreter import PyFrame
-from stacktree.agent.sample.pyspy import Frame, Stack
+from stacktree.agent.sample.pyspy import PySpyFrame, Stack
 
 _UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
@@ -19,7 +19,7 @@ def with_skipped_frames(stack: Stack, frames: list[PyFrame]) -> Stack:
     whole = []
     for frame in frames:
         if _UNDECODABLE in frame.code.file:
-            whole.append(Frame(frame.code.function, frame.code.file, 0, {}))
+            whole.append(PySpyFrame(frame.code.function, frame.code.file, 0, {}))
         else:
             whole.append(next(seen))
     return stack._replace(frames=whole)

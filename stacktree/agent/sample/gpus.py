@@ -22,7 +22,7 @@ _BROKEN_FIELD = re.compile(r"\[(GPU is lost|GPU requires reset)]")
 _EXIT_GPU_LOST = 15
 
 
-class Row(NamedTuple):
+class GpuRow(NamedTuple):
     number: int | None
     uuid: str = ""
     bus: str = ""
@@ -41,7 +41,7 @@ class GpuWatch:
         self._patience = patience
         self._began = time.monotonic()
         self._path: str | None = None
-        self._readings: list[list[Row]] = []
+        self._readings: list[list[GpuRow]] = []
         self._users = ""
         self._problem = ""
         self._seconds = 0.0
@@ -83,14 +83,14 @@ class GpuWatch:
             self._problem = answer.text.strip().partition("\n")[0][:200] or "it lists no GPU"
         return bool(rows)
 
-    def _ask(self, query: str) -> subprocesses.Ending:
+    def _ask(self, query: str) -> subprocesses.ToolResult:
         began = time.monotonic()
         ending = subprocesses.execute([str(self._path), query, "--format=csv,noheader,nounits"], self._patience)
         self._seconds = max(self._seconds, time.monotonic() - began)
         return ending
 
 
-def parse(text: str, code: int | None) -> list[Row]:
+def parse(text: str, code: int | None) -> list[GpuRow]:
     """Return a row for each GPU in nvidia-smi's answer.
 
     Newer drivers list the healthy GPUs beside a lost one; older ones give only the complaint.
@@ -98,20 +98,20 @@ def parse(text: str, code: int | None) -> list[Row]:
     rows = [row for row in map(_row, text.splitlines()) if row]
     for number, bus, reason in dict.fromkeys(_LOST.findall(text)):
         if "permission" not in reason.lower():
-            rows.append(Row(_number(number), bus=bus, fault=reason.strip()[:100] or "no device handle"))
+            rows.append(GpuRow(_number(number), bus=bus, fault=reason.strip()[:100] or "no device handle"))
     fault_is_named = any(row.fault for row in rows)
     if code == _EXIT_GPU_LOST and not fault_is_named:
-        rows.append(Row(None, fault="GPU is lost"))
+        rows.append(GpuRow(None, fault="GPU is lost"))
     return rows
 
 
-def _row(line: str) -> Row | None:
+def _row(line: str) -> GpuRow | None:
     fields = [field.strip() for field in line.split(",", 6)]
     if len(fields) < 7 or not fields[0].isdecimal():
         return None
     number, uuid, bus, utilization, used, total, name = fields
     fault = "".join(_BROKEN_FIELD.findall(line)[:1])
-    return Row(int(number), uuid, bus[:20], _number(utilization), _number(used), _number(total), name[:60], fault)
+    return GpuRow(int(number), uuid, bus[:20], _number(utilization), _number(used), _number(total), name[:60], fault)
 
 
 def _number(text: str) -> int | None:
@@ -130,7 +130,7 @@ def homes(users: str, pids: Collection[int]) -> dict[int, str]:
     return {pid: uuid for _, pid, uuid in sorted(held) if pid in pids}
 
 
-def _summary(readings: list[list[Row]], home: dict[int, str]) -> Iterator[tuple[object, ...]]:
+def _summary(readings: list[list[GpuRow]], home: dict[int, str]) -> Iterator[tuple[object, ...]]:
     """Yield the fields of each GPU in the last reading."""
     if not readings:
         return
@@ -141,7 +141,7 @@ def _summary(readings: list[list[Row]], home: dict[int, str]) -> Iterator[tuple[
         yield last.number, last.bus, last.name, loads, last.used, last.total, pids, last.fault
 
 
-def _loads(rows: list[Row], uuid: str) -> list[int]:
+def _loads(rows: list[GpuRow], uuid: str) -> list[int]:
     """Return the GPU's latest known utilizations."""
     loads = [row.utilization for row in rows if row.uuid == uuid]
     return [load for load in loads if load is not None][-MAX_READINGS:]

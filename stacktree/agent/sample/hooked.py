@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from stacktree.agent import proc
 from stacktree.agent.discover import announcement
-from stacktree.agent.sample.pyspy import Frame, Stack
+from stacktree.agent.sample.pyspy import PySpyFrame, Stack
 
 _MAX_ANSWER = 32 << 20
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
@@ -95,8 +95,8 @@ def _parse(text: str) -> list[Stack]:
     return found
 
 
-def _frame(file: str, line: str, function: str) -> Frame:
-    return Frame(_unescaped(function), _unescaped(file), int(line) if line.isdigit() else 0, {})
+def _frame(file: str, line: str, function: str) -> PySpyFrame:
+    return PySpyFrame(_unescaped(function), _unescaped(file), int(line) if line.isdigit() else 0, {})
 
 
 def _unescaped(text: str) -> str:

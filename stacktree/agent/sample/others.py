@@ -20,7 +20,7 @@ class Spent(NamedTuple):
     prompts: bool
 
 
-class _Totals(NamedTuple):
+class _ProcessTotals(NamedTuple):
     cpu_ms: int = 0
     io_bytes: int = 0
     reaped_faults: int = 0
@@ -28,7 +28,7 @@ class _Totals(NamedTuple):
 
 class OthersMeter:
     def __init__(self) -> None:
-        self._totals: dict[tuple[int, int], _Totals] | None = None
+        self._totals: dict[tuple[int, int], _ProcessTotals] | None = None
         self._time = time.monotonic()
 
     def measure(self, processes: Iterable[proc.Stat]) -> Spent:
@@ -42,7 +42,7 @@ class OthersMeter:
         cpu_ms = io_bytes = 0
         commands = False
         for key, now in self._totals.items():
-            then = earlier.get(key, _Totals())
+            then = earlier.get(key, _ProcessTotals())
             cpu_ms = max(cpu_ms, now.cpu_ms - then.cpu_ms)
             io_bytes = max(io_bytes, now.io_bytes - then.io_bytes)
             if key not in earlier or now.reaped_faults != then.reaped_faults:  # it is new, or a child has ended
@@ -50,7 +50,7 @@ class OthersMeter:
         return Spent(round(self._time - began, 3), cpu_ms, io_bytes, commands, prompts)
 
 
-def _totals(process: proc.Stat) -> _Totals:
+def _totals(process: proc.Stat) -> _ProcessTotals:
     """Return its sums so far. They include the children that it has reaped, however short their life was."""
     cpu_ms = (proc.cpu_ms(process.pid) or 0) + process.reaped_ms
-    return _Totals(cpu_ms, proc.io_bytes(process.pid), process.reaped_faults)
+    return _ProcessTotals(cpu_ms, proc.io_bytes(process.pid), process.reaped_faults)

@@ -21,7 +21,7 @@ _OLDEST = (0, 4, 0)  # will do where ours cannot be sent
 _SECOND_SEARCH_SECONDS = 5
 
 
-class Frame(NamedTuple):
+class PySpyFrame(NamedTuple):
     function: str
     file: str
     line: int
@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
 
 class Stack(NamedTuple):
-    frames: list[Frame]  # outermost first
+    frames: list[PySpyFrame]  # outermost first
     name: str = ""
     inner_tid: int | None = None  # as the process's own PID namespace numbers the thread
     holds_gil: bool = False
@@ -63,10 +63,10 @@ def _stack(thread: dict[str, Any], tid: int | None) -> Stack:
     return Stack(frames, thread["thread_name"] or "", tid, thread["owns_gil"])
 
 
-def _frame(frame: dict[str, Any]) -> Frame:
+def _frame(frame: dict[str, Any]) -> PySpyFrame:
     listed = frame["locals"] or ()
     variables = {variable["name"]: variable["repr"] or "" for variable in listed}
-    return Frame(frame["name"], frame["filename"], frame["line"], variables)
+    return PySpyFrame(frame["name"], frame["filename"], frame["line"], variables)
 
 
 def _thread_ids(pid: int, threads: list[dict[str, Any]]) -> list[int | None]:

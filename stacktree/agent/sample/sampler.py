@@ -22,7 +22,7 @@ _IDLE_MS = 20
 NOT_PYTHON = "not a Python process"  # model/depth.py knows such a process by this `problem`
 
 
-class Thread(NamedTuple):
+class SampledThread(NamedTuple):
     stack: Stack
     main: bool
     state: str = ""
@@ -39,10 +39,10 @@ class Thread(NamedTuple):
         return self.state != "R" and self.usage == (0, 0, 0)
 
 
-class Look(NamedTuple):
+class ProcessSample(NamedTuple):
     """One reading of one process."""
 
-    threads: list[Thread]
+    threads: list[SampledThread]
     condition: str = "alive"
     problem: str = ""
     native_ms: int = -1  # since the look before, in threads with no Python frames
@@ -74,7 +74,7 @@ class Sampler:
         self._background = BackgroundMeter(self._pid)
         self._changes = ChangeCounter()
 
-    def look(self, may_signal: bool = True) -> Look:
+    def look(self, may_signal: bool = True) -> ProcessSample:
         if not self._busy.acquire(blocking=False):
             return self.timed_out()
         try:
@@ -82,20 +82,22 @@ class Sampler:
         finally:
             self._busy.release()
 
-    def timed_out(self) -> Look:
+    def timed_out(self) -> ProcessSample:
         """Return what can be said of a process that does not let itself be read in time."""
         stat = proc.stat(self._pid)
         state = stat.state if stat else ""
-        look = Look([Thread(Stack([]), True, state)], _condition(state, ""), "reading its stack timed out")
+        look = ProcessSample(
+            [SampledThread(Stack([]), True, state)], _condition(state, ""), "reading its stack timed out"
+        )
         return self._ended() or look
 
-    def _ended(self) -> Look | None:
+    def _ended(self) -> ProcessSample | None:
         stat = proc.stat(self._pid)
         if stat is None or stat.born != self._born:
-            return Look([], "gone", "ended while we watched")
-        return Look([], "zombie", stat.ending()) if stat.dead else None
+            return ProcessSample([], "gone", "ended while we watched")
+        return ProcessSample([], "zombie", stat.ending()) if stat.dead else None
 
-    def _look(self, may_signal: bool) -> Look:
+    def _look(self, may_signal: bool) -> ProcessSample:
         before = threads.pulses(self._pid)
         earlier = self._dump
         still_true = earlier.stacks and self._at_rest(self._pulses, before)
@@ -197,16 +199,18 @@ class Sampler:
         now: dict[int, ThreadActivity],
         baseline: dict[int, ThreadActivity],
         looked: float,
-    ) -> Look:
-        def describe(stack: Stack, tid: int | None, changes: int | None = None) -> Thread:
+    ) -> ProcessSample:
+        def describe(stack: Stack, tid: int | None, changes: int | None = None) -> SampledThread:
             main = tid == self._pid
             if tid not in now:
-                return Thread(stack, main, changes=changes)
+                return SampledThread(stack, main, changes=changes)
             activity = now[tid]
             usage = activity.since(baseline.get(tid))
             last_ran = self._last_ran.get(tid)
             slept = None if last_ran is None else max(looked - last_ran, 0)
-            return Thread(stack, main, activity.pulse.state, activity.wchan, usage, slept, changes=changes, tid=tid)
+            return SampledThread(
+                stack, main, activity.pulse.state, activity.wchan, usage, slept, changes=changes, tid=tid
+            )
 
         stacks = self._dump.stacks
         tids = self._tids(before)
@@ -219,7 +223,7 @@ class Sampler:
         lasting = self._pid in before and before[self._pid].state == main.state
         condition = _condition(main.state, main.wchan) if lasting else "alive"
         kept = _within_limit(found)
-        return Look(kept, condition, self._problem(), threads_left_out=len(found) - len(kept))
+        return ProcessSample(kept, condition, self._problem(), threads_left_out=len(found) - len(kept))
 
     def _problem(self) -> str:
         if not self._python:
@@ -230,7 +234,7 @@ class Sampler:
         return f"py-spy: {reason[:200]}" if reason else ""
 
 
-def _within_limit(found: list[Thread]) -> list[Thread]:
+def _within_limit(found: list[SampledThread]) -> list[SampledThread]:
     """Return the main thread, which is the first, and those of the others that differ most in what they do."""
     if len(found) <= MAX_THREADS:
         return found
@@ -239,7 +243,7 @@ def _within_limit(found: list[Thread]) -> list[Thread]:
     return [main] + [others[index] for index in kept]
 
 
-def _behaviour(thread: Thread) -> Hashable:
+def _behaviour(thread: SampledThread) -> Hashable:
     return _places(thread.stack), thread.wchan, thread.rested
 
 

@@ -17,7 +17,7 @@ from stacktree.agent import parallel, proc
 from stacktree.agent.discover import announcement
 from stacktree.agent.sample import branches, loops, variables
 from stacktree.agent.sample.masking import masked_code
-from stacktree.agent.sample.sampler import Look
+from stacktree.agent.sample.sampler import ProcessSample
 
 MAX_STATEMENT = 300
 _MAX_FILE_BYTES = 8 << 20
@@ -48,7 +48,7 @@ class Sources:
         self._readers: dict[str, proc.Stat] = {}  # a process that sees the file
         self._read_before: set[tuple[str, int]] = set()
 
-    def note(self, process: proc.Stat, look: Look) -> None:
+    def note(self, process: proc.Stat, look: ProcessSample) -> None:
         """Note the lines to read: each thread's innermost, and those in the user's own code."""
         for thread in look.threads:
             frames = thread.stack.frames

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple, Union
 
 from stacktree.agent.sample.masking import is_secret, masked
-from stacktree.agent.sample.pyspy import Frame
+from stacktree.agent.sample.pyspy import PySpyFrame
 
 Value = Union[int, bool, str]
 
@@ -43,7 +43,7 @@ def is_short(number: int) -> bool:
     return bool(_INTEGER.fullmatch(str(number)))
 
 
-def choose(frames: list[Frame], strings: bool) -> list[tuple[int, str, Value]]:
+def choose(frames: list[PySpyFrame], strings: bool) -> list[tuple[int, str, Value]]:
     """Return the frame index, name and value of the locals to keep, in the order of the stack."""
     found = list(_harmless(frames, strings))
     if len(found) <= MAX_PER_THREAD:
@@ -63,7 +63,7 @@ def choose(frames: list[Frame], strings: bool) -> list[tuple[int, str, Value]]:
     return [variable for variable in found if variable in kept]
 
 
-def _harmless(frames: list[Frame], strings: bool) -> Iterator[Variable]:
+def _harmless(frames: list[PySpyFrame], strings: bool) -> Iterator[Variable]:
     for depth, frame in enumerate(frames):
         if in_standard_library(frame.file):  # its numbers are file descriptors and flags
             continue

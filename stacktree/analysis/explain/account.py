@@ -10,10 +10,10 @@ from stacktree.analysis.explain.phrases import Account, what_they_do, where_they
 from stacktree.analysis.explain.step import values_in_words
 from stacktree.analysis.facts import certainty, exceptions
 from stacktree.analysis.facts.certainty import HINT, SHOWN
-from stacktree.analysis.facts.types import Elsewhere, everyone
+from stacktree.analysis.facts.types import Elsewhere, members_in
 from stacktree.analysis.observe.cohorts import who
 from stacktree.analysis.solve.solution import Solution
-from stacktree.analysis.solve.stragglers import only
+from stacktree.analysis.solve.stragglers import restricted_to
 from stacktree.util.words import sentence, subject
 
 _OTHER_FAULTS = 2
@@ -69,8 +69,8 @@ def _handled_exception(conclusion: Conclusion) -> list[str]:
 
 def _caveats(solution: Solution) -> Iterator[str]:
     """Yield what lowers the confidence, the gravest first."""
-    for caveat in sorted(solution.caveats, key=lambda caveat: caveat.leaves):
-        if caveat.leaves < SHOWN and caveat.text:
+    for caveat in sorted(solution.caveats, key=lambda caveat: caveat.at_most):
+        if caveat.at_most < SHOWN and caveat.text:
             yield caveat.text
 
 
@@ -96,8 +96,8 @@ def _bystanders(conclusion: Conclusion) -> list[str]:
     solution, facts = conclusion.solution, conclusion.facts
     if solution.fault or not facts.waits:
         return []
-    already_named = conclusion.blamed.ranks | everyone([*solution.ends, *solution.cleared]).ranks
-    rest = only(facts.elsewhere, everyone(facts.elsewhere).ranks - already_named)
+    already_named = conclusion.blamed.ranks | members_in([*solution.ends, *solution.cleared]).ranks
+    rest = restricted_to(facts.elsewhere, members_in(facts.elsewhere).ranks - already_named)
     bystanders = list(filter(_is_seen_elsewhere, rest))
     if not bystanders:
         return []

@@ -9,7 +9,7 @@ from stacktree.analysis.explain.commands import attach_again, native_stack, on_h
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.facts.certainty import OWN_DEVICE, POLLS
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess
 from stacktree.analysis.observe.helpers import Helper, awaited
 from stacktree.analysis.solve.status import LONG_WAIT
 from stacktree.model.depth import NOT_PYTHON
@@ -61,7 +61,7 @@ def _closer_looks(conclusion: Conclusion) -> list[str]:
             steps.insert(0, longer)
         else:
             steps.append(longer)
-    if case.depths or conclusion.status == "progressing":
+    if case.deep_looks or conclusion.status == "progressing":
         return steps
     return _with_deeper_flags(case, conclusion, steps)
 
@@ -146,7 +146,7 @@ def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
     """Return the command to run on the first suspect, if one would tell more."""
     if not conclusion.suspects or conclusion.kind in ("mismatch", "deadlock", "gpu-fault"):
         return []
-    member = min(conclusion.suspects, key=Member.order)
+    member = min(conclusion.suspects, key=PlacedProcess.order)
     cohort = _cohort_with(case, member)
     words = _for_a_halted_process(cohort, member.process.pid)
     if words:
@@ -155,7 +155,7 @@ def _on_the_suspect(case: Case, conclusion: Conclusion) -> list[str]:
     return [command] if command else []
 
 
-def _cohort_with(case: Case, member: Member) -> Cohort:
+def _cohort_with(case: Case, member: PlacedProcess) -> Cohort:
     for cohort in case.cohorts:
         if any(other is member for other in cohort.members):
             return cohort
@@ -173,22 +173,22 @@ def _for_a_halted_process(cohort: Cohort, pid: int | None) -> list[str]:
     return []
 
 
-def _for_a_deeper_stack(case: Case, cohort: Cohort, member: Member) -> str:
+def _for_a_deeper_stack(case: Case, cohort: Cohort, member: PlacedProcess) -> str:
     """Return a command that shows more of the suspect, or of the process that it waits for, or ""."""
     job = case.snapshot.job
-    if cohort.stance == "out":
+    if cohort.wait_status == "out":
         return ""
     if cohort.view.problem and not cohort.thread.frames:  # py-spy has just failed on it
-        return "" if case.depths else attach_again(job, "--gdb")
+        return "" if case.deep_looks else attach_again(job, "--gdb")
     return _for_a_native_stack(case, cohort, member)
 
 
-def _for_a_native_stack(case: Case, cohort: Cohort, member: Member) -> str:
+def _for_a_native_stack(case: Case, cohort: Cohort, member: PlacedProcess) -> str:
     job = case.snapshot.job
-    helpers = [helper for helper in awaited(case, cohort, member) if helper.glimpse.thread.frames]
+    helpers = [helper for helper in awaited(case, cohort, member) if helper.thread_sample.thread.frames]
     if helpers and helpers[0].pid:
         return _for_a_helper(job, helpers[0], member.host)
-    if any(location.kind == "native" for location in case.depths.stack(cohort, member)):
+    if any(location.kind == "native" for location in case.deep_looks.stack(cohort, member)):
         return ""
     return native_stack(job, member.host, member.process.pid)
 

@@ -14,9 +14,9 @@ from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.locals import Columns, differing_names, odd_values, read_columns
 from stacktree.analysis.explain.verdict import reference
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member, Part, who
+from stacktree.analysis.observe.cohorts import Cohort, CohortPart, PlacedProcess, who
 from stacktree.analysis.observe.helpers import Helper, awaited, children_of, threads_of
-from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.observe.motion import ThreadSample
 from stacktree.analysis.observe.variables import locals_beside
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
@@ -31,14 +31,14 @@ class Classified(NamedTuple):
     """A class, with the processes that it was made from."""
 
     rank_class: RankClass
-    parts: list[Part]
+    parts: list[CohortPart]
     columns: Columns  # its members' locals
 
 
 class _Alike(NamedTuple):
     suspect: bool
     members: Members
-    parts: list[Part]
+    parts: list[CohortPart]
 
 
 def classify(case: Case, conclusion: Conclusion) -> list[Classified]:
@@ -56,7 +56,7 @@ def classify(case: Case, conclusion: Conclusion) -> list[Classified]:
 
 def _alike_ranks(case: Case, conclusion: Conclusion) -> list[_Alike]:
     suspects = {id(member.process) for member in conclusion.suspects}
-    parts_of: dict[tuple[bool, Hashable], list[Part]] = defaultdict(list)
+    parts_of: dict[tuple[bool, Hashable], list[CohortPart]] = defaultdict(list)
     for cohort in case.cohorts:
         for suspect, part in _split_off_suspects(cohort, suspects):
             parts_of[suspect, _class_key(cohort)].append(part)
@@ -66,9 +66,9 @@ def _alike_ranks(case: Case, conclusion: Conclusion) -> list[_Alike]:
     return sorted(found, key=lambda alike: (not alike.suspect, -len(alike.members), alike.members.order()))
 
 
-def _split_off_suspects(cohort: Cohort, suspects: set[int]) -> list[tuple[bool, Part]]:
+def _split_off_suspects(cohort: Cohort, suspects: set[int]) -> list[tuple[bool, CohortPart]]:
     """Return the cohort in one part or two, each with whether it is suspect. `suspects` holds ids of processes."""
-    whole = Part(cohort, cohort.members, cohort.who)
+    whole = CohortPart(cohort, cohort.members, cohort.who)
     if not suspects:
         return [(False, whole)]
     suspected = [member for member in cohort.members if id(member.process) in suspects]
@@ -77,7 +77,7 @@ def _split_off_suspects(cohort: Cohort, suspects: set[int]) -> list[tuple[bool, 
     if len(suspected) == len(cohort):
         return [(True, whole)]
     others = [member for member in cohort.members if id(member.process) not in suspects]
-    return [(True, Part(cohort, suspected, who(suspected))), (False, Part(cohort, others, who(others)))]
+    return [(True, CohortPart(cohort, suspected, who(suspected))), (False, CohortPart(cohort, others, who(others)))]
 
 
 def _class_key(cohort: Cohort) -> Hashable:
@@ -100,10 +100,10 @@ def _classified(case: Case, alike: _Alike) -> Classified:
         label=cohort.activity.label,
         suspect=suspect,
         representative=reference(member),
-        frames=case.depths.stack(cohort, member),
+        frames=case.deep_looks.stack(cohort, member),
         site=case.site(cohort),
     )
-    last_seen = ((part.cohort.glimpses[-1], part.members) for part in parts if part.cohort.glimpses)
+    last_seen = ((part.cohort.thread_samples[-1], part.members) for part in parts if part.cohort.thread_samples)
     return Classified(rank_class, parts, read_columns(last_seen, case.reader))
 
 
@@ -111,28 +111,30 @@ def _with_details(case: Case, classified: Classified) -> RankClass:
     """Return the class with its locals, remarks, threads, children and command."""
     rank_class, parts, columns = classified
     cohort, member = _representative(parts)
-    if not cohort.glimpses:
+    if not cohort.thread_samples:
         return rank_class
-    _, number, position = cohort.glimpses[-1]
-    glimpse = Glimpse(member.process.samples[number], number, position)
+    _, number, position = cohort.thread_samples[-1]
+    thread_sample = ThreadSample(member.process.samples[number], number, position)
 
     details: list[Detail] = []
     if rank_class.suspect:
         details += _suspect_details(case, cohort, member)
-    details += case.depths.details(cohort, member, rank_class.suspect)
+    details += case.deep_looks.details(cohort, member, rank_class.suspect)
     details += case.gpus.details(chain.from_iterable(part.members for part in parts))
     # The values of ranks that move differ by chance.
     if all(part.cohort.motion != "moving" for part in parts):
         details += odd_values(columns)
 
     threads = [_helper_stack(case, helper) for helper in threads_of(case, cohort, member)]
-    threads += case.depths.helper_stacks(cohort, member)
+    threads += case.deep_looks.helper_stacks(cohort, member)
     command = ""
-    if cohort.stance != "out":
+    if cohort.wait_status != "out":
         command = str(native_stack(case.snapshot.job, member.host, member.process.pid))
     return msgspec.structs.replace(
         rank_class,
-        locals=locals_beside(glimpse, case.reader.site(cohort.thread), case.reader, omit=differing_names(columns)),
+        locals=locals_beside(
+            thread_sample, case.reader.site(cohort.thread), case.reader, omit=differing_names(columns)
+        ),
         details=tuple(details),
         threads=tuple(threads),
         children=tuple(_helper_stack(case, helper) for helper in children_of(case, member)),
@@ -140,19 +142,19 @@ def _with_details(case: Case, classified: Classified) -> RankClass:
     )
 
 
-def _representative(parts: list[Part]) -> tuple[Cohort, Member]:
+def _representative(parts: list[CohortPart]) -> tuple[Cohort, PlacedProcess]:
     """Return the lowest rank, and its cohort."""
     part = min(parts, key=lambda part: lowest_member(part).order())
     return part.cohort, lowest_member(part)
 
 
-def lowest_member(part: Part) -> Member:
+def lowest_member(part: CohortPart) -> PlacedProcess:
     if part.members is part.cohort.members:
         return part.cohort.first  # which is known without a search
-    return min(part.members, key=Member.order)
+    return min(part.members, key=PlacedProcess.order)
 
 
-def _suspect_details(case: Case, cohort: Cohort, member: Member) -> Iterator[Detail]:
+def _suspect_details(case: Case, cohort: Cohort, member: PlacedProcess) -> Iterator[Detail]:
     """Yield what a suspect waits for: its threads and workers, or the call that blocks it."""
     helpers = awaited(case, cohort, member)
     for helper in helpers[:_HELPERS_SHOWN]:
@@ -183,17 +185,17 @@ def _what_blocks_the_task(case: Case, cohort: Cohort) -> list[Detail]:
 
 
 def _helper_detail(case: Case, cohort: Cohort, helper: Helper) -> Detail:
-    thread = helper.glimpse.thread
+    thread = helper.thread_sample.thread
     doing = "holds the GIL" if cohort.gil_holder else f"is {helper.doing}"
     site = case.reader.site(thread)
     location = None if site is None else case.reader.locate(thread.frames[site])
     # A forked worker has a copy of the rank's counters, which says nothing of the worker.
     omitted = case.reader.rules.counters if helper.pid else ()
-    return Detail(f"{helper.name} {doing}", location, locals_beside(helper.glimpse, site, case.reader, omitted))
+    return Detail(f"{helper.name} {doing}", location, locals_beside(helper.thread_sample, site, case.reader, omitted))
 
 
 def _helper_stack(case: Case, helper: Helper) -> HelperStack:
-    return HelperStack(helper.name, helper.doing, case.reader.locations(helper.glimpse.thread), helper.idle)
+    return HelperStack(helper.name, helper.doing, case.reader.locations(helper.thread_sample.thread), helper.idle)
 
 
 def _classes_without_a_process(case: Case, conclusion: Conclusion) -> Iterator[RankClass]:

@@ -8,7 +8,7 @@ from itertools import chain
 from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.phrases import in_call, what_they_do, where_they_wait, with_tensors
 from stacktree.analysis.facts.positions import group_name
-from stacktree.analysis.facts.types import Wait, everyone
+from stacktree.analysis.facts.types import Wait, members_in
 from stacktree.analysis.observe.branches import branches_taken
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort
@@ -70,7 +70,7 @@ def _deadlock(conclusion: Conclusion) -> str:
         return "every rank is receiving, and none sends"
     inside = _ranks_on(cycles)
     text = f"{says(inside, 'waits for itself', 'wait for each other')} in {_shape(cycles)}"
-    behind = everyone(conclusion.facts.waits).ranks - inside
+    behind = members_in(conclusion.facts.waits).ranks - inside
     if behind:
         text += f"; {says(behind, 'waits', 'wait')} behind them"
     return text
@@ -79,7 +79,7 @@ def _deadlock(conclusion: Conclusion) -> str:
 def _ranks_on(cycles: list[Cycle]) -> RankSet:
     """Return the ranks that both wait and are waited for."""
     waits = list(chain.from_iterable(cycle.waits for cycle in cycles))
-    return everyone(waits).ranks & RankSet.union(wait.awaited for wait in waits)
+    return members_in(waits).ranks & RankSet.union(wait.awaited for wait in waits)
 
 
 def _shape(cycles: list[Cycle]) -> str:
@@ -178,7 +178,7 @@ def _cohorts_in(case: Case, waits: list[Wait]) -> list[Cohort]:
     from_stacks = dict.fromkeys(chain.from_iterable(wait.cohorts for wait in waits))
     if from_stacks:
         return list(from_stacks)
-    ranks = set(everyone(waits).ranks)
+    ranks = set(members_in(waits).ranks)
     return [cohort for cohort in case.cohorts if not ranks.isdisjoint(cohort.who.ranks)]
 
 

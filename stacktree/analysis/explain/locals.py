@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from itertools import chain
 from operator import itemgetter
 
-from stacktree.analysis.observe.activity import Reader
-from stacktree.analysis.observe.cohorts import Member, who
-from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.observe.activity import StackReader
+from stacktree.analysis.observe.cohorts import PlacedProcess, who
+from stacktree.analysis.observe.motion import ThreadSample
 from stacktree.analysis.observe.variables import KNOWN_ALREADY, Variable, is_private, slots_in
 from stacktree.model.report import Detail, Local
 from stacktree.model.stacks import Value
@@ -23,9 +23,9 @@ class Column:
     """One local of some processes. It is kept in pieces, so that a local that is the same everywhere costs little."""
 
     def __init__(self) -> None:
-        self.pieces: list[tuple[list[Member], list[Value]]] = []
+        self.pieces: list[tuple[list[PlacedProcess], list[Value]]] = []
 
-    def members(self) -> Iterable[Member]:
+    def members(self) -> Iterable[PlacedProcess]:
         return chain.from_iterable(members for members, _ in self.pieces)
 
     def values(self) -> Iterable[Value]:
@@ -39,14 +39,14 @@ class Column:
 Columns = dict[Variable, Column]
 
 
-def read_columns(parts: Iterable[tuple[Glimpse, list[Member]]], reader: Reader) -> Columns:
-    """Return every local of these members, outermost first. Each glimpse says where its members' values are."""
+def read_columns(parts: Iterable[tuple[ThreadSample, list[PlacedProcess]]], reader: StackReader) -> Columns:
+    """Return every local of these members, outermost first. Each thread sample says where its members' values are."""
     columns: Columns = defaultdict(Column)
-    for glimpse, members in parts:
-        slots = slots_in(glimpse, reader)
+    for thread_sample, members in parts:
+        slots = slots_in(thread_sample, reader)
         if not slots:
             continue
-        rows = [member.process.samples[glimpse.number].values for member in members]
+        rows = [member.process.samples[thread_sample.number].values for member in members]
         shortest = min(map(len, rows))
         for (function, name), slot in slots.items():
             if slot < shortest and name not in KNOWN_ALREADY:

@@ -6,7 +6,7 @@ from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.phrases import Account, where_they_wait
 from stacktree.analysis.explain.step import movement
 from stacktree.analysis.facts.progress import anyone_works, job_moves, standing_still
-from stacktree.analysis.facts.types import Wait, everyone
+from stacktree.analysis.facts.types import Wait, members_in
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import sides
 from stacktree.util.words import says, sentence, subject
@@ -24,7 +24,7 @@ def all_waiting(conclusion: Conclusion) -> Account:
     if conclusion.kind == "rendezvous":
         all_came = "No rank is seen to be missing. They may not reach each other, or may disagree on the group."
         return Account(f"{summary}, which has not completed", _unseen_ranks(case) or [all_came])
-    working = everyone(conclusion.solution.ends)
+    working = members_in(conclusion.solution.ends)
     if working:
         return Account(summary, [f"Native threads of {subject(working)} keep working, as in a long transfer."])
     summary, evidence = _what_the_waits_show(conclusion, summary, waits)

@@ -13,8 +13,8 @@ from stacktree.analysis.explain.tree import traces_of
 from stacktree.analysis.explain.verdict import reference
 from stacktree.analysis.observe.activity import Activity
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Part
-from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.observe.cohorts import Cohort, CohortPart
+from stacktree.analysis.observe.motion import ThreadSample
 from stacktree.analysis.observe.variables import locals_beside
 from stacktree.model.ranks import Members
 from stacktree.model.report import EarlierSample, RankClass
@@ -24,8 +24,8 @@ from stacktree.model.states import State
 class _PartInSample(NamedTuple):
     """Some ranks in one sample."""
 
-    part: Part
-    glimpse: Glimpse
+    part: CohortPart
+    thread_sample: ThreadSample
     activity: Activity
     suspect: bool
 
@@ -38,11 +38,11 @@ def earlier_samples(case: Case, last: list[Classified], all_threads: bool) -> tu
 
 def _last_change(case: Case, cohort: Cohort) -> int:
     """Return the number of the first sample from which the cohort's place, locals and condition stay the same."""
-    if not cohort.glimpses:
+    if not cohort.thread_samples:
         return 0
-    if cohort.glimpses[-1].sample.view.condition != cohort.view.condition:  # it has ended since
-        return cohort.glimpses[-1].number + 1
-    for old, new in reversed(list(pairwise(cohort.glimpses))):
+    if cohort.thread_samples[-1].sample.view.condition != cohort.view.condition:  # it has ended since
+        return cohort.thread_samples[-1].number + 1
+    for old, new in reversed(list(pairwise(cohort.thread_samples))):
         if case.reader.place(old.thread) != case.reader.place(new.thread):
             return new.number
         if old.sample.locals_of(old.position) != new.sample.locals_of(new.position):
@@ -73,24 +73,24 @@ def _sample(case: Case, last: list[Classified], number: int, all_threads: bool) 
 def _parts_in_sample(case: Case, classified: Classified, number: int) -> Iterator[_PartInSample]:
     """Yield the parts of a class that could be read in that sample."""
     for part in classified.parts:
-        for glimpse in part.cohort.glimpses:
-            if glimpse.number == number:
-                activity = _activity(case, part.cohort, glimpse)
-                yield _PartInSample(part, glimpse, activity, classified.rank_class.suspect)
+        for thread_sample in part.cohort.thread_samples:
+            if thread_sample.number == number:
+                activity = _activity(case, part.cohort, thread_sample)
+                yield _PartInSample(part, thread_sample, activity, classified.rank_class.suspect)
 
 
-def _activity(case: Case, cohort: Cohort, glimpse: Glimpse) -> Activity:
+def _activity(case: Case, cohort: Cohort, thread_sample: ThreadSample) -> Activity:
     """Return what the cohort did then. Where it has not moved since, the whole window tells more than one sample."""
-    same_condition = glimpse.sample.view.condition == cohort.view.condition
-    if same_condition and case.reader.place(glimpse.thread) == cohort.place:
+    same_condition = thread_sample.sample.view.condition == cohort.view.condition
+    if same_condition and case.reader.place(thread_sample.thread) == cohort.place:
         return cohort.activity
-    activity = case.reader.activity(glimpse.thread)
+    activity = case.reader.activity(thread_sample.thread)
     return Activity(State.RUNNING, activity.depth) if activity.role == "unknown" else activity
 
 
 def _class_key(case: Case, seen: _PartInSample) -> Hashable:
     """Return what the ranks of one class share. As in the last sample, the line of a running rank does not count."""
-    place = () if seen.activity.state is State.RUNNING else case.reader.place(seen.glimpse.thread)
+    place = () if seen.activity.state is State.RUNNING else case.reader.place(seen.thread_sample.thread)
     return seen.suspect, seen.activity.label, place
 
 
@@ -98,9 +98,9 @@ def _classify(case: Case, parts: list[_PartInSample]) -> Classified:
     reader = case.reader
     first = min(parts, key=lambda seen: lowest_member(seen.part).order())
     member = lowest_member(first.part)
-    # The cohort's glimpse has the stack that all share, but another member's values.
-    own = first.glimpse._replace(sample=member.process.samples[first.glimpse.number])
-    columns = read_columns(((seen.glimpse, seen.part.members) for seen in parts), reader)
+    # The cohort's thread sample has the stack that all share, but another member's values.
+    own = first.thread_sample._replace(sample=member.process.samples[first.thread_sample.number])
+    columns = read_columns(((seen.thread_sample, seen.part.members) for seen in parts), reader)
     frames = reader.locations(own.thread)
     site = reader.site(own.thread)
     rank_class = RankClass(

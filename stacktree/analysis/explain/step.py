@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member, who_in
-from stacktree.analysis.observe.motion import CHANGES, Glimpse, changed_locals
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess, who_in
+from stacktree.analysis.observe.motion import CHANGES, ThreadSample, changed_locals
 from stacktree.analysis.observe.variables import GROUPS_MADE
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import CounterValue, StepCounter
@@ -35,9 +35,9 @@ def step_counter(case: Case) -> StepCounter | None:
 def _ranks_by_value(case: Case, name: str) -> dict[int | None, list[int]]:
     ranks_at = defaultdict(list)
     for cohort in case.cohorts:
-        if not cohort.glimpses:
+        if not cohort.thread_samples:
             continue
-        last = cohort.glimpses[-1]
+        last = cohort.thread_samples[-1]
         slot = _slot(last, name)
         if slot is None:
             continue
@@ -52,7 +52,7 @@ def _best_name(case: Case) -> str | None:
     moved: set[str] = set()
     for cohort in sorted(case.cohorts, key=len, reverse=True)[:_COMPARED]:
         if cohort.advanced:
-            moved |= changed_locals(cohort.glimpses, case.reader)
+            moved |= changed_locals(cohort.thread_samples, case.reader)
         for name in {name for _, name in cohort.thread.variables}:
             ranks_with[name] += len(cohort)
 
@@ -71,14 +71,14 @@ def _best_name(case: Case) -> str | None:
     return min(names, key=best_first, default=None)
 
 
-def _slot(glimpse: Glimpse, name: str) -> int | None:
+def _slot(thread_sample: ThreadSample, name: str) -> int | None:
     """Return where the sample keeps the outermost variable of that name."""
-    start = sum(len(thread.variables) for thread in glimpse.sample.view.threads[: glimpse.position])
-    slots = [(depth, slot) for slot, (depth, own) in enumerate(glimpse.thread.variables, start) if own == name]
+    start = sum(len(thread.variables) for thread in thread_sample.sample.view.threads[: thread_sample.position])
+    slots = [(depth, slot) for slot, (depth, own) in enumerate(thread_sample.thread.variables, start) if own == name]
     return min(slots)[1] if slots else None
 
 
-def _value(member: Member, sample: int, slot: int) -> int | None:
+def _value(member: PlacedProcess, sample: int, slot: int) -> int | None:
     values = member.process.samples[sample].values
     value = values[slot] if slot < len(values) else None
     return value if type(value) is int else None
@@ -97,18 +97,18 @@ def _per_second(case: Case, name: str) -> float | None:
 
 def _rise(cohort: Cohort, name: str) -> int | None:
     """Return the counter's last value less its first, or None if either is unknown."""
-    if len(cohort.glimpses) < 2:
+    if len(cohort.thread_samples) < 2:
         return None
-    first = _value_in(cohort, cohort.glimpses[0], name)
-    last = _value_in(cohort, cohort.glimpses[-1], name)
+    first = _value_in(cohort, cohort.thread_samples[0], name)
+    last = _value_in(cohort, cohort.thread_samples[-1], name)
     if first is None or last is None:
         return None
     return last - first
 
 
-def _value_in(cohort: Cohort, glimpse: Glimpse, name: str) -> int | None:
-    slot = _slot(glimpse, name)
-    return None if slot is None else _value(cohort.first, glimpse.number, slot)
+def _value_in(cohort: Cohort, thread_sample: ThreadSample, name: str) -> int | None:
+    slot = _slot(thread_sample, name)
+    return None if slot is None else _value(cohort.first, thread_sample.number, slot)
 
 
 def position(counter: StepCounter) -> str:
@@ -153,7 +153,7 @@ def movement(case: Case, counter: StepCounter | None) -> list[str]:
 
 
 def _has_changed(case: Case, name: str, cohorts: list[Cohort]) -> bool:
-    return any(name in changed_locals(cohort.glimpses, case.reader) for cohort in cohorts[:_COMPARED])
+    return any(name in changed_locals(cohort.thread_samples, case.reader) for cohort in cohorts[:_COMPARED])
 
 
 def _highest(counter: StepCounter) -> int:

@@ -6,9 +6,9 @@ from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.phrases import Account, doing, issued_at, operations, what_they_do, where_they_wait
 from stacktree.analysis.facts.certainty import OWN_DEVICE
 from stacktree.analysis.facts.positions import call_name
-from stacktree.analysis.facts.types import Elsewhere, Fault, Wait, everyone
+from stacktree.analysis.facts.types import Elsewhere, Fault, Wait, members_in
 from stacktree.analysis.observe.case import Case, located
-from stacktree.analysis.observe.cohorts import Cohort, Member, sides, who_in
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess, sides, who_in
 from stacktree.analysis.observe.helpers import awaited
 from stacktree.analysis.rules.states import STATES
 from stacktree.model import ray
@@ -72,7 +72,7 @@ def without_waiters(conclusion: Conclusion) -> Account:
 
 def _who_waits_for(suspects: Members, waits: list[Wait]) -> str:
     """Return `ranks 0,2 wait for it in all_reduce`."""
-    waiters = everyone(waits)
+    waiters = members_in(waits)
     waiters = Members(waiters.ranks - suspects.ranks, waiters.unranked)
     return f"{says(waiters, 'waits', 'wait')} for {them(suspects)} in {operations(waits)}"
 
@@ -114,7 +114,7 @@ def _what_suspects_do(conclusion: Conclusion, ends: list[Elsewhere]) -> str:
     """Return `rank 1 on node2 is loading data at train.py:53`."""
     case, members = conclusion.case, conclusion.suspects
     activities = {doing(case, end) for end in ends}
-    all_have_a_process = len(members) == len(everyone(ends))
+    all_have_a_process = len(members) == len(members_in(ends))
     if len(activities) > 1 or not all_have_a_process:
         return what_they_do(case, ends)
     activity = activities.pop()
@@ -125,7 +125,7 @@ def _what_suspects_do(conclusion: Conclusion, ends: list[Elsewhere]) -> str:
     return f"{located(members)} is {activity}"
 
 
-def _held_by_helper(case: Case, cohort: Cohort, member: Member) -> str:
+def _held_by_helper(case: Case, cohort: Cohort, member: PlacedProcess) -> str:
     """Return what a rank does together with the thread or child that holds it up, or "" if there is none."""
     helpers = awaited(case, cohort, member)
     if not helpers:
@@ -163,7 +163,7 @@ def _describe_missed_call(conclusion: Conclusion, wait: Wait, call: Call) -> str
 def _only_ones_not_waiting(conclusion: Conclusion, waits: list[Wait]) -> str:
     case = conclusion.case
     is_one = len(conclusion.blamed) == 1
-    if len(conclusion.blamed) + len(everyone(waits)) < case.process_count:
+    if len(conclusion.blamed) + len(members_in(waits)) < case.process_count:
         return f"{'It is' if is_one else 'They are'} not waiting for a peer, while others are."
     if case.partial or case.has_gaps:
         return "Every other rank that was seen is waiting for a peer."

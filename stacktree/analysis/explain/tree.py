@@ -14,7 +14,7 @@ import msgspec
 from stacktree.analysis.explain.classes import Classified
 from stacktree.analysis.observe.activity import frame_key
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member, Part, who
+from stacktree.analysis.observe.cohorts import Cohort, CohortPart, PlacedProcess, who
 from stacktree.model.errors import UsageError
 from stacktree.model.ranks import Members
 from stacktree.model.report import RankClass
@@ -50,9 +50,9 @@ def traces_of(case: Case, classes: list[Classified], all_threads: bool) -> tuple
     return tuple(traces)
 
 
-def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Stack, Members]]:
+def _stacks_of(case: Case, part: CohortPart, all_threads: bool) -> Iterator[tuple[_Stack, Members]]:
     """Yield the part's stacks. Where a rank's native frames were read, that longer stack replaces its last one."""
-    deep_stacks = list(case.depths.branches(part, all_threads))
+    deep_stacks = list(case.deep_looks.deep_stacks(part, all_threads))
     not_extended = _without(part, [deep.member for deep in deep_stacks if deep.extends])
 
     samples_at_last_stack: list[int] = []
@@ -70,7 +70,7 @@ def _stacks_of(case: Case, part: Part, all_threads: bool) -> Iterator[tuple[_Sta
         yield _Stack(locations, len(locations), name, tuple(samples)), who([member])
 
 
-def _without(part: Part, left_out: list[Member]) -> Members:
+def _without(part: CohortPart, left_out: list[PlacedProcess]) -> Members:
     if not left_out:
         return part.who
     ids = set(map(id, left_out))
@@ -80,7 +80,7 @@ def _without(part: Part, left_out: list[Member]) -> Members:
 def _samples_by_stack(cohort: Cohort, all_threads: bool) -> dict[tuple[Thread, str], list[int]]:
     """Return the samples in which each thread was seen. The thread that matters has no name here."""
     samples = defaultdict(list)
-    for sample, number, chosen in cohort.glimpses:
+    for sample, number, chosen in cohort.thread_samples:
         for position, thread in enumerate(sample.view.threads):
             if not thread.frames:
                 continue

@@ -10,7 +10,7 @@ from stacktree.analysis.explain.conclusion import Conclusion
 from stacktree.analysis.explain.patterns import in_common
 from stacktree.analysis.explain.step import position, speed
 from stacktree.analysis.observe.case import Case, located
-from stacktree.analysis.observe.cohorts import Member
+from stacktree.analysis.observe.cohorts import PlacedProcess
 from stacktree.analysis.rules import Rules
 from stacktree.analysis.solve.status import age_of_wait, is_settled, stood_for
 from stacktree.model import ray
@@ -35,7 +35,7 @@ def verdict_of(conclusion: Conclusion) -> Verdict:
         suspects=conclusion.blamed.ranks,
         hosts=fold_hosts(hosts),
         host_names=frozenset(hosts),
-        processes=tuple(map(reference, nsmallest(MAX_PROCESSES, conclusion.suspects, key=Member.order))),
+        processes=tuple(map(reference, nsmallest(MAX_PROCESSES, conclusion.suspects, key=PlacedProcess.order))),
         window=_window(conclusion, waited),
         headline=headline,
         summary=account.summary,
@@ -55,7 +55,7 @@ def provisional(snapshot: Snapshot, rules: Rules) -> str | None:
     return account_of(conclusion).summary
 
 
-def reference(member: Member) -> ProcessRef:
+def reference(member: PlacedProcess) -> ProcessRef:
     return ProcessRef(member.process.rank, member.host, member.process.pid, member.process.label)
 
 
@@ -79,7 +79,7 @@ def _headline(conclusion: Conclusion, hosts: set[str]) -> str:
     return f"Look at {target}{_in_brackets(nodes)}."
 
 
-def _pid_and_title(suspects: list[Member]) -> list[str]:
+def _pid_and_title(suspects: list[PlacedProcess]) -> list[str]:
     """Return the pid of a single suspect, and the title that Ray actors share."""
     first = suspects[0].process
     if first.rank is None:

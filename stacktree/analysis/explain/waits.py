@@ -16,7 +16,7 @@ _MOST_COLLECTIVES = 200
 _MOST_EDGES = 2000
 
 
-def edges(conclusion: Conclusion) -> tuple[report.Wait, ...]:
+def edges(conclusion: Conclusion) -> tuple[report.WaitEdge, ...]:
     """Return the shown edges, those of cycles first.
 
     Ranks that wait in the same way for the same nodes are one node. So a pipeline of any width has about as many
@@ -31,7 +31,7 @@ def edges(conclusion: Conclusion) -> tuple[report.Wait, ...]:
     shown = []
     for (source, target), alike in islice(_waits_between(waits, node_of).items(), _MOST_EDGES):
         label = _label(alike[0], numbered=len(alike) == 1)
-        shown.append(report.Wait(members[source], members[target], label, {source, target} <= cyclic))
+        shown.append(report.WaitEdge(members[source], members[target], label, {source, target} <= cyclic))
     return tuple(sorted(shown, key=lambda edge: (not edge.in_cycle, edge.waiter.order(), edge.awaited.order())))
 
 

@@ -16,7 +16,7 @@ from stacktree.analysis.facts import (
     store,
     watchdog,
 )
-from stacktree.analysis.facts.types import Facts, Wait, ranks_in, without
+from stacktree.analysis.facts.types import Facts, Wait, ranks_in, remove_ranks
 from stacktree.analysis.observe.case import Case
 
 
@@ -37,7 +37,7 @@ def gather(case: Case) -> Facts:
     from_stacks = stacks.facts(case, placed=ranks_in(positioned) | ranks_in(held_by_device))
     facts.waits = positioned
     if bare_timeouts:
-        facts.waits += without(bare_timeouts, ranks_in(from_stacks.waits))
+        facts.waits += remove_ranks(bare_timeouts, ranks_in(from_stacks.waits))
     facts.add(from_stacks)
     return facts
 

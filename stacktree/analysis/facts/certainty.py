@@ -21,12 +21,12 @@ HINT, PRESUMED, SHOWN = Certainty
 
 @dataclass(frozen=True, eq=False)
 class Caveat:
-    leaves: Certainty  # a verdict with this caveat is at most this sure
+    at_most: Certainty  # a verdict with this caveat is at most this sure
     text: str = ""  # for the reader; empty where the verdict says it in its own words
 
 
 def weakest(caveats: Iterable[Caveat]) -> Certainty:
-    return min((caveat.leaves for caveat in caveats), default=SHOWN)
+    return min((caveat.at_most for caveat in caveats), default=SHOWN)
 
 
 # A suspect may itself be waiting, or be innocent in another way.

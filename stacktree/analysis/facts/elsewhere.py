@@ -37,7 +37,7 @@ def elsewhere(case: Case, cohorts: list[Cohort], waiters: list[Cohort]) -> list[
 def _passed_through(case: Case, cohort: Cohort, places: set[Place]) -> bool:
     if cohort.motion != "moving":
         return False
-    return any(case.reader.place(glimpse.thread) in places for glimpse in cohort.glimpses)
+    return any(case.reader.place(thread_sample.thread) in places for thread_sample in cohort.thread_samples)
 
 
 def _may_wait_too(case: Case, cohort: Cohort, waiters_spin: bool) -> Iterator[Caveat]:
@@ -49,7 +49,7 @@ def _may_wait_too(case: Case, cohort: Cohort, waiters_spin: bool) -> Iterator[Ca
         yield from _may_wait_for_own_call(case, cohort, waiters_spin)
         return
     # It has no unfinished call, so none holds up its device or its threads.
-    if cohort.stance == "unsure":
+    if cohort.wait_status == "unsure":
         yield certainty.NATIVE_WAIT
     if cohort.state is State.DEVICE:
         yield certainty.OWN_DEVICE
@@ -57,7 +57,7 @@ def _may_wait_too(case: Case, cohort: Cohort, waiters_spin: bool) -> Iterator[Ca
 
 def _may_wait_for_own_call(case: Case, cohort: Cohort, waiters_spin: bool) -> Iterator[Caveat]:
     """Yield the ways in which it may be waiting for an unfinished call that its stack does not show."""
-    if cohort.stance == "unsure":
+    if cohort.wait_status == "unsure":
         yield certainty.MAY_AWAIT_DEVICE if cohort.may_use_gpu else certainty.NATIVE_WAIT
     if _shuts_down(cohort) and cohort.has_gpu:
         yield certainty.DRAINS_GPU

@@ -5,7 +5,7 @@ from __future__ import annotations
 from stacktree.analysis.facts.certainty import PRESUMED, SHOWN
 from stacktree.analysis.facts.types import Facts, Fault
 from stacktree.analysis.observe.case import Case, located
-from stacktree.analysis.observe.cohorts import Member, members_of, who
+from stacktree.analysis.observe.cohorts import PlacedProcess, members_of, who
 from stacktree.model.snapshot import Raised
 from stacktree.model.states import State
 
@@ -18,7 +18,7 @@ def facts(case: Case) -> Facts:
     failed = [member for member in exiting if _is_own(member.process.exception)]
     if not failed:
         return Facts()
-    first = min(failed, key=Member.order)
+    first = min(failed, key=PlacedProcess.order)
     assert first.process.exception
     verb = "is" if len(failed) == 1 else "are"
     others_keep_waiting = case.having("waiting") and case.read_twice

@@ -8,7 +8,7 @@ from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
 from stacktree.analysis.facts.types import Elsewhere, Facts, Fault
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Member, members_of, who, who_in
+from stacktree.analysis.observe.cohorts import PlacedProcess, members_of, who, who_in
 from stacktree.analysis.observe.gpus import load
 from stacktree.model.gpus import Gpu
 from stacktree.model.ranks import Members
@@ -102,7 +102,7 @@ def _silent_hosts(case: Case) -> set[str]:
     return set(hung_seconds)
 
 
-def _without_healthy_gpu(case: Case, hosts: set[str]) -> list[Member]:
+def _without_healthy_gpu(case: Case, hosts: set[str]) -> list[PlacedProcess]:
     """Return the ranks on these hosts that use a GPU, and are not known to have a healthy one.
 
     On a shared node, the GPU that is in trouble may be another job's.
@@ -141,7 +141,7 @@ def _idle(case: Case) -> Facts:
     return Facts(elsewhere=_off_the_device(case, idle, "leaving the GPU idle"), remarks=[remark])
 
 
-def _idle_remark(idle: list[Member], busy_gpus: list[Gpu]) -> str:
+def _idle_remark(idle: list[PlacedProcess], busy_gpus: list[Gpu]) -> str:
     ranks = subject(who(idle))
     whose = f"The GPU of {ranks} is" if len(idle) == 1 else f"The GPUs of {ranks} are"
     return f"{whose} idle while the others are {load(busy_gpus)}. A GPU that waits for a peer shows as busy."
@@ -149,7 +149,7 @@ def _idle_remark(idle: list[Member], busy_gpus: list[Gpu]) -> str:
 
 def _no_nccl_kernel(case: Case) -> Facts:
     """Return the ranks on whose GPU the debugger saw no NCCL kernel, if it saw one on others."""
-    if not case.depths:
+    if not case.deep_looks:
         return Facts()
     with_kernel = []
     without_kernel = []
@@ -157,7 +157,7 @@ def _no_nccl_kernel(case: Case) -> Facts:
     places_without_kernel = set()
     for cohort in case.cohorts:
         for member in cohort.members:
-            look = case.depths.look(member)
+            look = case.deep_looks.look(member)
             if not look or look.kernels is None:
                 unread_places.add(cohort.place)
             elif any(kernel.startswith("nccl") for kernel in look.kernels):
@@ -176,7 +176,7 @@ def _no_nccl_kernel(case: Case) -> Facts:
     return found
 
 
-def _off_the_device(case: Case, members: list[Member], doing: str) -> list[Elsewhere]:
+def _off_the_device(case: Case, members: list[PlacedProcess], doing: str) -> list[Elsewhere]:
     """Return a fact about those of them whose stacks do not already show that they are not waiting."""
     ranks = who(members).ranks - who_in(case.having("elsewhere")).ranks
     if not ranks:

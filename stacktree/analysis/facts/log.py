@@ -56,7 +56,7 @@ def _cohorts_that_go_on(case: Case) -> dict[int | None, Cohort]:
     """Return, by rank, the cohorts that wait for a peer or have advanced."""
     by_rank: dict[int | None, Cohort] = {}
     for cohort in case.cohorts:
-        if cohort.stance == "waiting" or cohort.advanced:
+        if cohort.wait_status == "waiting" or cohort.advanced:
             by_rank.update(dict.fromkeys(cohort.who.ranks, cohort))
     return by_rank
 

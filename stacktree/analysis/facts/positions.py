@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 from stacktree.analysis.facts import certainty
-from stacktree.analysis.facts.types import Elsewhere, Facts, Progress, Wait, ranks_in, without
+from stacktree.analysis.facts.types import Elsewhere, Facts, Progress, Wait, ranks_in, remove_ranks
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Communicator, Entry, Ledger, Recorder
 from stacktree.util.words import says, sentence
@@ -49,7 +49,7 @@ def facts(groups: Iterable[tuple[Communicator, list[Entry]]], recorded: set[int]
         conflicts += queues.first_conflict()
     if conflicts:
         in_conflict = ranks_in(conflicts)
-        found.waits = conflicts + without(found.waits, in_conflict)
+        found.waits = conflicts + remove_ranks(found.waits, in_conflict)
         found.elsewhere = [held for held in found.elsewhere if in_conflict.isdisjoint(held.who.ranks)]
     return found
 

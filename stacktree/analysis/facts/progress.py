@@ -22,10 +22,10 @@ def progress_of(case: Case, cohort: Cohort) -> Progress:
         return Progress.PARKED
     if cohort.advanced:
         return Progress.ADVANCING
-    if cohort.stance == "out":
+    if cohort.wait_status == "out":
         return Progress.UNKNOWN
-    may_wait_for_device = cohort.stance == "unsure" and cohort.may_use_gpu
-    if cohort.stance == "waiting" or may_wait_for_device:
+    may_wait_for_device = cohort.wait_status == "unsure" and cohort.may_use_gpu
+    if cohort.wait_status == "waiting" or may_wait_for_device:
         return _progress_in_wait(case, cohort)
     return _progress_elsewhere(case, cohort)
 
@@ -120,5 +120,7 @@ def _is_held_up(waiter: Cohort, ended_waits: set[Place]) -> bool:
 
 def _may_count_polls(case: Case, cohort: Cohort) -> bool:
     """Return whether its counter may be that of a loop that polls for the ranks that did not move."""
-    asleep = all(case.reader.activity(glimpse.thread).state is State.SLEEP for glimpse in cohort.glimpses)
+    asleep = all(
+        case.reader.activity(thread_sample.thread).state is State.SLEEP for thread_sample in cohort.thread_samples
+    )
     return asleep and not cohort.record.moved

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stacktree.analysis.facts import certainty, positions
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, SHOWN
 from stacktree.analysis.facts.log import events_of
-from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, without
+from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, remove_ranks
 from stacktree.analysis.observe.case import Case
 from stacktree.model.ranks import Members, RankSet
 from stacktree.model.recorders import UNKNOWN_OPERATION, Call, Entry, Event, LostPeer
@@ -31,7 +31,7 @@ def _from_counts(case: Case) -> Facts:
     ledger = case.snapshot.ledger
     groups = [(group, _as_queues(entries)) for group, entries in positions.by_group(ledger, "ras")]
     found = positions.facts(groups, set(), case.records.moving)
-    found.waits = without(found.waits, case.records.recorded)
+    found.waits = remove_ranks(found.waits, case.records.recorded)
     read_twice = all(entry.moved is not None for _, entries in groups for entry in entries)
     for wait in found.waits:
         wait.is_open = False  # RAS lists every member

@@ -10,7 +10,7 @@ from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import Caveat
 from stacktree.analysis.facts.elsewhere import elsewhere
 from stacktree.analysis.facts.progress import progress_of
-from stacktree.analysis.facts.types import Elsewhere, Facts, Progress, Wait, without
+from stacktree.analysis.facts.types import Elsewhere, Facts, Progress, Wait, remove_ranks
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort, sides, size, who, who_in
 from stacktree.analysis.observe.peers import argument, is_presumed, peer_of
@@ -33,7 +33,7 @@ def facts(case: Case, placed: set[int]) -> Facts:
     """
     waiting = [cohort for cohort in case.cohorts if _is_waiting(cohort)]
     messages = _messages(case, waiting)
-    open_waits = without(_open_waits(case, waiting), placed | messages.keys())
+    open_waits = remove_ranks(_open_waits(case, waiting), placed | messages.keys())
     waiting_set = set(waiting)
     others = [cohort for cohort in case.having("waiting", "unsure", "elsewhere") if cohort not in waiting_set]
     found = Facts(waits=_message_waits(case, messages) + open_waits, elsewhere=elsewhere(case, others, waiting))
@@ -48,16 +48,16 @@ def _is_waiting(cohort: Cohort) -> bool:
     if cohort.record.moved:
         return False
     # With a GPU a rank waits at any line that launches a kernel, unless it is known to have no call queued.
-    if cohort.stance == "unsure" and cohort.has_gpu:
+    if cohort.wait_status == "unsure" and cohort.has_gpu:
         return not cohort.record.idle
     if cohort.state is State.DEVICE and cohort.record.idle:
         return False
-    return cohort.stance == "waiting"
+    return cohort.wait_status == "waiting"
 
 
 def _open_waits(case: Case, waiting: list[Cohort]) -> list[Wait]:
     """Return a wait for each call. They are open, since a stack does not show the call's group."""
-    calls = sides(waiting, lambda cohort: (_side(cohort), cohort.activity.label, cohort.stance))
+    calls = sides(waiting, lambda cohort: (_side(cohort), cohort.activity.label, cohort.wait_status))
     waits = [_open_wait(cohorts) for cohorts in calls]
     if _may_be_one_collective(waits):
         return _split_by_step(case, waiting, waits[0]) or waits
@@ -86,7 +86,7 @@ def _may_be_one_collective(waits: list[Wait]) -> bool:
 
 def _side(cohort: Cohort) -> Hashable:
     """Return what differs between cohorts that cannot be in one call, or None if it could be in any call."""
-    if cohort.state is State.DEVICE or cohort.stance == "unsure":
+    if cohort.state is State.DEVICE or cohort.wait_status == "unsure":
         return None  # it stands for some earlier call, which may well be the one that the others are in
     if cohort.state is State.RENDEZVOUS:
         return cohort.state  # ranks in its different stages still wait together
@@ -95,7 +95,7 @@ def _side(cohort: Cohort) -> Hashable:
 
 def _caveats(cohort: Cohort) -> list[Caveat]:
     caveats = []
-    if cohort.stance == "unsure":
+    if cohort.wait_status == "unsure":
         caveats.append(certainty.PARKED_ON_GPU)
     would_show_progress = cohort.thread.variables or cohort.record.steady
     if cohort.motion == "busy" and not would_show_progress:
@@ -124,7 +124,7 @@ def _messages(case: Case, waiting: list[Cohort]) -> dict[int, _Message]:
     world_size = case.snapshot.job.world_size
     messages = {}
     for cohort in waiting:
-        if not cohort.activity.peer or cohort.stance != "waiting":
+        if not cohort.activity.peer or cohort.wait_status != "waiting":
             continue
         for member in cohort.members:
             peer = peer_of(cohort, member, case.reader, world_size)

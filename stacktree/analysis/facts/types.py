@@ -67,7 +67,7 @@ class Elsewhere:
     @property
     def is_shown_by_stack(self) -> bool:
         """Return whether their own stacks prove that they do something else than wait."""
-        return self.cohort is not None and self.cohort.stance == "elsewhere"
+        return self.cohort is not None and self.cohort.wait_status == "elsewhere"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -102,7 +102,7 @@ class Facts:
         self.timed_out |= other.timed_out
 
 
-def everyone(facts: Iterable[Wait | Elsewhere]) -> Members:
+def members_in(facts: Iterable[Wait | Elsewhere]) -> Members:
     return Members.union(fact.who for fact in facts)
 
 
@@ -119,7 +119,7 @@ def all_in_rendezvous(waits: list[Wait]) -> bool:
     return bool(waits) and all(wait.is_rendezvous for wait in waits)
 
 
-def without(waits: list[Wait], ranks: set[int]) -> list[Wait]:
+def remove_ranks(waits: list[Wait], ranks: set[int]) -> list[Wait]:
     """Take these ranks out of the waits, in place. Return the waits that still have ranks."""
     kept = []
     for wait in waits:

@@ -68,7 +68,7 @@ class _FrameMatch(NamedTuple):
     calls_user_code: bool  # the user's code runs below this frame
 
 
-class Reader:
+class StackReader:
     """Finds out what frames and threads mean, once for each distinct one."""
 
     def __init__(self, rules: Rules, sources: Sources) -> None:

@@ -7,13 +7,22 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from stacktree.analysis.observe.activity import Activity, Reader
+from stacktree.analysis.observe.activity import Activity, StackReader
 from stacktree.analysis.observe.call_status import CallStatuses
-from stacktree.analysis.observe.cohorts import Cohort, Member, Place, Stance, form_cohorts, sides, who, who_in
+from stacktree.analysis.observe.cohorts import (
+    Cohort,
+    Place,
+    PlacedProcess,
+    WaitStatus,
+    form_cohorts,
+    sides,
+    who,
+    who_in,
+)
 from stacktree.analysis.observe.companions import companions_of
-from stacktree.analysis.observe.depth import Depths
+from stacktree.analysis.observe.depth import DeepLooks
 from stacktree.analysis.observe.gpus import Gpus
-from stacktree.analysis.observe.rollcall import call_roll
+from stacktree.analysis.observe.rollcall import take_roll_call
 from stacktree.analysis.rules import Rules
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.ranks import Members, RankSet
@@ -30,19 +39,19 @@ class Case:
 
     def __init__(self, snapshot: Snapshot, rules: Rules) -> None:
         self.snapshot = snapshot
-        self.reader = Reader(rules, snapshot.sources)
+        self.reader = StackReader(rules, snapshot.sources)
         self.window, self.interval = _window_and_interval(snapshot.nodes)
-        self.depths = Depths(snapshot, self.reader)
+        self.deep_looks = DeepLooks(snapshot, self.reader)
         self.records = CallStatuses(snapshot.ledger)
         cohorts = form_cohorts(snapshot.nodes, self.reader, self.interval, self.records)
-        self.cohorts = self.depths.refine(cohorts)
+        self.cohorts = self.deep_looks.refine(cohorts)
         self.sample_count = max((len(cohort.first.process.samples) for cohort in self.cohorts), default=0)
-        self.roll = call_roll(snapshot, self.cohorts)
+        self.roll = take_roll_call(snapshot, self.cohorts)
         self.gpus = Gpus(snapshot)
         self.companions = companions_of(snapshot, self.reader, self.interval)
 
-    def having(self, *stances: Stance) -> list[Cohort]:
-        return [cohort for cohort in self.cohorts if cohort.stance in stances]
+    def having(self, *wait_statuses: WaitStatus) -> list[Cohort]:
+        return [cohort for cohort in self.cohorts if cohort.wait_status in wait_statuses]
 
     @cached_property
     def partial(self) -> bool:
@@ -87,7 +96,7 @@ class Case:
                 return cohort
         return None
 
-    def members(self, who: Members) -> list[Member]:
+    def members(self, who: Members) -> list[PlacedProcess]:
         """Return those of these processes that the snapshot has."""
         ranks = set(who.ranks & self.roll.found)
         names = set(who.unranked)
@@ -133,7 +142,7 @@ class Case:
         return listing(clauses, limit=3, separator="; ")
 
 
-def located(members: Sequence[Member]) -> str:
+def located(members: Sequence[PlacedProcess]) -> str:
     """Return `rank 1 on node2`."""
     processes = who(members)
     if processes.unranked:

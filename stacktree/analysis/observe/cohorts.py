@@ -13,11 +13,11 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from stacktree.analysis.observe.activity import Activity, FrameKey, Reader
+from stacktree.analysis.observe.activity import Activity, FrameKey, StackReader
 from stacktree.analysis.observe.call_status import CallStatus, CallStatuses
 from stacktree.analysis.observe.motion import (
-    Glimpse,
     Motion,
+    ThreadSample,
     always_runs,
     busy_ms,
     changed_locals,
@@ -35,12 +35,12 @@ from stacktree.model.states import State
 
 # waiting: in a wait for peers or the GPU. unsure: standing where nothing tells whether it waits for them.
 # elsewhere: provably at something else. out: stopped, dead or unreadable.
-Stance = Literal["waiting", "unsure", "elsewhere", "out"]
+WaitStatus = Literal["waiting", "unsure", "elsewhere", "out"]
 Place = tuple[FrameKey, ...]  # a line, with the calls that led to it
 _NO_RECORD = CallStatus()
 
 
-class Member(msgspec.Struct, frozen=True, gc=False):
+class PlacedProcess(msgspec.Struct, frozen=True, gc=False):
     """A process of the job, with its host."""
 
     host: str
@@ -65,7 +65,7 @@ class Member(msgspec.Struct, frozen=True, gc=False):
         return rank, self.host, process.pid or 0, process.label
 
 
-def who(members: Iterable[Member]) -> Members:
+def who(members: Iterable[PlacedProcess]) -> Members:
     """Return the ranks of these processes, and the names of those that have none."""
     ranks, names = [], []
     for member in members:
@@ -83,8 +83,8 @@ class Cohort:
 
     def __init__(
         self,
-        members: list[Member],
-        reader: Reader,
+        members: list[PlacedProcess],
+        reader: StackReader,
         chooser: ThreadChooser,
         interval: float,
         record: CallStatus = _NO_RECORD,
@@ -92,17 +92,17 @@ class Cohort:
         self.members = members
         self.record = record
         self.who = who(members)
-        self.first = min(members, key=Member.order)
+        self.first = min(members, key=PlacedProcess.order)
         self._reader = reader
         self._interval = interval
 
         samples = self.first.process.samples
         self.view = samples[-1].view if samples else View()
-        self.glimpses = _readable(chooser.follow(samples), reader)  # of the thread that matters
-        self.thread = self.glimpses[-1].thread if self.glimpses else Thread(())
+        self.thread_samples = _readable(chooser.follow(samples), reader)  # of the thread that matters
+        self.thread = self.thread_samples[-1].thread if self.thread_samples else Thread(())
         self.place = reader.place(self.thread)
 
-        self.motion: Motion = motion_of(self.glimpses, reader, interval)
+        self.motion: Motion = motion_of(self.thread_samples, reader, interval)
         self.gil_holder = self._find_gil_holder()
         if self.gil_holder:
             self.motion = "still"  # it wakes only to ask for the GIL
@@ -114,12 +114,12 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.members)
 
-    def narrowed(self, members: list[Member], activity: Activity, off_device: bool = False) -> Cohort:
+    def narrowed(self, members: list[PlacedProcess], activity: Activity, off_device: bool = False) -> Cohort:
         """Return a cohort of some members, of whom more is known. Call it before any cached property is read."""
         part = copy(self)
         part.members = members
         part.who = who(members)
-        part.first = min(members, key=Member.order)
+        part.first = min(members, key=PlacedProcess.order)
         part.activity = activity
         part.off_device = off_device
         return part
@@ -141,7 +141,7 @@ class Cohort:
         return bool(self.first.process.gpu_runtime) and not self.off_device
 
     @cached_property
-    def stance(self) -> Stance:
+    def wait_status(self) -> WaitStatus:
         if self.state in (State.STOPPED, State.TRACED, State.DEAD, State.UNREADABLE):
             return "out"
         if self.motion == "moving":
@@ -165,9 +165,9 @@ class Cohort:
     @property
     def keeps_gil(self) -> bool:
         """Whether it holds the GIL in every sample. Then it computes: torch lets go while it waits for the GPU."""
-        if len(self.glimpses) < 2:
+        if len(self.thread_samples) < 2:
             return False
-        return all(glimpse.thread.holds_gil for glimpse in self.glimpses)
+        return all(thread_sample.thread.holds_gil for thread_sample in self.thread_samples)
 
     @cached_property
     def arrived(self) -> bool:
@@ -183,7 +183,7 @@ class Cohort:
             return False
         if self.record.stuck_in_call and self.activity.waits:
             return False  # its call has not finished, whatever it counts meanwhile
-        changed = changed_locals(self.glimpses, self._reader)
+        changed = changed_locals(self.thread_samples, self._reader)
         counted = any(map(self._reader.rules.is_counter, changed))
         return counted or bool(self.waits_left)
 
@@ -192,7 +192,7 @@ class Cohort:
         """The places of the waits that it came out of during the window."""
         reader = self._reader
         places = set()
-        for old, new in pairwise(self.glimpses):
+        for old, new in pairwise(self.thread_samples):
             if not self._really_waits(reader.activity(old.thread), uses_cpu=old.thread.state == "R"):
                 continue
             place = reader.place(old.thread)
@@ -206,7 +206,7 @@ class Cohort:
         if self.motion not in ("polling", "moving"):
             return False
         asleep = sum(activity.state is State.SLEEP for activity in self._sampled_activities())
-        mostly_asleep = 2 * asleep > len(self.glimpses)
+        mostly_asleep = 2 * asleep > len(self.thread_samples)
         return mostly_asleep and not self.advanced
 
     @property
@@ -219,13 +219,13 @@ class Cohort:
     @property
     def wakes_steadily(self) -> bool:
         """Whether it woke up between every two samples."""
-        usages = usages_between(self.glimpses, self._interval)
+        usages = usages_between(self.thread_samples, self._interval)
         return bool(usages) and all(usage.woke for usage in usages)
 
     @property
     def streams(self) -> bool:
         """Whether it reads or writes in bulk all through the window."""
-        usages = usages_between(self.glimpses, self._interval)
+        usages = usages_between(self.thread_samples, self._interval)
         return bool(usages) and all(usage.bulk_io for usage in usages)
 
     @property
@@ -234,7 +234,7 @@ class Cohort:
         if self.motion != "still" or self.may_use_gpu:
             return False
         least_ms = busy_ms(self._interval)
-        return all(glimpse.sample.native_ms >= least_ms for glimpse in self.glimpses[1:])
+        return all(thread_sample.sample.native_ms >= least_ms for thread_sample in self.thread_samples[1:])
 
     @property
     def runs_backward_on_gpu(self) -> bool:
@@ -253,7 +253,7 @@ class Cohort:
         return any(self._reader.rules.is_counter(name) for _, name in self.thread.variables)
 
     def _sampled_activities(self) -> list[Activity]:
-        return [self._reader.activity(glimpse.thread) for glimpse in self.glimpses]
+        return [self._reader.activity(thread_sample.thread) for thread_sample in self.thread_samples]
 
     def _really_waits(self, activity: Activity, uses_cpu: bool) -> bool:
         """Return whether a wait is one. With no GPU, `.item()` and backward use the CPU only while they compute."""
@@ -297,7 +297,7 @@ class Cohort:
         """Return whether it spins at a statement that blocks. In `queue.get().to(device)`, it is past the `get`."""
         if activity.block in (None, State.SLEEP, State.DISK_WAIT) or self.motion != "busy":
             return False
-        return always_runs(self.glimpses)
+        return always_runs(self.thread_samples)
 
     def _may_be_exiting(self) -> bool:
         """Return whether its activity could be part of an exit. D state is a finding of its own, so it stays."""
@@ -309,18 +309,18 @@ class Cohort:
         """Return the thread that keeps the GIL from this one: it stays on one line while ours wakes every 5 ms."""
         if self.motion not in ("polling", "busy"):
             return None
-        in_futex = any("futex" in glimpse.thread.wchan for glimpse in self.glimpses)
+        in_futex = any("futex" in thread_sample.thread.wchan for thread_sample in self.thread_samples)
         if not in_futex or not self.wakes_steadily:
             return None
-        holders = [_other_thread_with_gil(glimpse) for glimpse in self.glimpses]
+        holders = [_other_thread_with_gil(thread_sample) for thread_sample in self.thread_samples]
         stacks = {holder.frames if holder else None for holder in holders}
         return holders[-1] if len(stacks) == 1 else None
 
 
-def _readable(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:
+def _readable(thread_samples: list[ThreadSample], reader: StackReader) -> list[ThreadSample]:
     """Return the samples that were read well, or all if none was. One failed dump is not movement."""
-    with_frames = [glimpse for glimpse in glimpses if glimpse.thread.frames]
-    return without_misread(with_frames, reader) or glimpses
+    with_frames = [thread_sample for thread_sample in thread_samples if thread_sample.thread.frames]
+    return without_misread(with_frames, reader) or thread_samples
 
 
 def _state_without_frames(view: View) -> State:
@@ -329,9 +329,9 @@ def _state_without_frames(view: View) -> State:
     return State.UNREADABLE
 
 
-def _other_thread_with_gil(glimpse: Glimpse) -> Thread | None:
-    for thread in glimpse.sample.view.threads:
-        if thread.holds_gil and thread is not glimpse.thread:
+def _other_thread_with_gil(thread_sample: ThreadSample) -> Thread | None:
+    for thread in thread_sample.sample.view.threads:
+        if thread.holds_gil and thread is not thread_sample.thread:
             return thread
     return None
 
@@ -340,15 +340,15 @@ def _is_call_to_peers(activity: Activity) -> bool:
     return activity.role == "peers" and activity.state is not State.BACKWARD
 
 
-class Part(NamedTuple):
+class CohortPart(NamedTuple):
     """Some members of a cohort: a finding may accuse only those."""
 
     cohort: Cohort
-    members: list[Member]
+    members: list[PlacedProcess]
     who: Members
 
 
-def form_cohorts(nodes: Iterable[Node], reader: Reader, interval: float, records: CallStatuses) -> list[Cohort]:
+def form_cohorts(nodes: Iterable[Node], reader: StackReader, interval: float, records: CallStatuses) -> list[Cohort]:
     """Return the cohorts in the order of their lowest ranks, whatever the order of `nodes`."""
     thresholds = usage_thresholds(interval)
     least_ms = busy_ms(interval)
@@ -356,7 +356,7 @@ def form_cohorts(nodes: Iterable[Node], reader: Reader, interval: float, records
     for node in sorted(nodes, key=lambda node: node.host):
         for process in node.processes:
             key = records.of(process.rank), _signature(process, thresholds, least_ms)
-            alike[key].append(Member(node.host, process))
+            alike[key].append(PlacedProcess(node.host, process))
     chooser = ThreadChooser(reader, views_of(members[0].process for members in alike.values()))
     cohorts = [Cohort(members, reader, chooser, interval, record) for (record, _), members in alike.items()]
     return in_rank_order(cohorts)
@@ -384,7 +384,7 @@ def in_rank_order(cohorts: Iterable[Cohort]) -> list[Cohort]:
     return sorted(cohorts, key=lambda cohort: cohort.first.order())
 
 
-def members_of(cohorts: Iterable[Cohort]) -> list[Member]:
+def members_of(cohorts: Iterable[Cohort]) -> list[PlacedProcess]:
     members = []
     for cohort in cohorts:
         members += cohort.members

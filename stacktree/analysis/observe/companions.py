@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from stacktree.analysis.observe.activity import Activity, Reader
-from stacktree.analysis.observe.cohorts import Member
-from stacktree.analysis.observe.motion import Glimpse, Motion, motion_of
+from stacktree.analysis.observe.activity import Activity, StackReader
+from stacktree.analysis.observe.cohorts import PlacedProcess
+from stacktree.analysis.observe.motion import Motion, ThreadSample, motion_of
 from stacktree.analysis.observe.threads import ThreadChooser, views_of
 from stacktree.model import ray
 from stacktree.model.snapshot import Snapshot
@@ -21,8 +21,8 @@ WAITS_FOR_RAY = frozenset({State.IDLE, State.RAY_TASK, State.DATA_LOADING})
 class Companion(NamedTuple):
     """One process, which stands for all that do the same."""
 
-    member: Member
-    glimpses: list[Glimpse]
+    member: PlacedProcess
+    thread_samples: list[ThreadSample]
     others: int = 0  # how many more do the same
 
     @property
@@ -38,26 +38,26 @@ class Companion(NamedTuple):
         return f"{role} (pid {process.pid} on {self.member.host}{more})"
 
 
-def companions_of(snapshot: Snapshot, reader: Reader, interval: float) -> list[Companion]:
+def companions_of(snapshot: Snapshot, reader: StackReader, interval: float) -> list[Companion]:
     """Return the companions that are not idle, one for each thing that they do."""
     members = []
     for node in snapshot.nodes:
-        members += [Member(node.host, process) for process in node.companions]
+        members += [PlacedProcess(node.host, process) for process in node.companions]
     chooser = ThreadChooser(reader, views_of(member.process for member in members))
     alike: dict[Hashable, list[Companion]] = defaultdict(list)
-    for member in sorted(members, key=Member.order):
-        glimpses = chooser.follow(member.process.samples)
-        if not glimpses:
+    for member in sorted(members, key=PlacedProcess.order):
+        thread_samples = chooser.follow(member.process.samples)
+        if not thread_samples:
             continue
-        thread = glimpses[-1].thread
-        motion = motion_of(glimpses, reader, interval)
+        thread = thread_samples[-1].thread
+        motion = motion_of(thread_samples, reader, interval)
         if not _is_idle(member, reader.activity(thread), motion):
             key = member.process.label, reader.place(thread), motion
-            alike[key].append(Companion(member, glimpses))
+            alike[key].append(Companion(member, thread_samples))
     return [first._replace(others=len(rest)) for first, *rest in alike.values()]
 
 
-def _is_idle(member: Member, activity: Activity, motion: Motion) -> bool:
+def _is_idle(member: PlacedProcess, activity: Activity, motion: Motion) -> bool:
     if motion in ("moving", "busy"):
         return False  # short tasks are over by the time we look, and show only as CPU time
     if ray.names_a_task(member.process.label):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stacktree.analysis.observe.activity import Activity, Reader
-from stacktree.analysis.observe.cohorts import Cohort, Member, Part, in_rank_order, sides, size, who
+from stacktree.analysis.observe.activity import Activity, StackReader
+from stacktree.analysis.observe.cohorts import Cohort, CohortPart, PlacedProcess, in_rank_order, sides, size, who
 from stacktree.analysis.observe.threads import has_python, python_frames
 from stacktree.analysis.rules.states import OBSERVED, STATES
 from stacktree.model.depth import DeepLook
@@ -35,7 +35,7 @@ _ON_THE_GPU = Location("on the GPU", kind="note")
 class _RankLook(NamedTuple):
     """A deeper look at one rank, with the thread that matters picked out."""
 
-    member: Member
+    member: PlacedProcess
     look: DeepLook
     thread: Thread  # as the samples had it, if the look has no such thread
 
@@ -70,15 +70,15 @@ class DeepStack(NamedTuple):
     """One more stack for the tree."""
 
     locations: tuple[Location, ...]
-    member: Member
+    member: PlacedProcess
     thread: str = ""  # its name, unless this is the thread that matters
     extends: bool = False  # it continues the stack that was sampled, and takes its place
 
 
-class Depths:
+class DeepLooks:
     """The deeper looks of a snapshot. False if it has none."""
 
-    def __init__(self, snapshot: Snapshot, reader: Reader) -> None:
+    def __init__(self, snapshot: Snapshot, reader: StackReader) -> None:
         self._snapshot = snapshot
         self._reader = reader
         self._looks: dict[tuple[str, int], DeepLook] = {}
@@ -89,7 +89,7 @@ class Depths:
     def __bool__(self) -> bool:
         return bool(self._looks)
 
-    def look(self, member: Member) -> DeepLook | None:
+    def look(self, member: PlacedProcess) -> DeepLook | None:
         return self._looks.get((member.host, member.process.pid or 0))
 
     def refine(self, cohorts: list[Cohort]) -> list[Cohort]:
@@ -106,13 +106,13 @@ class Depths:
         clear = [cohort for cohort in cohorts if not _is_unclear(cohort)]
         return in_rank_order(clear + refined)
 
-    def stack(self, cohort: Cohort, member: Member) -> tuple[Location, ...]:
+    def stack(self, cohort: Cohort, member: PlacedProcess) -> tuple[Location, ...]:
         """Return all the frames that are known of the thread that matters."""
         if seen := self._rank_look(cohort, member):
             return self._locate(seen.thread.frames + seen.look.device)
         return self._reader.locations(cohort.thread)
 
-    def branches(self, part: Part, all_threads: bool) -> Iterator[DeepStack]:
+    def deep_stacks(self, part: CohortPart, all_threads: bool) -> Iterator[DeepStack]:
         """Yield the stacks that the looks add to the tree."""
         for seen in self._rank_looks(part.cohort, part.members):
             if seen.native or seen.look.device:
@@ -121,7 +121,7 @@ class Depths:
                 for thread in dict.fromkeys(seen.native_threads):
                     yield DeepStack(self._locate(thread.frames), seen.member, thread.name or "unnamed")
 
-    def helper_stacks(self, cohort: Cohort, member: Member) -> Iterator[HelperStack]:
+    def helper_stacks(self, cohort: Cohort, member: PlacedProcess) -> Iterator[HelperStack]:
         """Yield the stacks of the rank's native threads."""
         seen = self._rank_look(cohort, member)
         if seen is None:
@@ -131,7 +131,7 @@ class Depths:
             locations = self._locate(thread.frames)
             yield HelperStack(f"thread {thread.name}", STATES[state].phrase, locations, state is State.IDLE)
 
-    def details(self, cohort: Cohort, member: Member, suspect: bool) -> Iterator[Detail]:
+    def details(self, cohort: Cohort, member: PlacedProcess, suspect: bool) -> Iterator[Detail]:
         """Yield a suspect's innermost native functions, and the kernels on any rank's GPU."""
         seen = self._rank_look(cohort, member)
         if seen is None:
@@ -155,20 +155,20 @@ class Depths:
             problems.append(Problem(reason, who(members).ranks, hosts))
         return problems
 
-    def _all_looks(self) -> Iterator[tuple[Member, DeepLook]]:
+    def _all_looks(self) -> Iterator[tuple[PlacedProcess, DeepLook]]:
         for node in self._snapshot.nodes:
             if not node.deep:
                 continue
             for process in node.processes:
-                member = Member(node.host, process)
+                member = PlacedProcess(node.host, process)
                 if look := self.look(member):
                     yield member, look
 
-    def _rank_look(self, cohort: Cohort, member: Member) -> _RankLook | None:
+    def _rank_look(self, cohort: Cohort, member: PlacedProcess) -> _RankLook | None:
         looks = self._rank_looks(cohort, [member])
         return looks[0] if looks else None
 
-    def _rank_looks(self, cohort: Cohort, members: Iterable[Member]) -> list[_RankLook]:
+    def _rank_looks(self, cohort: Cohort, members: Iterable[PlacedProcess]) -> list[_RankLook]:
         if not self:
             return []
         looks = []

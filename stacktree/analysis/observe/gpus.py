@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from stacktree.analysis.observe.cohorts import Member
+from stacktree.analysis.observe.cohorts import PlacedProcess
 from stacktree.model.gpus import Gpu, GpuState
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Detail, GpuUse, Problem
@@ -27,10 +27,10 @@ class Gpus:
         """Whether some rank of the job is known to have a GPU."""
         return bool(self._by_process)
 
-    def of(self, member: Member) -> Gpu | None:
+    def of(self, member: PlacedProcess) -> Gpu | None:
         return self._by_process.get((member.host, member.process.pid or 0))
 
-    def details(self, members: Iterable[Member]) -> Iterator[Detail]:
+    def details(self, members: Iterable[PlacedProcess]) -> Iterator[Detail]:
         """Yield `GPU 3: 0% busy, 69.3 of 79.6 GiB in use`, if anything is known of these ranks' GPUs."""
         if not self.in_use:
             return

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from stacktree.analysis.observe.activity import Activity
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess
 from stacktree.analysis.observe.companions import WAITS_FOR_RAY
-from stacktree.analysis.observe.motion import Glimpse, Motion, motion_of
+from stacktree.analysis.observe.motion import Motion, ThreadSample, motion_of
 from stacktree.analysis.observe.threads import follow_main_thread, runs_function
 from stacktree.analysis.rules.states import STATES
 from stacktree.model.snapshot import Process
@@ -37,7 +37,7 @@ class Helper(NamedTuple):
 
     name: str
     pid: int | None  # of a process
-    glimpse: Glimpse
+    thread_sample: ThreadSample
     activity: Activity
     motion: Motion
     bulk_io: bool
@@ -51,7 +51,7 @@ class Helper(NamedTuple):
     def idle(self) -> bool:
         if self.host:
             return False  # the idle processes of a Ray job were left out before
-        if self.is_thread and not self.glimpse.thread.frames:
+        if self.is_thread and not self.thread_sample.thread.frames:
             return True
         return self.activity.state is State.IDLE
 
@@ -82,35 +82,35 @@ class Helper(NamedTuple):
         return STATES[state].phrase
 
 
-def children_of(case: Case, member: Member) -> list[Helper]:
+def children_of(case: Case, member: PlacedProcess) -> list[Helper]:
     """Return the rank's descendants, each as its main thread shows it."""
     children = []
     for child in member.process.children:
-        if glimpses := follow_main_thread(child):
-            name = _child_name(child, glimpses[-1].thread)
-            children.append(_helper(case, name, child.pid, glimpses))
+        if thread_samples := follow_main_thread(child):
+            name = _child_name(child, thread_samples[-1].thread)
+            children.append(_helper(case, name, child.pid, thread_samples))
     return children
 
 
-def threads_of(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
+def threads_of(case: Case, cohort: Cohort, member: PlacedProcess) -> list[Helper]:
     """Return the rank's threads, apart from the one that matters."""
-    if not cohort.glimpses:
+    if not cohort.thread_samples:
         return []
-    last = cohort.glimpses[-1]
+    last = cohort.thread_samples[-1]
     samples = member.process.samples[: last.number + 1]
     threads = []
     for position, thread in enumerate(samples[last.number].view.threads):
         if position != last.position:
-            glimpses = _follow_position(samples, position)
-            threads.append(_helper(case, _thread_name(thread), None, glimpses))
+            thread_samples = _follow_position(samples, position)
+            threads.append(_helper(case, _thread_name(thread), None, thread_samples))
     return threads
 
 
-def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
+def awaited(case: Case, cohort: Cohort, member: PlacedProcess) -> list[Helper]:
     """Return the helpers that this rank may be waiting for, the likeliest first. Idle ones are left out."""
     if cohort.gil_holder:
         threads = threads_of(case, cohort, member)
-        return [thread for thread in threads if thread.glimpse.thread.holds_gil]
+        return [thread for thread in threads if thread.thread_sample.thread.holds_gil]
     helpers = _awaited_children(case, cohort, member)
     if cohort.is_in(_WAITS_FOR_THREAD):
         helpers += _unusual_threads(case, cohort, member)
@@ -121,19 +121,19 @@ def awaited(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
     return sorted(not_idle, key=lambda helper: (helper.activity.block is State.SUBPROCESS, helper.works))
 
 
-def _awaited_children(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
+def _awaited_children(case: Case, cohort: Cohort, member: PlacedProcess) -> list[Helper]:
     if cohort.is_in(_WAITS_FOR_CHILD):
         return children_of(case, member)
     if cohort.is_in(_WAITS_FOR_FUTURE):  # which may be that of a process pool
         children = children_of(case, member)
-        return [child for child in children if runs_function(child.glimpse.thread, "_process_worker")]
+        return [child for child in children if runs_function(child.thread_sample.thread, "_process_worker")]
     return []
 
 
-def _unusual_threads(case: Case, cohort: Cohort, member: Member) -> list[Helper]:
+def _unusual_threads(case: Case, cohort: Cohort, member: PlacedProcess) -> list[Helper]:
     """Return the rank's threads that are not at a line where the waiting ranks have one too."""
     threads = threads_of(case, cohort, member)
-    return [thread for thread in threads if case.reader.place(thread.glimpse.thread) not in case.ordinary_places]
+    return [thread for thread in threads if case.reader.place(thread.thread_sample.thread) not in case.ordinary_places]
 
 
 def _companions(case: Case, cohort: Cohort) -> list[Helper]:
@@ -142,7 +142,7 @@ def _companions(case: Case, cohort: Cohort) -> list[Helper]:
     helpers = []
     for companion in sorted(case.companions, key=lambda companion: companion.is_driver, reverse=driver_first):
         member = companion.member
-        helpers.append(_helper(case, companion.name, member.process.pid, companion.glimpses, member.host))
+        helpers.append(_helper(case, companion.name, member.process.pid, companion.thread_samples, member.host))
     return helpers
 
 
@@ -157,25 +157,25 @@ def waits_through_thread(case: Case, cohort: Cohort) -> bool:
     return False
 
 
-def _follow_position(samples: tuple[Sample, ...], position: int) -> list[Glimpse]:
+def _follow_position(samples: tuple[Sample, ...], position: int) -> list[ThreadSample]:
     """Return one thread of the last sample in each sample. It has no id, so its name and position stand for one."""
     name = samples[-1].view.threads[position].name
-    glimpses = []
+    thread_samples = []
     for number, sample in enumerate(samples):
         threads = sample.view.threads
         if position < len(threads) and threads[position].name == name:
-            glimpses.append(Glimpse(sample, number, position))
-    return glimpses
+            thread_samples.append(ThreadSample(sample, number, position))
+    return thread_samples
 
 
-def _helper(case: Case, name: str, pid: int | None, glimpses: list[Glimpse], host: str = "") -> Helper:
-    last = glimpses[-1]
+def _helper(case: Case, name: str, pid: int | None, thread_samples: list[ThreadSample], host: str = "") -> Helper:
+    last = thread_samples[-1]
     activity = case.reader.activity(last.thread)
     condition = last.sample.view.condition
     if condition in ("stopped", "traced"):
         activity = Activity(State(condition), activity.depth)
-    motion = motion_of(glimpses, case.reader, case.interval)
-    bulk_io = any(glimpse.coarse_usage(case.interval).bulk_io for glimpse in glimpses)
+    motion = motion_of(thread_samples, case.reader, case.interval)
+    bulk_io = any(thread_sample.coarse_usage(case.interval).bulk_io for thread_sample in thread_samples)
     return Helper(name, pid, last, activity, motion, bulk_io, host)
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from math import ceil
 from typing import Literal, NamedTuple
 
-from stacktree.analysis.observe.activity import Reader
+from stacktree.analysis.observe.activity import StackReader
 from stacktree.model.stacks import Frame, Sample, Thread, Usage, Value
 from stacktree.model.states import State
 
@@ -46,7 +46,7 @@ def usage_thresholds(interval: float) -> tuple[tuple[int, ...], ...]:
     return cpu_ms, wakeups, io_bytes
 
 
-class Glimpse(NamedTuple):
+class ThreadSample(NamedTuple):
     """One thread in one sample."""
 
     sample: Sample
@@ -64,48 +64,50 @@ class Glimpse(NamedTuple):
         return CoarseUsage(busy=cpu > 0, woke=wakeups > 0, did_io=io > 0, bulk_io=io > 1)
 
 
-def usages_between(glimpses: list[Glimpse], interval: float) -> list[CoarseUsage]:
+def usages_between(thread_samples: list[ThreadSample], interval: float) -> list[CoarseUsage]:
     """Return what a thread did between each of its samples and the next."""
-    return [glimpse.coarse_usage(interval) for glimpse in glimpses[1:]]
+    return [thread_sample.coarse_usage(interval) for thread_sample in thread_samples[1:]]
 
 
-def computes_or_streams(glimpses: list[Glimpse], interval: float) -> bool:
+def computes_or_streams(thread_samples: list[ThreadSample], interval: float) -> bool:
     """Return whether a thread was busy, or read or wrote in bulk, between any two samples."""
-    return any(usage.busy or usage.bulk_io for usage in usages_between(glimpses, interval))
+    return any(usage.busy or usage.bulk_io for usage in usages_between(thread_samples, interval))
 
 
-def always_runs(glimpses: list[Glimpse]) -> bool:
+def always_runs(thread_samples: list[ThreadSample]) -> bool:
     """Return whether the kernel has the thread running, or ready to run, in every sample."""
-    return all(glimpse.thread.state == "R" for glimpse in glimpses)
+    return all(thread_sample.thread.state == "R" for thread_sample in thread_samples)
 
 
-def motion_of(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motion:
-    if len(glimpses) < 2:
+def motion_of(thread_samples: list[ThreadSample], reader: StackReader, interval: float) -> Motion:
+    if len(thread_samples) < 2:
         return "unknown"
-    places = {reader.place(glimpse.thread) for glimpse in glimpses}
+    places = {reader.place(thread_sample.thread) for thread_sample in thread_samples}
     if len(places) > 1:
         return "moving"
-    return _motion_at_one_line(glimpses, reader, interval)
+    return _motion_at_one_line(thread_samples, reader, interval)
 
 
-def _motion_at_one_line(glimpses: list[Glimpse], reader: Reader, interval: float) -> Motion:
-    usages = usages_between(glimpses, interval)
-    changed = changed_locals(glimpses, reader)
-    if _makes_progress(glimpses, usages, changed, reader):
+def _motion_at_one_line(thread_samples: list[ThreadSample], reader: StackReader, interval: float) -> Motion:
+    usages = usages_between(thread_samples, interval)
+    changed = changed_locals(thread_samples, reader)
+    if _makes_progress(thread_samples, usages, changed, reader):
         return "moving"
     used_cpu = any(usage.busy for usage in usages)
-    if used_cpu or always_runs(glimpses):
+    if used_cpu or always_runs(thread_samples):
         return "busy"
     woke = any(usage.woke for usage in usages)
     return "polling" if changed or woke else "still"
 
 
-def _makes_progress(glimpses: list[Glimpse], usages: list[CoarseUsage], changed: set[str], reader: Reader) -> bool:
+def _makes_progress(
+    thread_samples: list[ThreadSample], usages: list[CoarseUsage], changed: set[str], reader: StackReader
+) -> bool:
     """Return whether a thread gets on with its work, though every sample finds it at the same line."""
-    activity = reader.activity(glimpses[-1].thread)
+    activity = reader.activity(thread_samples[-1].thread)
     if activity.waits:
         # I/O does not count here: the bytes of a wait are the library's own, such as a progress engine's.
-        computed = any(_runs_python(glimpse.thread, reader) for glimpse in glimpses)
+        computed = any(_runs_python(thread_sample.thread, reader) for thread_sample in thread_samples)
         return computed or bool(changed)
     if any(usage.did_io for usage in usages):
         return True
@@ -114,30 +116,30 @@ def _makes_progress(glimpses: list[Glimpse], usages: list[CoarseUsage], changed:
     return bool(changed)
 
 
-def _runs_python(thread: Thread, reader: Reader) -> bool:
+def _runs_python(thread: Thread, reader: StackReader) -> bool:
     return thread.holds_gil and reader.activity(thread).state is State.RUNNING
 
 
-def without_misread(glimpses: list[Glimpse], reader: Reader) -> list[Glimpse]:
+def without_misread(thread_samples: list[ThreadSample], reader: StackReader) -> list[ThreadSample]:
     """Return a waiting thread's samples without the one that was cut short or met a page fault.
 
     Large jobs have some of these, and they would look like movement.
     """
-    if len(glimpses) < 3:
-        return glimpses
-    usual = _usual_thread(glimpses)
-    odd = [glimpse for glimpse in glimpses if _appearance(glimpse.thread) != _appearance(usual)]
+    if len(thread_samples) < 3:
+        return thread_samples
+    usual = _usual_thread(thread_samples)
+    odd = [thread_sample for thread_sample in thread_samples if _appearance(thread_sample.thread) != _appearance(usual)]
     if len(odd) != 1 or not reader.activity(usual).waits:
-        return glimpses
+        return thread_samples
     (misread,) = odd
-    if changed_locals(glimpses, reader) or not _starts_or_ends_with(usual.frames, misread.thread.frames):
-        return glimpses
-    return [glimpse for glimpse in glimpses if glimpse is not misread]
+    if changed_locals(thread_samples, reader) or not _starts_or_ends_with(usual.frames, misread.thread.frames):
+        return thread_samples
+    return [thread_sample for thread_sample in thread_samples if thread_sample is not misread]
 
 
-def _usual_thread(glimpses: list[Glimpse]) -> Thread:
+def _usual_thread(thread_samples: list[ThreadSample]) -> Thread:
     """Return the thread as most samples show it, if at most one sample differs."""
-    first, second, third = (glimpse.thread for glimpse in glimpses[:3])
+    first, second, third = (thread_sample.thread for thread_sample in thread_samples[:3])
     if _appearance(first) in (_appearance(second), _appearance(third)):
         return first
     return second
@@ -152,10 +154,10 @@ def _starts_or_ends_with(stack: tuple[Frame, ...], part: tuple[Frame, ...]) -> b
     return part in (stack[: len(part)], stack[-len(part) :])
 
 
-def changed_locals(glimpses: list[Glimpse], reader: Reader) -> set[str]:
+def changed_locals(thread_samples: list[ThreadSample], reader: StackReader) -> set[str]:
     """Return the names of the user's variables, and of anyone's counters, that this thread changed."""
     changed = set()
-    for old, new in pairwise(glimpses):
+    for old, new in pairwise(thread_samples):
         if not _may_have_run(new.sample, new.position):
             continue  # then another thread changed a global or an attribute
         before = _locals_that_show_progress(old, reader)
@@ -172,21 +174,21 @@ def _may_have_run(sample: Sample, position: int) -> bool:
     return sample.usage_of(position) != _NO_USAGE or sample.view.threads[position].state == "R"
 
 
-def _another_thread_ran(glimpse: Glimpse) -> bool:
-    for position, thread in enumerate(glimpse.sample.view.threads):
-        is_other = position != glimpse.position and thread.frames
-        if is_other and _may_have_run(glimpse.sample, position):
+def _another_thread_ran(thread_sample: ThreadSample) -> bool:
+    for position, thread in enumerate(thread_sample.sample.view.threads):
+        is_other = position != thread_sample.position and thread.frames
+        if is_other and _may_have_run(thread_sample.sample, position):
             return True
     return False
 
 
-def _locals_that_show_progress(glimpse: Glimpse, reader: Reader) -> dict[tuple[int, str, str], Value]:
+def _locals_that_show_progress(thread_sample: ThreadSample, reader: StackReader) -> dict[tuple[int, str, str], Value]:
     """Return the values whose change would be progress, by their frame's index, its function, and their name."""
-    frames = glimpse.thread.frames
-    waits = reader.activity(glimpse.thread).waits
-    others_ran = _another_thread_ran(glimpse)
+    frames = thread_sample.thread.frames
+    waits = reader.activity(thread_sample.thread).waits
+    others_ran = _another_thread_ran(thread_sample)
     values = {}
-    for (depth, name), value in glimpse.sample.locals_of(glimpse.position).items():
+    for (depth, name), value in thread_sample.sample.locals_of(thread_sample.position).items():
         frame = frames[depth]
         if name == CHANGES:
             values[0, "", name] = value  # it belongs to no frame

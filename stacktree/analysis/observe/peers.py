@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from stacktree.analysis.observe.activity import Reader
-from stacktree.analysis.observe.cohorts import Cohort, Member
+from stacktree.analysis.observe.activity import StackReader
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess
 from stacktree.model.stacks import Frame, Value
 
 _Scope = dict[str, Value]  # the locals of one frame
@@ -25,7 +25,7 @@ _WORLD_NAMES = ("comm", "world", "COMM_WORLD", "comm_world", "dist", "distribute
 _ON_A_VARIABLE = re.compile(r"\bcomm\.")
 
 
-def peer_of(cohort: Cohort, member: Member, reader: Reader, world_size: int | None) -> int | None:
+def peer_of(cohort: Cohort, member: PlacedProcess, reader: StackReader, world_size: int | None) -> int | None:
     """Return the global rank at the other end of the call, or None if unsure: a wrong edge is worse than no edge."""
     peer = argument(cohort, member, reader, cohort.activity.peer, world_size, position=1)
     if peer is None or peer < 0:
@@ -35,7 +35,7 @@ def peer_of(cohort: Cohort, member: Member, reader: Reader, world_size: int | No
     return peer
 
 
-def is_presumed(cohort: Cohort, reader: Reader) -> bool:
+def is_presumed(cohort: Cohort, reader: StackReader) -> bool:
     """Return whether the peer was read from a call on a variable such as `comm`, which may hold a part of the world."""
     if _has_own_frame(cohort, reader):
         return False
@@ -44,8 +44,8 @@ def is_presumed(cohort: Cohort, reader: Reader) -> bool:
 
 def argument(
     cohort: Cohort,
-    member: Member,
-    reader: Reader,
+    member: PlacedProcess,
+    reader: StackReader,
     names: tuple[str, ...],
     world_size: int | None,
     position: int | None = None,
@@ -70,14 +70,14 @@ def _call_frame(cohort: Cohort) -> Frame:
     return cohort.thread.frames[cohort.activity.depth - 1]
 
 
-def _has_own_frame(cohort: Cohort, reader: Reader) -> bool:
+def _has_own_frame(cohort: Cohort, reader: StackReader) -> bool:
     function, _, _ = reader.key(_call_frame(cohort))
     return function == cohort.activity.operation
 
 
-def _call_scope(cohort: Cohort, member: Member) -> _Scope:
+def _call_scope(cohort: Cohort, member: PlacedProcess) -> _Scope:
     """Return this rank's locals in the frame of the call."""
-    last = cohort.glimpses[-1]
+    last = cohort.thread_samples[-1]
     values = member.process.samples[last.number].locals_of(last.position)
     call_depth = cohort.activity.depth - 1
     return {name: value for (depth, name), value in values.items() if depth == call_depth}

@@ -24,7 +24,7 @@ class RollCall(msgspec.Struct, frozen=True):
     empty_hosts: list[str]  # they answered, and have no process of the job
 
 
-def call_roll(snapshot: Snapshot, cohorts: list[Cohort]) -> RollCall:
+def take_roll_call(snapshot: Snapshot, cohorts: list[Cohort]) -> RollCall:
     """Return which ranks were found, and what is known of the others."""
     found = who_in(cohorts).ranks
     answered = [node for node in snapshot.nodes if node.reach == "answered"]

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 
-from stacktree.analysis.observe.activity import Activity, Reader
-from stacktree.analysis.observe.motion import Glimpse
+from stacktree.analysis.observe.activity import Activity, StackReader
+from stacktree.analysis.observe.motion import ThreadSample
 from stacktree.analysis.rules import bare_name
 from stacktree.model.snapshot import Process
 from stacktree.model.stacks import Frame, Sample, Thread, View
@@ -21,7 +21,7 @@ _THREAD_STARTERS = ("threading.py", "thread.py")
 class ThreadChooser:
     """Chooses the main thread, unless the job as a whole shows that it communicates from another."""
 
-    def __init__(self, reader: Reader, views: Collection[View]) -> None:
+    def __init__(self, reader: StackReader, views: Collection[View]) -> None:
         self._reader = reader
         self._runs_script = False
         self._main_communicates = False
@@ -31,7 +31,7 @@ class ThreadChooser:
             self._learn_from(view)
         self.choose = cache(self._choose)
 
-    def follow(self, samples: Sequence[Sample]) -> list[Glimpse]:
+    def follow(self, samples: Sequence[Sample]) -> list[ThreadSample]:
         """Return the thread that matters in each sample that has one."""
         return _follow(samples, self.choose)
 
@@ -184,23 +184,23 @@ def main_index(view: View) -> int | None:
     return 0 if view.threads else None
 
 
-def follow_main_thread(process: Process) -> list[Glimpse]:
+def follow_main_thread(process: Process) -> list[ThreadSample]:
     """Return the main thread in each sample that has one."""
     return _follow(process.samples, main_index)
 
 
-def _follow(samples: Sequence[Sample], choose: Callable[[View], int | None]) -> list[Glimpse]:
-    glimpses = []
+def _follow(samples: Sequence[Sample], choose: Callable[[View], int | None]) -> list[ThreadSample]:
+    thread_samples = []
     for number, sample in enumerate(samples):
         position = choose(sample.view)
         if position is not None:
-            glimpses.append(Glimpse(sample, number, position))
-    return glimpses
+            thread_samples.append(ThreadSample(sample, number, position))
+    return thread_samples
 
 
-def follow_threads(process: Process) -> list[list[Glimpse]]:
+def follow_threads(process: Process) -> list[list[ThreadSample]]:
     """Return the samples of each thread that the last sample has. A thread has no id here, so its name stands in."""
-    by_thread: dict[tuple[str, int], list[Glimpse]] = defaultdict(list)
+    by_thread: dict[tuple[str, int], list[ThreadSample]] = defaultdict(list)
     keys: list[tuple[str, int]] = []
     for number, sample in enumerate(process.samples):
         times_named: Counter[str] = Counter()
@@ -210,7 +210,7 @@ def follow_threads(process: Process) -> list[list[Glimpse]]:
             times_named[name] += 1
             key = (name, times_named[name])
             keys.append(key)
-            by_thread[key].append(Glimpse(sample, number, position))
+            by_thread[key].append(ThreadSample(sample, number, position))
     return [by_thread[key] for key in keys]
 
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from itertools import islice
 
-from stacktree.analysis.observe.activity import Reader
-from stacktree.analysis.observe.cohorts import Cohort, Member, who
-from stacktree.analysis.observe.motion import CHANGES, Glimpse
+from stacktree.analysis.observe.activity import StackReader
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess, who
+from stacktree.analysis.observe.motion import CHANGES, ThreadSample
 from stacktree.model.stacks import Value
 from stacktree.util.words import subject
 
@@ -18,15 +18,15 @@ KNOWN_ALREADY = ("rank", "local_rank", "world_size", CHANGES)  # not worth showi
 _MOST_SHOWN = 4  # values or variables on one line
 
 
-def slots(cohort: Cohort, reader: Reader) -> dict[Variable, int]:
+def slots(cohort: Cohort, reader: StackReader) -> dict[Variable, int]:
     """Return where each local of the thread that matters is in its members' last values."""
-    return slots_in(cohort.glimpses[-1], reader) if cohort.glimpses else {}
+    return slots_in(cohort.thread_samples[-1], reader) if cohort.thread_samples else {}
 
 
-def slots_in(glimpse: Glimpse, reader: Reader) -> dict[Variable, int]:
+def slots_in(thread_sample: ThreadSample, reader: StackReader) -> dict[Variable, int]:
     """Return where each local of the thread is in its sample's values; outermost first."""
-    thread = glimpse.thread
-    start = sum(len(earlier.variables) for earlier in glimpse.sample.view.threads[: glimpse.position])
+    thread = thread_sample.thread
+    start = sum(len(earlier.variables) for earlier in thread_sample.sample.view.threads[: thread_sample.position])
     by_depth = sorted((depth, slot, name) for slot, (depth, name) in enumerate(thread.variables, start))
     found: dict[Variable, int] = {}
     for depth, slot, name in by_depth:
@@ -35,13 +35,13 @@ def slots_in(glimpse: Glimpse, reader: Reader) -> dict[Variable, int]:
     return found
 
 
-def value_at(cohort: Cohort, member: Member, slot: int) -> Value | None:
+def value_at(cohort: Cohort, member: PlacedProcess, slot: int) -> Value | None:
     """Return this rank's last value of the local in one of the cohort's `slots`."""
-    values = member.process.samples[cohort.glimpses[-1].number].values
+    values = member.process.samples[cohort.thread_samples[-1].number].values
     return values[slot] if slot < len(values) else None
 
 
-def shared_counters(cohorts: list[Cohort], reader: Reader) -> list[Variable]:
+def shared_counters(cohorts: list[Cohort], reader: StackReader) -> list[Variable]:
     """Return the step counters that all these cohorts show, the slowest first."""
     if not cohorts:
         return []
@@ -53,13 +53,13 @@ def shared_counters(cohorts: list[Cohort], reader: Reader) -> list[Variable]:
     return sorted(common, key=lambda variable: reader.rules.counter_order(variable[1]))
 
 
-def _shows_how_far(name: str, reader: Reader) -> bool:
+def _shows_how_far(name: str, reader: StackReader) -> bool:
     return name == GROUPS_MADE or reader.rules.counts_steps(name)
 
 
-def split_by(variable: Variable, cohorts: Iterable[Cohort], reader: Reader) -> dict[Value, list[Member]]:
+def split_by(variable: Variable, cohorts: Iterable[Cohort], reader: StackReader) -> dict[Value, list[PlacedProcess]]:
     """Return the members by their value of one local, the commonest value first."""
-    by_value: dict[Value, list[Member]] = defaultdict(list)
+    by_value: dict[Value, list[PlacedProcess]] = defaultdict(list)
     for cohort in cohorts:
         slot = slots(cohort, reader).get(variable)
         if slot is None:
@@ -72,7 +72,7 @@ def split_by(variable: Variable, cohorts: Iterable[Cohort], reader: Reader) -> d
     return {value: by_value[value] for value in commonest_first}
 
 
-def spread(values: dict[Value, list[Member]]) -> str:
+def spread(values: dict[Value, list[PlacedProcess]]) -> str:
     """Return `3 on ranks 0,2-3; 4 on rank 1`."""
     shown = [f"{value} on {subject(who(members))}" for value, members in islice(values.items(), _MOST_SHOWN)]
     if len(values) > _MOST_SHOWN:
@@ -85,13 +85,15 @@ def is_private(name: str) -> bool:
     return name.startswith("_") or "._" in name
 
 
-def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Container[str] = ()) -> str:
+def locals_beside(
+    thread_sample: ThreadSample, depth: int | None, reader: StackReader, omit: Container[str] = ()
+) -> str:
     """Return `step=3 index=13`: the thread's counters, then what one frame holds."""
-    known = glimpse.sample.locals_of(glimpse.position)
+    known = thread_sample.sample.locals_of(thread_sample.position)
     shown = _distinct_counters(known, reader)
     if depth is not None:
         # A script's globals are mostly settings, such as a port. A function's locals say what it is working on.
-        in_function = glimpse.thread.frames[depth].function != "<module>"
+        in_function = thread_sample.thread.frames[depth].function != "<module>"
         if in_function or not shown:
             shown |= _public_locals(known, depth)
             shown.pop(GROUPS_MADE, None)
@@ -102,7 +104,7 @@ def locals_beside(glimpse: Glimpse, depth: int | None, reader: Reader, omit: Con
     return " ".join(pairs[:_MOST_SHOWN])
 
 
-def _distinct_counters(known: dict[tuple[int, str], Value], reader: Reader) -> dict[str, Value]:
+def _distinct_counters(known: dict[tuple[int, str], Value], reader: StackReader) -> dict[str, Value]:
     """Return the step counters, each under its shortest name: `sampler.epoch` only repeats `epoch`."""
     counters = {}
     seen = set()

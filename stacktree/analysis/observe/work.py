@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stacktree.analysis.observe.case import Case
-from stacktree.analysis.observe.cohorts import Cohort, Member
+from stacktree.analysis.observe.cohorts import Cohort, PlacedProcess
 from stacktree.analysis.observe.companions import WAITS_FOR_RAY
 from stacktree.analysis.observe.motion import (
     BULK_BYTES,
-    Glimpse,
+    ThreadSample,
     busy_ms,
     changed_locals,
     computes_or_streams,
@@ -57,7 +57,7 @@ class WorkSign(NamedTuple):
     sure: bool  # otherwise a heartbeat would look the same
 
 
-def sign_of_work(case: Case, cohort: Cohort, member: Member) -> WorkSign | None:
+def sign_of_work(case: Case, cohort: Cohort, member: PlacedProcess) -> WorkSign | None:
     """Return the surest sign that something works for this rank, or None."""
     signs = _signs(case, cohort, member.process)
     return max(signs, key=lambda sign: sign.sure, default=None)
@@ -83,7 +83,7 @@ def wakes_from_sleep(cohort: Cohort) -> bool:
 
 
 def _signs(case: Case, cohort: Cohort, rank: Process) -> Iterator[WorkSign]:
-    if not cohort.glimpses:
+    if not cohort.thread_samples:
         return
     threads_can_end = _threads_can_end_wait(case, cohort, rank)
     yield from _signs_in_threads(case, cohort, rank, threads_can_end)
@@ -116,21 +116,21 @@ def _children_can_end_wait(cohort: Cohort) -> bool:
 
 
 def _signs_in_threads(case: Case, cohort: Cohort, rank: Process, threads_can_end: bool) -> Iterator[WorkSign]:
-    for glimpses in follow_threads(rank):
-        if glimpses[-1].position == cohort.glimpses[-1].position:
+    for thread_samples in follow_threads(rank):
+        if thread_samples[-1].position == cohort.thread_samples[-1].position:
             continue  # the blocked thread itself
-        name = describe_thread(glimpses[-1].thread)
-        if _works_hard(case, glimpses):
+        name = describe_thread(thread_samples[-1].thread)
+        if _works_hard(case, thread_samples):
             yield WorkSign(name, sure=True)
-        elif _may_work_for(case, cohort, glimpses, threads_can_end):
+        elif _may_work_for(case, cohort, thread_samples, threads_can_end):
             yield WorkSign(name, sure=False)
 
 
-def _may_work_for(case: Case, cohort: Cohort, glimpses: list[Glimpse], threads_can_end: bool) -> bool:
+def _may_work_for(case: Case, cohort: Cohort, thread_samples: list[ThreadSample], threads_can_end: bool) -> bool:
     """Return whether a thread that does little may still be what the rank waits for."""
-    if _counts_for(case, cohort, glimpses):
+    if _counts_for(case, cohort, thread_samples):
         return True
-    return threads_can_end and _is_active_here_only(case, glimpses)
+    return threads_can_end and _is_active_here_only(case, thread_samples)
 
 
 def _native_threads_work(case: Case, cohort: Cohort, rank: Process, threads_can_end: bool) -> bool:
@@ -180,9 +180,9 @@ def _runs_commands(cohort: Cohort, rank: Process) -> bool:
 def _signs_in_companions(case: Case) -> Iterator[WorkSign]:
     """Yield the signs in the rest of a Ray job. Ray's own threads are always active, so only the task's counts."""
     for companion in case.companions:
-        if _works_hard(case, companion.glimpses):
+        if _works_hard(case, companion.thread_samples):
             yield WorkSign(companion.name, sure=True)
-        elif _is_active(case, companion.glimpses):
+        elif _is_active(case, companion.thread_samples):
             yield WorkSign(companion.name, sure=False)
 
 
@@ -192,7 +192,7 @@ def _process_works_hard(case: Case, process: Process) -> bool:
     computing = sum(sample.native_ms + sample.in_background().reaped_ms >= least_ms for sample in samples)
     if 2 * computing > len(samples):
         return True
-    return any(_works_hard(case, glimpses) for glimpses in follow_threads(process))
+    return any(_works_hard(case, thread_samples) for thread_samples in follow_threads(process))
 
 
 def _process_is_active(case: Case, process: Process) -> bool:
@@ -200,17 +200,17 @@ def _process_is_active(case: Case, process: Process) -> bool:
     for sample in process.samples[1:]:
         if sample.background or sample.native_ms >= least_ms:
             return True
-    return any(_is_active(case, glimpses) for glimpses in follow_threads(process))
+    return any(_is_active(case, thread_samples) for thread_samples in follow_threads(process))
 
 
-def _works_hard(case: Case, glimpses: list[Glimpse]) -> bool:
+def _works_hard(case: Case, thread_samples: list[ThreadSample]) -> bool:
     """Return whether a thread computes or moves data, and is seldom seen at rest. A monitor mostly sleeps."""
-    if _waits_for_peers(case, glimpses):
+    if _waits_for_peers(case, thread_samples):
         return False
-    resting = sum(_rests(case, glimpse.thread) for glimpse in glimpses)
-    if 4 * resting >= len(glimpses):
+    resting = sum(_rests(case, thread_sample.thread) for thread_sample in thread_samples)
+    if 4 * resting >= len(thread_samples):
         return False
-    return computes_or_streams(glimpses, case.interval) or _wakes_often(case, glimpses)
+    return computes_or_streams(thread_samples, case.interval) or _wakes_often(case, thread_samples)
 
 
 def _rests(case: Case, thread: Thread) -> bool:
@@ -220,47 +220,47 @@ def _rests(case: Case, thread: Thread) -> bool:
     return activity.block is not None and activity.block not in _MOVES_DATA
 
 
-def _waits_for_peers(case: Case, glimpses: list[Glimpse]) -> bool:
-    activity = case.reader.activity(glimpses[-1].thread)
+def _waits_for_peers(case: Case, thread_samples: list[ThreadSample]) -> bool:
+    activity = case.reader.activity(thread_samples[-1].thread)
     in_wait = activity.waits and activity.state is not State.BACKWARD
-    return in_wait and motion_of(glimpses, case.reader, case.interval) != "moving"
+    return in_wait and motion_of(thread_samples, case.reader, case.interval) != "moving"
 
 
-def _wakes_often(case: Case, glimpses: list[Glimpse]) -> bool:
+def _wakes_often(case: Case, thread_samples: list[ThreadSample]) -> bool:
     """Return whether a thread wakes more often than a timer would make it."""
     wakeups = 0
-    for glimpse in glimpses[1:]:
-        if usage := glimpse.sample.usage_of(glimpse.position):
+    for thread_sample in thread_samples[1:]:
+        if usage := thread_sample.sample.usage_of(thread_sample.position):
             wakeups += usage.wakeups
-    seconds = case.interval * (len(glimpses) - 1)
+    seconds = case.interval * (len(thread_samples) - 1)
     return wakeups > _TIMER_WAKEUPS * max(seconds, 1)
 
 
-def _counts_for(case: Case, cohort: Cohort, glimpses: list[Glimpse]) -> bool:
+def _counts_for(case: Case, cohort: Cohort, thread_samples: list[ThreadSample]) -> bool:
     """Return whether a thread's counter advances. A rank may sleep only to keep its working threads alive."""
-    changed = changed_locals(glimpses, case.reader)
+    changed = changed_locals(thread_samples, case.reader)
     if cohort.activity.block is State.SLEEP:
         return bool(changed)
     return any(map(case.reader.rules.is_counter, changed))
 
 
-def _is_active_here_only(case: Case, glimpses: list[Glimpse]) -> bool:
+def _is_active_here_only(case: Case, thread_samples: list[ThreadSample]) -> bool:
     """Return whether a thread is active, and not at a line where the waiting ranks have one too."""
-    places = {case.reader.place(glimpse.thread) for glimpse in glimpses}
-    return places.isdisjoint(case.ordinary_places) and _is_active(case, glimpses)
+    places = {case.reader.place(thread_sample.thread) for thread_sample in thread_samples}
+    return places.isdisjoint(case.ordinary_places) and _is_active(case, thread_samples)
 
 
-def _is_active(case: Case, glimpses: list[Glimpse]) -> bool:
+def _is_active(case: Case, thread_samples: list[ThreadSample]) -> bool:
     """Return whether a thread has done more than wake up and check on something."""
-    motion = motion_of(glimpses, case.reader, case.interval)
-    if motion in ("still", "unknown") or _waits_for_peers(case, glimpses):
+    motion = motion_of(thread_samples, case.reader, case.interval)
+    if motion in ("still", "unknown") or _waits_for_peers(case, thread_samples):
         return False
-    if motion != "polling" or changed_locals(glimpses, case.reader):
+    if motion != "polling" or changed_locals(thread_samples, case.reader):
         return True
-    thread = glimpses[-1].thread
+    thread = thread_samples[-1].thread
     if not thread.frames:
         return True  # nothing shows that it only checks
     activity = case.reader.activity(thread)
     if activity.state is State.IDLE:
-        return _wakes_often(case, glimpses)  # a pool's thread looks idle inside a library's function too
+        return _wakes_often(case, thread_samples)  # a pool's thread looks idle inside a library's function too
     return activity.block not in CHECKS_ON_OTHERS and loop_around(case, thread) != "idles"

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import SHOWN, Caveat, weakest
-from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, Wait, cohorts_in, everyone, ranks_in
+from stacktree.analysis.facts.types import Elsewhere, Facts, Fault, Wait, cohorts_in, members_in, ranks_in
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.observe.cohorts import Cohort
 from stacktree.analysis.solve import cycle_solution, cycles, outliers, stragglers
 from stacktree.analysis.solve.graph import WaitGraph
 from stacktree.analysis.solve.sides import SidePicker
 from stacktree.analysis.solve.solution import Cycle, Solution
-from stacktree.analysis.solve.stragglers import only
+from stacktree.analysis.solve.stragglers import restricted_to
 from stacktree.model.ranks import MAX_RANK, Members, RankSet
 from stacktree.model.states import State
 
@@ -41,13 +41,13 @@ class _Solver:
         self._picker = SidePicker(case)
         waiting = RankSet.union(wait.who.ranks for wait in graph.waits)
         not_waiting = RankSet.below(MAX_RANK + 1) - waiting
-        self._sinks = only(facts.elsewhere, not_waiting, unranked=True)
+        self._sinks = restricted_to(facts.elsewhere, not_waiting, unranked=True)
 
     def solutions(self) -> list[Solution]:
         """Return the solutions that the graph allows. Presumed edges count only if no shown one leads to a sink."""
         if not self._graph.waits:
             return [self._nobody_waiting()]
-        awaited = only(self._sinks, RankSet(self._graph.awaiting))
+        awaited = restricted_to(self._sinks, RankSet(self._graph.awaiting))
         firm_sinks = [sink for sink in awaited if _WAIT_IS_HIDDEN.isdisjoint(sink.caveats)]
         solutions = self._follow_shown_edges(firm_sinks)
         if not firm_sinks:
@@ -63,7 +63,7 @@ class _Solver:
 
     def _follow_shown_edges(self, sinks: list[Elsewhere]) -> list[Solution]:
         """Return one solution for all the places where shown edges end, or none if there is no such place."""
-        behind_sinks = self._graph.distances(everyone(sinks).ranks)
+        behind_sinks = self._graph.distances(members_in(sinks).ranks)
         parts = []
         full_calls: list[Wait] = []
         for component in self._graph.terminal_components(without=behind_sinks):
@@ -101,11 +101,11 @@ class _Solver:
     def _follow_weak_edge(self, majority: list[Elsewhere], edge: Caveat, caveat: Caveat) -> Solution:
         """Return the solution in which the majority waits too, for the few ranks that are in a call."""
         cohorts = [end.cohort for end in majority if end.cohort]
-        their_wait = Wait(everyone(majority), cohorts[0].activity.label, is_open=True, side=edge, cohorts=cohorts)
+        their_wait = Wait(members_in(majority), cohorts[0].activity.label, is_open=True, side=edge, cohorts=cohorts)
         waits = [their_wait, *self._graph.waits]
         if edge is certainty.MAY_AWAIT_DEVICE:
             return outliers.all_waiting(waits)
-        cycle = Cycle(waits, everyone(self._graph.waits), "head count")
+        cycle = Cycle(waits, members_in(self._graph.waits), "head count")
         caveats = [caveat]
         if self._case.partial:
             caveats.append(certainty.RANKS_UNSEEN)
@@ -122,7 +122,7 @@ class _Solver:
             if _are_mismatched(blind):
                 return self._solve_presumed_cycle(blind)
         if len(blind) == len(waits) and self._all_send_or_all_receive(blind):
-            return self._solve_cycle(Cycle(blind, everyone(blind), "tie"), certainty.GROUP_UNKNOWN)
+            return self._solve_cycle(Cycle(blind, members_in(blind), "tie"), certainty.GROUP_UNKNOWN)
         return self._not_really_waiting(waits) or outliers.all_waiting(waits)
 
     def _closed_chain(self, blind: list[Wait]) -> list[Wait]:
@@ -138,7 +138,7 @@ class _Solver:
             if links := self._graph.predecessors(wait):
                 reached.append(wait)
                 last_links.update(dict.fromkeys(links))
-        awaited = everyone(last_links).ranks
+        awaited = members_in(last_links).ranks
         closed = [
             Wait(wait.who, wait.operation, awaited, cohorts=wait.cohorts, group=wait.group, call=wait.call)
             for wait in reached
@@ -146,7 +146,7 @@ class _Solver:
         return [*last_links, *closed]
 
     def _all_send_or_all_receive(self, waits: list[Wait]) -> bool:
-        if self._case.partial or len(everyone(waits)) < 2:
+        if self._case.partial or len(members_in(waits)) < 2:
             return False
         states = {cohort.state for cohort in cohorts_in(waits)}
         return states in ({State.RECV}, {State.SEND})
@@ -176,15 +176,15 @@ class _Solver:
         """Return the solution for calls that lack no member. The fault is in one of their devices, or between them."""
         if solution := self._not_really_waiting(calls):
             return solution
-        members = everyone(calls)
+        members = members_in(calls)
         suspects = members if len(members) < self._case.process_count else Members()
         return Solution("all-waiting", suspects, [certainty.OUTLIER], unexplained=calls)
 
     def _not_really_waiting(self, waits: list[Wait]) -> Solution | None:
         """Return the solution that blames those ranks of these waits that another source shows to be elsewhere."""
-        also_elsewhere = only(self._facts.elsewhere, RankSet(ranks_in(waits)))
+        also_elsewhere = restricted_to(self._facts.elsewhere, RankSet(ranks_in(waits)))
         sinks = [sink for sink in also_elsewhere if certainty.MAY_BE_WAITING.isdisjoint(sink.caveats)]
-        if not sinks or len(everyone(sinks)) == len(everyone(self._graph.waits)):
+        if not sinks or len(members_in(sinks)) == len(members_in(self._graph.waits)):
             return None
         solution = stragglers.accuse(self._case, sinks, self._graph.waits, presumed=True)
         if all(certainty.COMMUNICATES in end.caveats for end in solution.ends):

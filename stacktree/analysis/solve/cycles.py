@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 
-from stacktree.analysis.facts.types import Wait, everyone
+from stacktree.analysis.facts.types import Wait, members_in
 from stacktree.analysis.solve.sides import Side, SidePicker
 from stacktree.analysis.solve.solution import Cycle
 from stacktree.model.ranks import Members, RankSet
@@ -33,7 +33,7 @@ def presumed(waits: list[Wait], picker: SidePicker) -> Cycle:
     by_call = defaultdict(list)
     for wait in waits:
         by_call[wait.side].append(wait)
-    sides = [Side(everyone(same_call), tuple(same_call)) for same_call in by_call.values()]
+    sides = [Side(members_in(same_call), tuple(same_call)) for same_call in by_call.values()]
     # Any two sides form a cycle, so with three or more no side is on every cycle.
     candidates = sides if len(sides) == 2 else []
     return _pick(waits, sides, candidates, picker)

@@ -48,7 +48,7 @@ def _are_blocked_alike(sink_of: dict[Cohort, Elsewhere]) -> bool:
     ways = set()
     for cohort, sink in sink_of.items():
         runs = cohort.motion in ("moving", "busy") or sink.progress in (Progress.WORKING, Progress.ADVANCING)
-        if runs or cohort.stance != "elsewhere":
+        if runs or cohort.wait_status != "elsewhere":
             return False
         ways.add((cohort.state, cohort.activity.block, cohort.polls))
     return len(ways) == 1

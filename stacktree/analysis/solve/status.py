@@ -72,10 +72,10 @@ def _waits_are_new(case: Case) -> bool:
 
 
 def _has_just_arrived(case: Case, cohort: Cohort) -> bool:
-    for glimpse in cohort.glimpses[-_SAMPLES_IN_SAME_WAIT:]:
-        if case.reader.activity(glimpse.thread) != cohort.activity:
+    for thread_sample in cohort.thread_samples[-_SAMPLES_IN_SAME_WAIT:]:
+        if case.reader.activity(thread_sample.thread) != cohort.activity:
             return True
-        if case.reader.place(glimpse.thread) != cohort.place:
+        if case.reader.place(thread_sample.thread) != cohort.place:
             return True
     return False
 
@@ -125,15 +125,17 @@ def _parked_for(case: Case, cohort: Cohort) -> float | None:
 
     A thread that waits for a worker may wake to check on it, so the worker's sleep is what counts.
     """
-    glimpses = [helper.glimpse for helper in awaited(case, cohort, cohort.first)]
-    helpers_slept = _least_known([glimpse.sample.slept_of(glimpse.position) for glimpse in glimpses])
+    thread_samples = [helper.thread_sample for helper in awaited(case, cohort, cohort.first)]
+    helpers_slept = _least_known(
+        [thread_sample.sample.slept_of(thread_sample.position) for thread_sample in thread_samples]
+    )
     return _asleep_for(cohort) if helpers_slept is None else helpers_slept
 
 
 def _asleep_for(cohort: Cohort) -> float | None:
-    if not cohort.glimpses:
+    if not cohort.thread_samples:
         return None
-    _, number, position = cohort.glimpses[-1]
+    _, number, position = cohort.thread_samples[-1]
     samples = [member.process.samples[number] for member in cohort.members[:_MAX_TIMED_MEMBERS]]
     return _least_known([sample.slept_of(position) for sample in samples])
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from stacktree.analysis.facts import certainty
 from stacktree.analysis.facts.certainty import HINT, PRESUMED, Caveat, weakest
-from stacktree.analysis.facts.types import Elsewhere, Progress, Wait, all_in_rendezvous, everyone
+from stacktree.analysis.facts.types import Elsewhere, Progress, Wait, all_in_rendezvous, members_in
 from stacktree.analysis.observe.case import Case
 from stacktree.analysis.solve.solution import Solution
 from stacktree.model.ranks import Members, RankSet
@@ -16,7 +16,7 @@ from stacktree.model.states import State
 _MAY_LEAD_TO_A_RANK = (State.SOCKET_IO, State.POLL, State.SLEEP)
 
 
-def only(facts: list[Elsewhere], ranks: RankSet, unranked: bool = False) -> list[Elsewhere]:
+def restricted_to(facts: list[Elsewhere], ranks: RankSet, unranked: bool = False) -> list[Elsewhere]:
     """Return the facts, cut down to these ranks. With `unranked`, the processes of unknown rank stay too."""
     kept = []
     for fact in facts:
@@ -37,7 +37,7 @@ def accuse(case: Case, sinks: list[Elsewhere], waits: list[Wait], presumed: bool
     parked = _any_parked(ends)
     return Solution(
         kind=_kind(ends, waits),
-        suspects=everyone(ends),
+        suspects=members_in(ends),
         caveats=caveats,
         strength=own_certainty if parked else min(own_certainty, PRESUMED),
         stuck=min(own_certainty, PRESUMED) if parked else HINT,
@@ -74,7 +74,7 @@ def _caveats_of_waits(ends: list[Elsewhere], waits: list[Wait]) -> list[Caveat]:
 def _majority_may_wait(ends: list[Elsewhere], waits: list[Wait]) -> bool:
     if not all(map(_may_wait_in_own_way, ends)):
         return False
-    return len(everyone(ends)) > sum(len(wait.who) for wait in waits)
+    return len(members_in(ends)) > sum(len(wait.who) for wait in waits)
 
 
 def _may_wait_in_own_way(end: Elsewhere) -> bool:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from stacktree.checks import process_group, stacks
 from stacktree.checks.collectives import launcher_env, summary
-from stacktree.checks.collectives.board import LostContact
+from stacktree.checks.collectives.coordinator import LostContact
 from stacktree.checks.collectives.observations import Observations
 from stacktree.checks.collectives.plan import Options
 from stacktree.checks.collectives.rounds import Rounds, attach_target

@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from stacktree.checks import stacks, units
 from stacktree.checks.collectives import findings, launcher_env, machine, pairs, plan
-from stacktree.checks.collectives.board import STORE_SECONDS, Coordinator, LostContact, StepOutcome
+from stacktree.checks.collectives.coordinator import STORE_SECONDS, Coordinator, LostContact, StepOutcome
 from stacktree.checks.collectives.observations import Observations
 from stacktree.checks.collectives.pairs import Pair, PairResult
 from stacktree.checks.collectives.plan import CollectiveCase, Machine, Options, RankStatus

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from stacktree.agent import proc, subprocesses
-from stacktree.agent.sample.gpus import GPUS_QUERY, USERS_QUERY, Row, parse
+from stacktree.agent.sample.gpus import GPUS_QUERY, USERS_QUERY, GpuRow, parse
 from stacktree.checks.units import MB
 
 
@@ -19,13 +19,13 @@ class GpuProcess(msgspec.Struct, frozen=True):
 
 
 class SmiListing(NamedTuple):
-    gpus: list[Row]
+    gpus: list[GpuRow]
     processes: dict[str, list[GpuProcess]]  # by the GPU's UUID, the largest first
     hung: bool = False
     error: str = ""
 
     @property
-    def working_gpus(self) -> list[Row]:
+    def working_gpus(self) -> list[GpuRow]:
         return [row for row in self.gpus if not row.fault]
 
 
@@ -35,7 +35,7 @@ def ask(seconds: float) -> SmiListing | None:
     if program is None:
         return None
 
-    def query(what: str) -> subprocesses.Ending:
+    def query(what: str) -> subprocesses.ToolResult:
         return subprocesses.execute([program, what, "--format=csv,noheader,nounits"], seconds)
 
     answer = query(GPUS_QUERY)

@@ -3,7 +3,7 @@
 import click
 
 from stacktree.cli import console
-from stacktree.cli.options.check import format_option, give
+from stacktree.cli.options.check import format_option, print_result
 from stacktree.cli.options.target import target_options
 from stacktree.cli.options.values import Duration
 from stacktree.fanout import Target
@@ -22,4 +22,4 @@ def command(target: Target, timeout: float, format: str) -> int:
 
     with console.progress() as progress:
         result = check(target, timeout, progress)
-    return give(result, format)
+    return print_result(result, format)

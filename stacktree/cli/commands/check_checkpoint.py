@@ -2,7 +2,7 @@
 
 import click
 
-from stacktree.cli.options.check import format_option, give, status, timeout_option
+from stacktree.cli.options.check import format_option, print_result, status, timeout_option
 
 
 @click.command("checkpoint")
@@ -17,4 +17,4 @@ def command(path: str, timeout: float, format: str) -> int:
     """
     from stacktree.checks.checkpoint import check
 
-    return give(check(path, timeout, status), format)
+    return print_result(check(path, timeout, status), format)

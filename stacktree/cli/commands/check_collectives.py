@@ -15,7 +15,7 @@ from stacktree.checks.collectives import launcher_env
 from stacktree.checks.collectives.plan import MIN_SIZE, Options, new_folder_name
 from stacktree.checks.units import GB, KB, MB
 from stacktree.cli import console
-from stacktree.cli.options.check import EXIT_FAILED, format_option, give, status, timeout_option
+from stacktree.cli.options.check import EXIT_FAILED, format_option, print_result, status, timeout_option
 from stacktree.model.errors import UsageError
 from stacktree.watch import enable
 
@@ -59,7 +59,7 @@ def command(nproc: int | None, max_size: int, timeout: float, format: str, outpu
     if place is None:
         from stacktree.checks.collectives import standalone
 
-        return give(standalone.check(nproc, options, console.warn, status), format)
+        return print_result(standalone.check(nproc, options, console.warn, status), format)
     if nproc is not None:
         raise UsageError(f"A launcher has started {place.world_size} ranks already.", "Leave out --nproc.")
     _run_as_rank(place, options, format)

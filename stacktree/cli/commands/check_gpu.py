@@ -3,7 +3,7 @@
 import click
 
 from stacktree.checks import require_torch
-from stacktree.cli.options.check import format_option, give, timeout_option
+from stacktree.cli.options.check import format_option, print_result, timeout_option
 
 
 @click.command("gpu")
@@ -17,4 +17,4 @@ def command(timeout: float, format: str) -> int:
     require_torch()
     from stacktree.checks.gpu import check
 
-    return give(check(timeout), format)
+    return print_result(check(timeout), format)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from stacktree.analysis.stall import Decision, State
+from stacktree.analysis.stall import Decision, JobState
 from stacktree.cli import console
 from stacktree.cli.options.bundles import hide_option
 from stacktree.cli.options.report import EXIT_FOUND, Answer, answer_options, investigation_options
@@ -25,8 +25,8 @@ from stacktree.watch.watcher import Observation, Watcher
 
 _MOVES_TO_RECOVER = 2  # a job that is being ended moves once too
 _NO_REPORT = {
-    State.DOUBTFUL: "No report yet: the job may be working.",
-    State.UNSEEN: "Cannot watch the job now. Will try again.",
+    JobState.DOUBTFUL: "No report yet: the job may be working.",
+    JobState.UNSEEN: "Cannot watch the job now. Will try again.",
 }
 
 
@@ -93,12 +93,12 @@ class _Reporter:
     reports: int = 0
     open_report: dict[str, str] | None = None  # the variables of the last report, until the job moves again
     moves: int = 0  # seen since that report
-    explained: State | None = None  # the reason for no report that the user was last given
+    explained: JobState | None = None  # the reason for no report that the user was last given
 
     def follow(self, observation: Observation) -> None:
         if observation.stall:
             self._report(observation.stall)
-        elif observation.decision.state is State.MOVING:
+        elif observation.decision.state is JobState.MOVING:
             self._note_movement()
         elif self.open_report is None:
             self._explain(observation.decision)

@@ -32,7 +32,7 @@ def status(doing: str) -> None:
         print(f"\r{clip(doing, 70)}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def give(result: Result, format: str) -> int:
+def print_result(result: Result, format: str) -> int:
     """Print the result, and return the exit code."""
     from stacktree.checks.output import show
 

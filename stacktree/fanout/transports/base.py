@@ -51,7 +51,7 @@ class Launch(ABC):
         return [self.output, self.errors] if self.errors else [self.output]
 
 
-class Command(NamedTuple):
+class AgentCommand(NamedTuple):
     argv: Sequence[str]
     hosts: Sequence[str]  # where it starts an agent
     labelled: bool = False  # each line of output begins with `TASK: `
@@ -69,7 +69,7 @@ class Transport(ABC):
         """Return the fields of the agent's orders that say which processes to sample."""
 
     @abstractmethod
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         """Return the commands that run `agent` once on each of `hosts`, for at most `seconds`."""
 
     @abstractmethod

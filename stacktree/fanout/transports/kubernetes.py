@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from stacktree.fanout import bundle
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.fanout.transports.kubernetes_pods import RIGHTS, ListedPod, list_pods
 from stacktree.fanout.transports.shell import without_name
 from stacktree.fanout.wire import Lost
@@ -42,13 +42,13 @@ class Kubernetes(Transport):
     def selection(self) -> dict[str, Any]:
         return {"match": self._target.match}
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         remote = bundle.with_any_python(agent)
         kubectl = ["kubectl", "exec", "--stdin", f"--namespace={self._target.namespace}"]
         commands = []
         for host in hosts:
             argv = [*kubectl, f"--container={self._pods[host].container}", host, "--", *remote]
-            commands.append(Command(argv, [host]))
+            commands.append(AgentCommand(argv, [host]))
         return commands
 
     def closed_hosts(self) -> Mapping[str, Lost]:

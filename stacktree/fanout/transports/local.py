@@ -9,7 +9,7 @@ from typing import Any
 
 from stacktree.agent import proc
 from stacktree.fanout import bundle
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.model.errors import StacktreeError
 from stacktree.model.snapshot import Job
 from stacktree.model.target import Target
@@ -18,11 +18,11 @@ from stacktree.model.target import Target
 class _ThisHost(Transport):
     hosts = (os.uname().nodename.partition(".")[0],)
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
-        return [Command(bundle.with_python(sys.executable, agent), hosts)]
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
+        return [AgentCommand(bundle.with_python(sys.executable, agent), hosts)]
 
 
-class Local(_ThisHost):
+class ThisHost(_ThisHost):
     def __init__(self, pids: Sequence[int]) -> None:
         self._pids = tuple(dict.fromkeys(map(self._process_of, pids)))
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from stacktree.fanout.hosts import fold, name_of
 from stacktree.fanout.transports import mpi_world
-from stacktree.fanout.transports.base import Command, Launch, Message, Transport
+from stacktree.fanout.transports.base import AgentCommand, Launch, Message, Transport
 from stacktree.fanout.transports.mpi_relay import Batch, StartRun, put_together
-from stacktree.fanout.wire import Reader
+from stacktree.fanout.wire import RecordReader
 from stacktree.model.snapshot import Job
 from stacktree.model.target import Target
 
@@ -32,14 +32,14 @@ class Mpi(Transport):
     def selection(self) -> dict[str, Any]:
         return {"match": self._match}
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         """Return one run for all hosts, and one more for each that has gone silent: it must not relay for others."""
         silent = [host for host in hosts if self._world.hosts[host] in self._silent_ranks]
         trusted = [host for host in hosts if host not in silent]
         groups = [[host] for host in silent]
         if trusted:
             groups.insert(0, trusted)
-        return [Command(agent, group, start=partial(self._start, group, agent, seconds)) for group in groups]
+        return [AgentCommand(agent, group, start=partial(self._start, group, agent, seconds)) for group in groups]
 
     def _start(self, hosts: Sequence[str], agent: Sequence[str], seconds: float, stdin: bytes) -> Launch:
         host_of = {self._world.hosts[host]: host for host in hosts}
@@ -65,7 +65,7 @@ class TreeLaunch(Launch):
         self._silent_ranks = silent_ranks
         self._batches: queue.SimpleQueue[Batch] = queue.SimpleQueue()
         self._shared: dict[bytes, bytes] = {}
-        self._readers: dict[int, Reader] = defaultdict(Reader)
+        self._readers: dict[int, RecordReader] = defaultdict(RecordReader)
         reading, writing = os.pipe()
         self.output = open(reading, "rb", buffering=0)  # noqa: SIM115
         self._wake_up = open(writing, "wb", buffering=0)  # noqa: SIM115

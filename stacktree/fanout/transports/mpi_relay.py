@@ -19,7 +19,7 @@ import msgspec
 
 from stacktree.fanout import bundle
 from stacktree.fanout.process import ProcessLaunch, stop
-from stacktree.fanout.transports.base import Command
+from stacktree.fanout.transports.base import AgentCommand
 
 _GAP_SECONDS = 0.2  # between two batches; what arrives meanwhile is merged
 _HEARTBEAT_SECONDS = 1.0
@@ -136,7 +136,7 @@ class Relay:
 
 class _LocalAgent:
     def __init__(self, request: StartRun) -> None:
-        self._launch = ProcessLaunch(Command(bundle.with_python(sys.executable, request.agent), ()), request.stdin)
+        self._launch = ProcessLaunch(AgentCommand(bundle.with_python(sys.executable, request.agent), ()), request.stdin)
         os.set_blocking(self._launch.output.fileno(), False)
         self._unfinished = b""
         self.running = True

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stacktree.fanout import bundle
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.model.errors import UsageError
 from stacktree.model.snapshot import Job
 from stacktree.model.target import Target
@@ -55,9 +55,9 @@ class OverShell(Transport):
     def address(self, host: str) -> str:
         return host
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         remote = bundle.through_any_shell(agent)
-        return [Command([*self.shell.prefix(self.address(host)), *remote], [host]) for host in hosts]
+        return [AgentCommand([*self.shell.prefix(self.address(host)), *remote], [host]) for host in hosts]
 
     def blames_node(self, error_line: str) -> bool:
         return bool(_UNREACHABLE.search(error_line))

@@ -13,7 +13,7 @@ import msgspec
 from stacktree.fanout import bundle
 from stacktree.fanout.hosts import fold
 from stacktree.fanout.transports import slurm_nodes
-from stacktree.fanout.transports.base import Command, Transport
+from stacktree.fanout.transports.base import AgentCommand, Transport
 from stacktree.fanout.transports.shell import OverShell, Shell
 from stacktree.fanout.transports.slurm_jobs import STEP_NAME, RunningJob, SqueueRow
 from stacktree.model.errors import StacktreeError
@@ -112,7 +112,7 @@ class Slurm(_SlurmJobTransport):
         except StacktreeError:
             self._without_gpus.update(self.hosts)
 
-    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[Command]:
+    def commands(self, hosts: Sequence[str], agent: Sequence[str], seconds: float) -> list[AgentCommand]:
         groups: dict[tuple[SqueueRow, int], list[str]] = {}
         for host in hosts:
             groups.setdefault((self._row_of[host], self._gpus.get(host, 0)), []).append(host)
@@ -121,7 +121,7 @@ class Slurm(_SlurmJobTransport):
         for (row, gpus), group in groups.items():
             flags = [*_placement(row, group), *self._gpu_flags(row, gpus, group), *self._step_flags(group, seconds)]
             argv = ["srun", *flags, *self._target.srun_flags, *bundle.with_any_python(agent)]
-            commands.append(Command(argv, group, labelled=True, env=environment))
+            commands.append(AgentCommand(argv, group, labelled=True, env=environment))
         return commands
 
     def _gpu_flags(self, row: SqueueRow, gpus: int, hosts: Sequence[str]) -> list[str]:

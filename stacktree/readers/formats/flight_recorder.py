@@ -17,12 +17,12 @@ from stacktree.model.recorders import GLOO, KEPT_CALLS, UNKNOWN_OPERATION, Call,
 from stacktree.model.snapshot import Job, Snapshot
 from stacktree.model.stacks import Frame
 from stacktree.readers import plain_pickle
-from stacktree.readers.dumps import Dump, RawThread, sample_of
+from stacktree.readers.dumps import ProcessDump, RawThread, sample_of
 from stacktree.readers.formats.flight_recorder_trace import (
     Count,
     GroupConfig,
     GroupStatus,
-    Trace,
+    RecorderTrace,
     TraceFrame,
     TraceRecord,
     statuses_by_name,
@@ -68,7 +68,7 @@ def ledger(data: bytes, rank: int) -> Ledger:
         raise StacktreeError(f"The Flight Recorder dump of rank {rank} {error.cause}", error.remedy) from error
 
 
-def read(data: bytes, origin: Origin) -> Iterator[Snapshot | Dump | Period]:
+def read(data: bytes, origin: Origin) -> Iterator[Snapshot | ProcessDump | Period]:
     rank = _rank_of(origin)
     summary = _summary_of(data, rank or 0)  # a file that is no dump should not be asked for its rank
     if rank is None:
@@ -80,7 +80,7 @@ def read(data: bytes, origin: Origin) -> Iterator[Snapshot | Dump | Period]:
         yield summary.period
     if summary.frames:
         thread = RawThread(ThreadStart("py-spy"), summary.frames, {}, main=True)
-        yield Dump((("rank", str(rank)),), "flight-recorder", sample_of([thread]))
+        yield ProcessDump((("rank", str(rank)),), "flight-recorder", sample_of([thread]))
 
 
 def _rank_of(origin: Origin) -> int | None:
@@ -96,7 +96,7 @@ def _summary_of(data: bytes, rank: int) -> _Summary:
     if _PICKLE.match(data):
         return plain_pickle.read(data, partial(_summary_of_content, rank=rank))
     try:
-        trace = msgspec.json.decode(data, type=Trace, strict=False)  # the status has its numbers as strings
+        trace = msgspec.json.decode(data, type=RecorderTrace, strict=False)  # the status has its numbers as strings
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise _not_a_dump(error) from error
     return _summarize(trace, rank)
@@ -104,13 +104,13 @@ def _summary_of(data: bytes, rank: int) -> _Summary:
 
 def _summary_of_content(content: object, rank: int) -> _Summary:
     try:
-        trace = msgspec.convert(content, Trace, strict=False)
+        trace = msgspec.convert(content, RecorderTrace, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise _not_a_dump(error) from error
     return _summarize(trace, rank)
 
 
-def _summarize(trace: Trace, rank: int) -> _Summary:
+def _summarize(trace: RecorderTrace, rank: int) -> _Summary:
     period = _period(trace)
     trace.entries = without_old_calls(trace.entries)
     unfinished = unfinished_records(trace)
@@ -122,7 +122,7 @@ def _not_a_dump(error: Exception) -> Refusal:
     return Refusal(f"is not a complete Flight Recorder dump ({error}).", "Copy it again, in binary mode.")
 
 
-def _world_size(trace: Trace) -> int | None:
+def _world_size(trace: RecorderTrace) -> int | None:
     for group in trace.pg_config.values():
         if group.desc != "default_pg":
             continue
@@ -131,7 +131,7 @@ def _world_size(trace: Trace) -> int | None:
     return None
 
 
-def _period(trace: Trace) -> Period | None:
+def _period(trace: RecorderTrace) -> Period | None:
     """Return the time in which the run was alive. Its watchdog ended it at most one timeout after its last call."""
     timed = [record for record in trace.entries if record.time_created_ns > 0]
     if not timed:
@@ -141,7 +141,7 @@ def _period(trace: Trace) -> Period | None:
     return Period(first.time_created_ns / 1e9, last.time_created_ns / 1e9, timeout_ms / 1000)
 
 
-def _ledger(trace: Trace, unfinished: list[TraceRecord], rank: int) -> Ledger:
+def _ledger(trace: RecorderTrace, unfinished: list[TraceRecord], rank: int) -> Ledger:
     by_group = defaultdict(list)
     for record in trace.entries:
         by_group[record.group].append(record)
@@ -164,7 +164,9 @@ def _entry_of_status(name: str, status: GroupStatus, ranks: RankSet) -> Entry:
     return Entry(_text(name), ranks, entered, finished, rough=True)
 
 
-def _entry(trace: Trace, name: str, records: list[TraceRecord], unfinished: list[TraceRecord], ranks: RankSet) -> Entry:
+def _entry(
+    trace: RecorderTrace, name: str, records: list[TraceRecord], unfinished: list[TraceRecord], ranks: RankSet
+) -> Entry:
     """Return the entry of one group, from its records. `unfinished` has those of all groups, oldest first."""
     pending = [record for record in unfinished if record.group == name]
     pending_collectives = [record for record in pending if not record.is_p2p]
@@ -199,7 +201,7 @@ def _unfinished_calls(pending: list[TraceRecord], oldest: TraceRecord, members: 
     return calls
 
 
-def _group(name: str, trace: Trace, records: list[TraceRecord]) -> Communicator:
+def _group(name: str, trace: RecorderTrace, records: list[TraceRecord]) -> Communicator:
     config = _config(trace, name)
     description = _text(config.desc or _description(records)).replace("undefined", "")
     return Communicator(_text(name), "flight-recorder", description, _as_set(_members(config)))
@@ -212,7 +214,7 @@ def _description(records: list[TraceRecord]) -> str:
     return description
 
 
-def _config(trace: Trace, name: str) -> GroupConfig:
+def _config(trace: RecorderTrace, name: str) -> GroupConfig:
     return trace.pg_config.get(name.removesuffix(GLOO), GroupConfig())
 
 

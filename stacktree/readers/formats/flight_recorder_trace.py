@@ -79,7 +79,7 @@ class GroupStatus(msgspec.Struct):
     last_completed_collective: Count = -1
 
 
-class Trace(msgspec.Struct):
+class RecorderTrace(msgspec.Struct):
     version: str
     entries: Annotated[list[TraceRecord], msgspec.Meta(max_length=1 << 20)] = []
     pg_config: Annotated[dict[str, GroupConfig], msgspec.Meta(max_length=1 << 16)] = {}  # by name
@@ -113,7 +113,7 @@ def without_old_calls(records: list[TraceRecord]) -> list[TraceRecord]:
     return kept[::-1]
 
 
-def unfinished_records(trace: Trace) -> list[TraceRecord]:
+def unfinished_records(trace: RecorderTrace) -> list[TraceRecord]:
     """Return the unfinished records, oldest first."""
     finished = _finished_keys(trace.entries) or _parts_of_ended_batches(trace)
     unfinished = []
@@ -133,7 +133,7 @@ def _finished_keys(records: list[TraceRecord]) -> set[_Key]:
     return finished
 
 
-def _parts_of_ended_batches(trace: Trace) -> set[_Key]:
+def _parts_of_ended_batches(trace: RecorderTrace) -> set[_Key]:
     """Return the sends and receives that only look unfinished.
 
     A dump of only the unfinished records still has the parts of ended batches, without the records that closed them.
@@ -160,7 +160,7 @@ def _groups_that_batch(messages: list[TraceRecord], completed: dict[int, int]) -
     return groups
 
 
-def statuses_by_name(trace: Trace) -> dict[str, GroupStatus]:
+def statuses_by_name(trace: RecorderTrace) -> dict[str, GroupStatus]:
     """Return the status of each group by its name, or nothing if the two cannot be paired.
 
     Names and ids both rise in the order in which the groups were made. The records must bear the pairing out.

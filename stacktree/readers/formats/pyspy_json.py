@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from stacktree.model.stacks import Frame
-from stacktree.readers.dumps import Dump, RawThread, sample_of
+from stacktree.readers.dumps import ProcessDump, RawThread, sample_of
 from stacktree.readers.formats.native import native_frame
 from stacktree.readers.formats.tokens import ThreadStart
 from stacktree.readers.identity.labels import Origin
@@ -46,7 +46,7 @@ def recognises(head: bytes) -> bool:
     return bool(_START.match(head))
 
 
-def read(data: bytes, _: Origin) -> Iterator[Dump]:
+def read(data: bytes, _: Origin) -> Iterator[ProcessDump]:
     for text in _BETWEEN.split(data):
         try:
             threads = msgspec.json.decode(text, type=list[_JsonThread])
@@ -57,12 +57,12 @@ def read(data: bytes, _: Origin) -> Iterator[Dump]:
             yield _dump(threads[::-1])
 
 
-def _dump(threads: list[_JsonThread]) -> Dump:
+def _dump(threads: list[_JsonThread]) -> ProcessDump:
     pid = threads[0].pid
     with_pid_as_id = [thread for thread in threads if thread.os_thread_id == pid]
     main = with_pid_as_id[0] if with_pid_as_id else threads[0]
     raw = [_raw(thread, main=thread is main) for thread in threads]
-    return Dump((), "py-spy", sample_of(raw), pid)
+    return ProcessDump((), "py-spy", sample_of(raw), pid)
 
 
 def _raw(thread: _JsonThread, main: bool) -> RawThread:

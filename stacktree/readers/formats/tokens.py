@@ -71,7 +71,7 @@ class FrameFile(Token, frozen=True):
     line: int
 
 
-class Raised(Token, frozen=True):
+class ExceptionLine(Token, frozen=True):
     """The last line of a traceback."""
 
     exception: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from stacktree.model.stacks import Frame
-from stacktree.readers.formats.tokens import Frames, Mark, Raised, ThreadStart, Token
+from stacktree.readers.formats.tokens import ExceptionLine, Frames, Mark, ThreadStart, Token
 
 _FRAME = re.compile(r'File:? "([^"]*)", line (\d{1,9}), in (\S+)')
 _HEADER = re.compile(r"(Traceback|Stack) \(most recent call (last|first)\):")
@@ -30,5 +30,5 @@ def parse(line: str) -> Token | None:
         name, thread_id = found.groups()
         return ThreadStart("python", thread_id, name)
     if found := _EXCEPTION.fullmatch(line):
-        return Raised(found[1].rpartition(".")[2], line)
+        return ExceptionLine(found[1].rpartition(".")[2], line)
     return Mark("chained") if line.startswith(_CHAINED) else None

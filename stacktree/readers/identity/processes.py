@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stacktree.model.snapshot import Node, Process
 from stacktree.model.stacks import Sample, View
-from stacktree.readers.dumps import Dump
+from stacktree.readers.dumps import ProcessDump
 from stacktree.readers.findings import Findings
 from stacktree.readers.identity import same_rank
 from stacktree.readers.identity.identities import Identities, RankClaim, describe
@@ -34,7 +34,7 @@ class Processes:
 
     def nodes(self) -> tuple[Node, ...]:
         by_host: dict[str, list[Process]] = defaultdict(list)
-        first_dumps: dict[str, list[Dump]] = {}  # a node has the times of its first process
+        first_dumps: dict[str, list[ProcessDump]] = {}  # a node has the times of its first process
         for series, process in self._processes():
             host = series.host
             by_host[host].append(process)
@@ -161,7 +161,7 @@ def _details(series: Series) -> str:
     return f" ({', '.join(details)})" if details else ""
 
 
-def _times(dumps: list[Dump]) -> tuple[float, ...]:
+def _times(dumps: list[ProcessDump]) -> tuple[float, ...]:
     """Return the times of several dumps, if each has a time and is later than the one before."""
     if len(dumps) < 2:
         return ()

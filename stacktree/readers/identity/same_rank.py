@@ -8,7 +8,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from stacktree.readers.dumps import Dump, Tool
+from stacktree.readers.dumps import ProcessDump, Tool
 from stacktree.readers.identity.labels import time_in, value_of
 from stacktree.readers.identity.series import Series
 from stacktree.readers.limits import KEPT_SAMPLES
@@ -36,7 +36,7 @@ def best_series(claimants: list[Series], notes: set[str]) -> Series:
     if len(claimants) == 1:
         return claimants[0]
     best = max(reversed(claimants), key=_worth)
-    if not best.last.is_a_look:
+    if not best.last.can_be_a_sample:
         return best
     alike = [series for series in claimants if _can_join(series, best)]
     latest = alike[-2 * KEPT_SAMPLES :]
@@ -76,7 +76,7 @@ def _is_copy(copy: Series, original: Series) -> bool:
         return False
     files_are_numbered = _differ_only_in_numbers(copy.findings.origin.name, original.findings.origin.name)
 
-    def is_in_original(dump: Dump) -> bool:
+    def is_in_original(dump: ProcessDump) -> bool:
         return any(_is_same_dump(dump, other, files_are_numbered) for other in original.dumps)
 
     return all(map(is_in_original, copy.dumps))
@@ -86,7 +86,7 @@ def _differ_only_in_numbers(one: str, other: str) -> bool:
     return one != other and _NUMBERS.sub("0", one) == _NUMBERS.sub("0", other)
 
 
-def _is_same_dump(one: Dump, other: Dump, files_are_numbered: bool) -> bool:
+def _is_same_dump(one: ProcessDump, other: ProcessDump, files_are_numbered: bool) -> bool:
     if one.sample != other.sample:
         return False
     time, other_time = time_in(one.prefix), time_in(other.prefix)

@@ -10,7 +10,7 @@ import msgspec
 
 from stacktree.model.snapshot import Process
 from stacktree.model.stacks import View
-from stacktree.readers.dumps import Dump
+from stacktree.readers.dumps import ProcessDump
 from stacktree.readers.findings import Findings
 from stacktree.readers.identity.labels import Label, pid_of, value_of
 
@@ -28,11 +28,11 @@ class Series(msgspec.Struct, gc=False):
 
     findings: Findings
     label: Label
-    dumps: list[Dump]
+    dumps: list[ProcessDump]
     children: tuple[Process, ...] = ()
 
     @property
-    def last(self) -> Dump:
+    def last(self) -> ProcessDump:
         return self.dumps[-1]
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stacktree.model.stacks import Frame
-from stacktree.readers.dumps import Dump, RawThread, sample_of, starts_the_program
+from stacktree.readers.dumps import ProcessDump, RawThread, sample_of, starts_the_program
 from stacktree.readers.findings import Findings
 from stacktree.readers.formats import faulthandler
 from stacktree.readers.formats.tokens import DumpStart, Message, ThreadStart, Title
@@ -139,7 +139,7 @@ class Assembler:
         label = self._label + label_of_title(start.program)
         sample = sample_of(self._threads)
         for title in titles:
-            dump = Dump(
+            dump = ProcessDump(
                 label=label + title,
                 tool="traceback" if header.raised else header.syntax,
                 sample=sample,

@@ -21,7 +21,7 @@ from stacktree.readers.formats import (
     pytest_timeout,
     tracebacks,
 )
-from stacktree.readers.formats.tokens import Frames, Mark, Message, Raised, Text, Token
+from stacktree.readers.formats.tokens import ExceptionLine, Frames, Mark, Message, Text, Token
 from stacktree.readers.logs import titles
 from stacktree.readers.logs.messages import Messages
 from stacktree.readers.logs.signs import Signs
@@ -106,7 +106,7 @@ class LineReader:
         token = stack_token(text)
         if not token:
             return ()
-        is_an_error = isinstance(token, Raised) or text.startswith("Fatal")
+        is_an_error = isinstance(token, ExceptionLine) or text.startswith("Fatal")
         if not is_an_error:
             return (token,)
         message = self.messages.parse(text)

@@ -157,7 +157,7 @@ class Stream:
         if last.kind == "native" and not last.file:
             self._frames = (*callers, replace(last, file=place.file, line=place.line))
 
-    def _on_raised(self, error: tokens.Raised, indent: int) -> None:
+    def _on_raised(self, error: tokens.ExceptionLine, indent: int) -> None:
         if not self._ends_a_traceback(indent):
             self._on_other_text(Text(error.text), indent)
             return
@@ -342,7 +342,7 @@ _HANDLERS: dict[type, Callable[[Stream, Any, int], None]] = {
     tokens.ThreadStart: Stream._on_thread_start,
     tokens.Frames: Stream._on_frames,
     tokens.FrameFile: Stream._on_frame_file,
-    tokens.Raised: Stream._on_raised,
+    tokens.ExceptionLine: Stream._on_raised,
     tokens.Message: Stream._on_message,
     tokens.Mark: Stream._on_mark,
     tokens.Text: Stream._on_text,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from stacktree.model.ranks import Members
-from stacktree.model.report import Report, Wait
+from stacktree.model.report import Report, WaitEdge
 from stacktree.render import words
 from stacktree.render.dot.markup import ALARM, GREY, RULE, Font, cell, key, nested, panel, statement, table, tooltip
 from stacktree.render.palette import INK, WHITE, Swatch
@@ -42,7 +42,7 @@ def wait_graph(report: Report, colours: dict[int, Swatch], beside_tree: bool) ->
     return panel("waits", words.waits_title(report.waits), body)
 
 
-def _those_that_fit(waits: list[Wait], longest_chain: int, widest_level: int) -> list[Wait]:
+def _those_that_fit(waits: list[WaitEdge], longest_chain: int, widest_level: int) -> list[WaitEdge]:
     """Return the first waits. A waiter's level is its distance from the root."""
     levels: dict[Members, int] = {}
     widths: Counter[int] = Counter()
@@ -85,7 +85,7 @@ def _box(name: str, node: Members, keys: str, operation: list[str], is_root: boo
     )
 
 
-def _edge(wait: Wait, names: dict[Members, str], stands_out: bool) -> str:
+def _edge(wait: WaitEdge, names: dict[Members, str], stands_out: bool) -> str:
     tip = tooltip([f"{words.who(wait.waiter)} waiting for {words.who(wait.awaited)}", wait.operation])
     return statement(
         f"{names[wait.waiter]} -> {names[wait.awaited]}",
@@ -96,7 +96,7 @@ def _edge(wait: Wait, names: dict[Members, str], stands_out: bool) -> str:
     )
 
 
-def _rest(shown: list[Wait], hidden: list[Wait], names: dict[Members, str]) -> list[str]:
+def _rest(shown: list[WaitEdge], hidden: list[WaitEdge], names: dict[Members, str]) -> list[str]:
     """Return one dashed box that stands for the waits left out, and its arrows."""
     if not hidden:
         return []

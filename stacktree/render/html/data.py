@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from stacktree.model.ranks import RankSet
-from stacktree.model.report import HOST_MARK, PID_MARK, Collective, Placement, Report, StepCounter, Wait
+from stacktree.model.report import HOST_MARK, PID_MARK, Collective, Placement, Report, StepCounter, WaitEdge
 from stacktree.model.steps import ShellCommand
 from stacktree.render import palette, words
 from stacktree.render.html.tables import Data, PageTables, differences
@@ -108,7 +108,7 @@ def _hosts(placements: Sequence[Placement]) -> Data:
     }
 
 
-def _wait(wait: Wait, tables: PageTables) -> Data:
+def _wait(wait: WaitEdge, tables: PageTables) -> Data:
     return {
         "waiter": tables.members(wait.waiter),
         "awaited": tables.members(wait.awaited),

@@ -10,7 +10,7 @@ import msgspec
 
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import Members
-from stacktree.model.report import Report, Wait
+from stacktree.model.report import Report, WaitEdge
 from stacktree.render import graphviz, words
 from stacktree.render.safe import cells
 from stacktree.render.wait_order import (
@@ -86,7 +86,7 @@ def draw_waits(report: Report) -> Drawing:
     return drawing
 
 
-def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], list[BoxLink]]:
+def _graph(report: Report, waits: list[WaitEdge], limit: int) -> tuple[list[Box], list[BoxLink]]:
     shown, hidden = waits[:limit], waits[limit:]
     nodes = nodes_of(shown)
     boxes = _boxes(report, waits, nodes)
@@ -105,7 +105,7 @@ def _graph(report: Report, waits: list[Wait], limit: int) -> tuple[list[Box], li
     return boxes, list(dict.fromkeys(links))
 
 
-def _boxes(report: Report, waits: list[Wait], nodes: list[Members]) -> list[Box]:
+def _boxes(report: Report, waits: list[WaitEdge], nodes: list[Members]) -> list[Box]:
     roots = set(suspect_nodes(report))
     operations = operation_lines(waits)
     boxes = []
@@ -117,7 +117,7 @@ def _boxes(report: Report, waits: list[Wait], nodes: list[Members]) -> list[Box]
     return boxes
 
 
-def _box_for_the_rest(hidden: list[Wait]) -> Box:
+def _box_for_the_rest(hidden: list[WaitEdge]) -> Box:
     waiters = Members.union(wait.waiter for wait in hidden)
     return Box(waiters, count(len(hidden), "more wait"), [words.who(waiters, 20)], rest=True)
 

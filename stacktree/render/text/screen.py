@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stacktree.model.report import Report, Wait
+from stacktree.model.report import Report, WaitEdge
 from stacktree.model.steps import Unbroken
 from stacktree.render import words
 from stacktree.render.priority import leading_waits
@@ -46,7 +46,7 @@ def _verdict(report: Report, width: int) -> list[Line]:
     return lines + _more(len(verdict.evidence) - MAX_EVIDENCE, "more finding")
 
 
-def _waits(waits: Sequence[Wait], width: int) -> list[Line]:
+def _waits(waits: Sequence[WaitEdge], width: int) -> list[Line]:
     if not waits:
         return []
     head, tail = leading_waits(waits, MAX_WAITS)
@@ -59,7 +59,7 @@ def _waits(waits: Sequence[Wait], width: int) -> list[Line]:
     return lines
 
 
-def _wait(wait: Wait, mark_cycle: bool) -> Line:
+def _wait(wait: WaitEdge, mark_cycle: bool) -> Line:
     style = SUSPECT if wait.in_cycle else ""
     line = [
         span(f"  {words.who(wait.waiter, 18)}", style),

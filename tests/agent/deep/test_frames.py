@@ -3,7 +3,7 @@
 import pytest
 
 from stacktree.agent.deep import frames, mi
-from stacktree.agent.deep.frames import Frame
+from stacktree.agent.deep.frames import NativeFrame
 
 
 @pytest.mark.parametrize(
@@ -31,17 +31,17 @@ def test_names(symbol, name):
 
 
 def test_tidying_keeps_python_and_what_is_waited_in():
-    script = Frame("main", "train.py", 3, "python")
+    script = NativeFrame("main", "train.py", 3, "python")
     stack = [
-        Frame("_start", "python3.12"),
-        Frame("??", "libc.so.6"),
+        NativeFrame("_start", "python3.12"),
+        NativeFrame("??", "libc.so.6"),
         script,
-        Frame("_PyObject_MakeTpCall", "libpython3.12.so.1.0"),
-        Frame("pybind11::cpp_function::dispatcher", "libtorch_python.so"),
-        *[Frame("??", "libcuda.so.1")] * 5,
-        Frame("PyThread_acquire_lock_timed", "python3.12"),
-        Frame("sem_wait", "libc.so.6"),
-        Frame("??", "libc.so.6"),
+        NativeFrame("_PyObject_MakeTpCall", "libpython3.12.so.1.0"),
+        NativeFrame("pybind11::cpp_function::dispatcher", "libtorch_python.so"),
+        *[NativeFrame("??", "libcuda.so.1")] * 5,
+        NativeFrame("PyThread_acquire_lock_timed", "python3.12"),
+        NativeFrame("sem_wait", "libc.so.6"),
+        NativeFrame("??", "libc.so.6"),
     ]
     assert [frame.function for frame in frames.tidy(stack)] == ["main", "??", "PyThread_acquire_lock_timed", "sem_wait"]
 

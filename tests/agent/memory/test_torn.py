@@ -104,7 +104,7 @@ def test_garbage_never_crashes_a_reader_or_makes_it_endless(rank, monkeypatch):
         memory = damaged(seed, [0.0003, 0.003, 0.05][seed % 3], [noise, short, unmapped, zeros, loop, one_byte])
         monkeypatch.setattr(reader, "Memory", memory)
         monkeypatch.setattr(numbering, "Memory", memory)
-        assert isinstance(read(pid, threads), reader.Reading)
+        assert isinstance(read(pid, threads), reader.RankMemory)
         numbering.standing_of(pid, maps)
 
 

@@ -63,7 +63,7 @@ class Coordinator:
         if self._rank in self.present:
             self._store.append(f"{key}/statuses", _json((self._rank, status)) + "\n")
             came_last = self._store.add(f"{key}/count", 1) == len(self.present)
-        if came_last or not self._await_post(key, seconds):
+        if came_last or not self._await_key(key, seconds):
             self._store.compare_set(key, "", self._encode_outcome(key))
         return bytes(self._store.get(key))
 
@@ -83,12 +83,12 @@ class Coordinator:
         """Return the value that a rank wrote, or None if none has come within `seconds`."""
 
         def fetch() -> bytes:
-            return bytes(self._store.get(key)) if self._await_post(key, seconds) else b""
+            return bytes(self._store.get(key)) if self._await_key(key, seconds) else b""
 
         encoded = self._with_deadline(seconds, fetch)
         return msgspec.json.decode(encoded, type=kind) if encoded else None
 
-    def _await_post(self, key: str, seconds: float) -> bool:
+    def _await_key(self, key: str, seconds: float) -> bool:
         """Return whether the key appears in time.
 
         It sleeps here, not in `poll`: python.toml knows this frame and `_barrier` as waits for the other ranks.
