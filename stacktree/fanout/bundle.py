@@ -51,6 +51,7 @@ _RUN_FROM_ARGUMENTS = (
     "import binascii,sys,zlib; stream=zlib.decompressobj(); "
     'exec(stream.decompress(binascii.a2b_base64("".join(sys.argv[2:]))))'
 )
+_CODE_TOKENS = (tokenize.NAME, tokenize.NUMBER, tokenize.STRING, tokenize.OP)
 _MAX_WORD = 4000  # csh takes no longer one. A multiple of 4, so that no word begins with `=`, which zsh expands
 
 # The node's own Python comes first, since a shared file system may be what hangs. Last come those of the user's jobs.
@@ -113,7 +114,7 @@ def _packed_modules(deep: bool, stripped: bool) -> bytes:
             continue
         name = ".".join(("stacktree.agent", *path.relative_to(folder).with_suffix("").parts))
         source = path.read_text(encoding="utf-8")
-        modules[name.removesuffix(".__init__")] = _without_prose(source) if stripped else source
+        modules[name.removesuffix(".__init__")] = _narrowly_indented(_without_prose(source)) if stripped else source
     return zlib.compress(f"modules = {modules!r}{_LOADER}".encode())
 
 
@@ -129,6 +130,17 @@ def _without_prose(source: str) -> str:
             for index in range(node.lineno - 1, node.end_lineno or 0):
                 lines[index] = ""
             lines[node.lineno - 1] = " " * node.col_offset + '""'
+    return "\n".join(lines)
+
+
+def _narrowly_indented(source: str) -> str:
+    """Return the source with one space for each level of indentation. The text of long strings stays as it is."""
+    lines = source.split("\n")
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        row, column = token.start
+        starts_its_line = token.line[:column].isspace()
+        if starts_its_line and token.type in _CODE_TOKENS:
+            lines[row - 1] = " " * (column // 4) + lines[row - 1][column:]
     return "\n".join(lines)
 
 

@@ -48,6 +48,12 @@ def test_it_fits_in_one_argument_with_room_to_grow():
     assert sum(map(len, bundle.through_any_shell(deep))) < MAX_ARGUMENT * 0.75
 
 
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: path.stem)
+def test_narrow_indentation_keeps_the_code(path):
+    source = path.read_text()
+    assert ast.dump(ast.parse(bundle._narrowly_indented(source))) == ast.dump(ast.parse(source))
+
+
 def test_both_ends_name_a_process_that_is_not_python_alike():
     assert sampler.NOT_PYTHON == depth.NOT_PYTHON
 
