@@ -17,7 +17,7 @@ KEPT_CALLS = 4  # an entry keeps this many finished calls, as many unfinished on
 UNKNOWN_OPERATION = "collective"
 GLOO = ":gloo"  # ends the id of a gloo group, since a group with two backends has a count for each
 
-# docs/rules.md lists the `facts` of each kind.
+# docs/rules.md lists the main `facts` of the common kinds.
 EventKind = Literal[
     "out-of-memory",
     "oom-kill",

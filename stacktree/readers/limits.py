@@ -1,4 +1,4 @@
-"""How much input is read. docs/dumps.md states these numbers."""
+"""How much input is read. docs/dumps.md states the main limits."""
 
 from stacktree.model.errors import StacktreeError
 from stacktree.model.ranks import MAX_RANK

@@ -11,15 +11,15 @@ from stacktree.watch.hook import sitecustomize
 _RECORDER_SIZE = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 # Each row is one setting, under all the names that it has had. It is left alone if the user has set any of them.
 _TRACE = (
-    (("NCCL_DEBUG",), "INFO"),
-    (("TORCH_DISTRIBUTED_DEBUG",), "DETAIL"),
+    (("NCCL_DEBUG",), "INFO"),  # NCCL logs its set-up and its errors
+    (("TORCH_DISTRIBUTED_DEBUG",), "DETAIL"),  # ranks compare each collective first, so a mismatch raises
     (("TORCH_CPP_LOG_LEVEL",), "INFO"),  # without it, the one above logs nothing
-    (("TORCH_SHOW_CPP_STACKTRACES",), "1"),
+    (("TORCH_SHOW_CPP_STACKTRACES",), "1"),  # errors show C++ frames
     (("TORCH_DISABLE_ADDR2LINE",), "1"),  # addr2line can take minutes over libtorch, which looks like a hang
-    (("CUDA_LAUNCH_BLOCKING",), "1"),
-    (_RECORDER_SIZE, "2000"),
-    (("TORCH_NCCL_DUMP_ON_TIMEOUT",), "1"),
-    (("PYTHONFAULTHANDLER",), "1"),
+    (("CUDA_LAUNCH_BLOCKING",), "1"),  # a kernel's fault or hang shows at the line that launched it
+    (_RECORDER_SIZE, "2000"),  # turns the Flight Recorder on
+    (("TORCH_NCCL_DUMP_ON_TIMEOUT",), "1"),  # a timeout saves the Flight Recorder
+    (("PYTHONFAULTHANDLER",), "1"),  # a crash prints its Python stack
 )
 
 

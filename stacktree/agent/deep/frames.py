@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import dropwhile
 from typing import NamedTuple
 
-UNKNOWN = "??"
+UNKNOWN = "??"  # stands for a run of frames without symbols
 _INTERPRETER = re.compile(r"(lib|platform-)?python[\d.]*[a-z]?(\.so[\d.]*)?")
 _INTERPRETER_WAITS = re.compile(r"PyThread_acquire_lock\w*|take_gil|time_sleep")
 _GLUE = re.compile(

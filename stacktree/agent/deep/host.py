@@ -14,7 +14,7 @@ from stacktree.agent.discover.programs import Program
 from stacktree.agent.sample import access, threads
 from stacktree.agent.sample.pyspy import PySpy
 
-MAX_PAUSE_SECONDS = 10.0
+MAX_PAUSE_SECONDS = 10.0  # most of a pause goes into reading libtorch's symbols
 _GDB_SECONDS = 60.0
 
 Stacks = dict[int, list[NativeFrame]]  # by thread id; outermost first

@@ -1,6 +1,7 @@
 """Asking a process that runs our start-up hook (watch/hook/sitecustomize.py) what ptrace cannot tell.
 
-Only a process that has announced the hook is ever signalled or written to.
+Only a process that has announced the hook is ever signalled or written to. The signal interrupts the main
+thread's system call, which Python then repeats.
 """
 
 from __future__ import annotations

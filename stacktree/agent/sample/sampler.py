@@ -160,6 +160,7 @@ class Sampler:
         return list(map(_places, self._dump.stacks)) != list(map(_places, earlier.stacks))
 
     def _dump_again(self, before: dict[int, Pulse]) -> None:
+        """Dump with a pause, if allowed. That makes `epoll_wait`, `sigtimedwait` and a timed `recv` return EINTR."""
         for _ in range(_ATTEMPTS):
             pause = self._may_pause()
             dump = self._spy.dump(self._pid, pause)

@@ -12,7 +12,7 @@ import numpy as np
 from stacktree.checks.checkpoint.file_slice import FileSlice
 from stacktree.checks.checkpoint.scan import BadFile
 
-BLOCK = 1 << 20
+BLOCK = 1 << 20  # bytes read at a time. Only a file's pickle or header is held whole
 
 # By torch's names. A complex number is read as two real ones.
 FLOATS: dict[str, type[np.generic]] = {

@@ -19,7 +19,7 @@ PAIR_SIZE = 16 * MB
 GROWTH = 8  # from one size to the next
 WARM_UPS = 2
 MIN_RUNS = 5
-MAX_RUNS = 100
+MAX_RUNS = 100  # so p99 is the slowest run, or the second slowest
 _MEMORY_PER_SIZE = 8  # input, output, expected values and a comparison, with as much again to spare
 
 
