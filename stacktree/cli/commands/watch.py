@@ -9,7 +9,7 @@ import click
 
 from stacktree.analysis.stall import Decision, JobState
 from stacktree.cli import console
-from stacktree.cli.options.bundles import hide_option
+from stacktree.cli.options.bundles import option_of
 from stacktree.cli.options.report import EXIT_FOUND, Answer, answer_options, investigation_options
 from stacktree.cli.options.sampling import sampling_options
 from stacktree.cli.options.target import target_options
@@ -78,7 +78,8 @@ def command(
     return EXIT_FOUND if answer.check and reporter.reports else 0
 
 
-hide_option(command, "patience")  # it comes with the shared options, and is only there to be refused
+option_of(command, "patience").hidden = True  # it comes with the shared options, and is only there to be refused
+option_of(command, "check").help = "Exit with 3 if there was a report."
 
 
 @dataclass

@@ -34,8 +34,7 @@ def bundle(name: str, *options: Decorator) -> Callable[[Callback], Decorator]:
     return from_builder
 
 
-def hide_option(command: click.Command, name: str) -> None:
-    """Leave one option of a bundle out of this command's help."""
-    for option in command.params:
-        if option.name == name and isinstance(option, click.Option):
-            option.hidden = True
+def option_of(command: click.Command, name: str) -> click.Option:
+    """Return this command's own copy of a bundled option, so that its help can be changed."""
+    options = {option.name: option for option in command.params if isinstance(option, click.Option)}
+    return options[name]
