@@ -49,7 +49,9 @@ def test_another_integer_is_sent_once_it_moves(start_job):
 
 
 def test_another_integer_is_sent_if_it_differs_between_ranks(start_job):
-    jobs = {shard: started(start_job, sys.executable, JOBS / "moving.py", shard) for shard in (0, 4)}
+    jobs = {shard: started(start_job, sys.executable, JOBS / "moving.py", shard, "parked") for shard in (0, 4)}
+    for job in jobs.values():
+        job.wait_for_output("it/s")  # the main thread sleeps by then. One read of a running thread may miss a counter
     snapshot = look(*(job.pid for job in jobs.values()))
     assert {names(process)["SHARD"]: process.pid for process in processes(snapshot)} == {
         shard: job.pid for shard, job in jobs.items()

@@ -100,7 +100,9 @@ def test_a_moving_job_shows_how_far_it_moved_also_across_snapshots(start_job):
     joined = join([first, last]).ledger
     for rank in range(3):
         before, after = by_group(first.ledger, rank)[TRIO], by_group(joined, rank)[TRIO]
-        assert abs(after.moved - (after.entered - before.entered)) <= 1 < after.moved
+        # torch marks calls as finished late, so either count may have risen more.
+        rise = max(after.entered - before.entered, after.finished - before.finished)
+        assert abs(after.moved - rise) <= 1 < after.moved
         assert by_group(joined, rank)["0:gloo"].moved == 0
     assert by_group(look(job.pid, samples=2, interval=0.5).ledger, 0)[TRIO].moved > 0
 
