@@ -7,6 +7,7 @@ Each case has a `truth.json`. It follows from what the job does, never from what
     status, kinds, confidence
                  the values that are right; all three are compulsory
     mention      text that the verdict must hold, in lower case
+    report       the public report that a blind job follows
     known_miss   why the verdict is not right yet
 """
 
@@ -26,10 +27,17 @@ def _truths(suite):
 
 CASES = _truths("hangs")
 PUBLIC_REPORTS = _truths("dumps")
+# Written without sight of the analysis, and scored once. A job that a rule is then made for moves to `hangs`.
+BLIND = {f"blind/{name}": case for name, case in _truths("blind").items()}
+JOBS = CASES | BLIND
+
+
+def folder_of(name):
+    return HERE / name if name in BLIND else HERE / "hangs" / name
 
 
 def recording(name):
-    return HERE / "hangs" / name / "snapshot.json.gz"
+    return folder_of(name) / "snapshot.json.gz"
 
 
 def with_known_misses(cases):

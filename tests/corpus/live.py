@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from stacktree.model import snapshot_file
-from tests.corpus.cases import CASES, HERE
+from tests.corpus.cases import HERE, JOBS, folder_of
 from tests.support.ray import offline
 
 NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -51,11 +51,11 @@ def _prepare_namespaces(work):
 
 
 def _run_inside(name, work, flags):
-    _start(name, CASES[name], work, wrapper=["stacktree", "run", *flags, "--"]).wait()
+    _start(name, JOBS[name], work, wrapper=["stacktree", "run", *flags, "--"]).wait()
 
 
 def _attach_inside(name, work, flags):
-    case = CASES[name]
+    case = JOBS[name]
     job = _start(name, case, work)
     marks = [work / "ready" / str(rank) for rank in range(case["ranks"])]
     _until(job, work, lambda: all(mark.exists() and mark.read_text() for mark in marks))
@@ -76,7 +76,7 @@ def _start(name, case, work, wrapper=()):
         "deepspeed": ["deepspeed", "--num_accelerators", ranks, "--master_addr", "127.0.0.1"],
         "python": ["python"],
     }[case["launch"]]
-    shutil.copy(HERE / "hangs" / name / "job.py", work / "train.py")
+    shutil.copy(folder_of(name) / "job.py", work / "train.py")
     shutil.copy(HERE / "harness.py", work)
     (work / "ready").mkdir()
     env = {"READY_DIR": str(work / "ready"), "TMPDIR": str(work), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}

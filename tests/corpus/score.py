@@ -1,6 +1,6 @@
 """Score the verdict, and the smallest-group baseline, on jobs whose fault is known.
 
-    python -m tests.corpus.score [--replay | --record] [CASE...]
+    python -m tests.corpus.score [--replay | --record] [--blind | CASE...]
 
 right       the suspects are exactly the culprits (where stacks cannot settle that: nobody is accused
             wrongly above low confidence), with the status, kind and confidence that the case expects
@@ -8,7 +8,7 @@ missed      not right, but not confidently wrong
 MISLEADING  an innocent rank accused at high confidence, a hung job called progressing, or a moving
             job called hung
 
-Exits with 1 if a case that is no known miss is not right.
+Exits with 1 if a case is not right, unless it is blind or a known miss.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from pathlib import Path
 
 import stacktree
 from stacktree.model import snapshot_file
-from tests.corpus.cases import CASES, judge, recording, smallest_group, unmet
+from tests.corpus.cases import BLIND, CASES, JOBS, judge, recording, smallest_group, unmet
 from tests.corpus.live import snapshot_of
 
 
@@ -39,11 +39,14 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--replay", action="store_true", help="use the recorded snapshots, not live jobs")
     parser.add_argument("--record", action="store_true", help="replace the recorded snapshots")
+    parser.add_argument("--blind", action="store_true", help="score the jobs that no rule was made for")
     args = parser.parse_args()
+    if args.blind:
+        args.cases = list(BLIND)
     ours, baseline = Counter(), Counter()
     surprises = 0
     for name in args.cases:
-        case = CASES[name]
+        case = JOBS[name]
         try:
             snapshot = stacktree.load(recording(name)) if args.replay else take(name, args.record)
         except (RuntimeError, stacktree.StacktreeError) as error:
@@ -54,7 +57,8 @@ def main():
         outcome, lacking = judge(case, verdict), unmet(case, verdict)
         outcome = "missed" if outcome == "right" and lacking else outcome
         ours[outcome] += 1
-        if outcome != "right" and "known_miss" not in case:
+        is_expected = "known_miss" in case or name in BLIND
+        if outcome != "right" and not is_expected:
             surprises += 1
         baseline[judge(case, smallest_group(snapshot))] += 1
         said = " ".join(verdict[key] for key in ("status", "kind", "suspects", "confidence", "summary"))

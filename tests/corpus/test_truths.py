@@ -6,9 +6,9 @@ import pytest
 
 from stacktree.model.ranks import RankSet
 from stacktree.model.report import Verdict
-from tests.corpus.cases import CASES, HERE, PUBLIC_REPORTS, is_right
+from tests.corpus.cases import BLIND, CASES, HERE, PUBLIC_REPORTS, is_right
 
-ALL = CASES | PUBLIC_REPORTS
+ALL = CASES | PUBLIC_REPORTS | BLIND
 STATUSES, KINDS, CONFIDENCES = (get_args(get_type_hints(Verdict)[key]) for key in ("status", "kind", "confidence"))
 
 
@@ -24,7 +24,8 @@ def ideal(case):
 
 
 def test_every_folder_has_a_truth():
-    assert {path.name for path in HERE.glob("*/*") if path.is_dir()} == ALL.keys()
+    folders = {path for path in HERE.glob("*/*") if path.is_dir()}
+    assert folders == {path.parent for path in HERE.glob("*/*/truth.json")}
 
 
 @pytest.mark.parametrize("name", ALL)
