@@ -1,4 +1,4 @@
-"""One stay on the nodes that yields a longer snapshot after each round, for as long as the caller wants more."""
+"""Keeps the agents sampling, and yields a longer snapshot after each round, until the caller has seen enough."""
 
 from __future__ import annotations
 
@@ -23,23 +23,23 @@ class PatientCollector:
         self._request = request
         self._host_count = len(transport.hosts)
         self._records: list[HostRecord] = []
-        self._rounds: Counter[str] = Counter(dict.fromkeys(transport.hosts, 0))  # of the hosts that have not ended
+        self._rounds_by_host = Counter(dict.fromkeys(transport.hosts, 0))  # finished by each host that has not ended
 
     def snapshots(self, progress: Callable[[int, int], None] | None = None) -> Generator[Snapshot, None, None]:
         """Yield all samples so far, whenever every node has taken one more or has ended. Closing it ends the agents."""
         collector = Collector(self._transport, self._request)
-        total = len(self._rounds)
-        yielded = 0  # rounds
+        total = len(self._rounds_by_host)
+        rounds_yielded = 0
         with closing(collector.batches()) as batches:
             for batch in batches:
                 self._add(batch)
-                complete = min(self._rounds.values(), default=yielded)
-                if progress and not yielded:
-                    without_a_round = list(self._rounds.values()).count(0)
+                rounds_finished = min(self._rounds_by_host.values(), default=rounds_yielded)
+                if progress and not rounds_yielded:
+                    without_a_round = list(self._rounds_by_host.values()).count(0)
                     progress(total - without_a_round, total)
-                if complete <= yielded:
+                if rounds_finished <= rounds_yielded:
                     continue
-                yielded = complete
+                rounds_yielded = rounds_finished
                 try:
                     yield self.snapshot()
                 except GeneratorExit:
@@ -51,15 +51,19 @@ class PatientCollector:
         self._records += batch
         for host, record in batch:
             if isinstance(record, RoundEnd):
-                self._rounds[host] += 1
+                self._rounds_by_host[host] += 1
             elif isinstance(record, Hello):
-                self._rounds[host] = 0
+                self._rounds_by_host[host] = 0
             elif isinstance(record, End | Lost):
-                del self._rounds[host]
-        if len(self._transport.hosts) < self._host_count:  # one was another's alias
-            self._host_count = len(self._transport.hosts)
-            for alias in self._rounds.keys() - set(self._transport.hosts):
-                del self._rounds[alias]
+                del self._rounds_by_host[host]
+        if len(self._transport.hosts) < self._host_count:
+            self._forget_aliases()
+
+    def _forget_aliases(self) -> None:
+        """Stop waiting for the names that the transport has dropped, because they are second names of a host."""
+        self._host_count = len(self._transport.hosts)
+        for alias in self._rounds_by_host.keys() - set(self._transport.hosts):
+            del self._rounds_by_host[alias]
 
     @without_cycle_collection()
     def snapshot(self) -> Snapshot:
@@ -67,7 +71,7 @@ class PatientCollector:
         assembly = Assembly(self._transport)
         for host, record in self._records:
             assembly.add(host, record)
-        for host in self._rounds:
+        for host in self._rounds_by_host:
             assembly.finish_early(host)
         snapshot = assembly.snapshot()
         return replace(snapshot, job=replace(snapshot.job, patience=self._request.patience))

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from stacktree.agent import proc, subprocesses
-from stacktree.agent.deep import cores, frames
+from stacktree.agent.deep import core_file, frames, thread_copies
 from stacktree.agent.deep.frames import NativeFrame
 from stacktree.agent.deep.mi import Debugger, DebuggerError
 from stacktree.agent.discover.programs import Program
@@ -22,8 +22,8 @@ MAX_THREADS = 256
 class ProcessCopy(NamedTuple):
     """A process at one moment."""
 
-    memory_map: cores.MemoryMap
-    threads: list[cores.ThreadCopy]
+    memory_map: thread_copies.MemoryMap
+    threads: list[thread_copies.ThreadCopy]
     core: bytes
 
 
@@ -34,9 +34,9 @@ def copy(pid: int) -> ProcessCopy:
     """
     tids = [tid for tid, pulse in threads.pulses(pid).items() if pulse.state in "RST"]
     tids.sort(key=lambda tid: tid != pid)  # the main thread first
-    memory_map = cores.MemoryMap(pid)
-    copied = cores.copy_threads(pid, tids[:MAX_THREADS], memory_map)
-    return ProcessCopy(memory_map, copied, cores.core_file(pid, copied, memory_map))
+    memory_map = thread_copies.MemoryMap(pid)
+    copied = thread_copies.copy_threads(pid, tids[:MAX_THREADS], memory_map)
+    return ProcessCopy(memory_map, copied, core_file.encode(pid, copied, memory_map))
 
 
 def unwind(
@@ -55,7 +55,7 @@ class _Unwinder:
         self._pid = program.pid
         self._program = proc.link(f"/proc/{program.pid}/exe")
         self._cleanup = cleanup
-        self._loaded: set[cores.Mapping] = set()
+        self._loaded: set[thread_copies.Mapping] = set()
         # Only the user's own program is shown by source line: rules know the others by their library.
         self._with_lines = "" if program.python else self._program
 
@@ -77,15 +77,15 @@ class _Unwinder:
         file.flush()
         self._gdb.console(f"core-file {_name_of(file.fileno())}")
 
-    def _load_symbols(self, image: cores.Mapping) -> None:
+    def _load_symbols(self, image: thread_copies.Mapping) -> None:
         self._loaded.add(image)
         with suppress(OSError, DebuggerError):
             path = f"/proc/{self._pid}/" + ("exe" if image.path == self._program else f"root{image.path}")
             file = self._cleanup.enter_context(open(path, "rb"))  # noqa: SIM115
-            shift = cores.load_address(file.read(64).ljust(64), image)
+            shift = core_file.load_address(file.read(64).ljust(64), image)
             self._gdb.console(f"add-symbol-file -o {shift:#x} {_name_of(file.fileno())}")
 
-    def _frames(self, thread: str, memory_map: cores.MemoryMap) -> list[NativeFrame]:
+    def _frames(self, thread: str, memory_map: thread_copies.MemoryMap) -> list[NativeFrame]:
         """Return the thread's frames, from the last address that is no code inwards."""
         kept: list[NativeFrame] = []
         for found in self._gdb.frames(thread):
@@ -97,7 +97,7 @@ class _Unwinder:
                 kept.clear()
         return kept
 
-    def _frame(self, found: dict[str, str], mapping: cores.Mapping) -> NativeFrame:
+    def _frame(self, found: dict[str, str], mapping: thread_copies.Mapping) -> NativeFrame:
         function = frames.name(found.get("func", frames.UNKNOWN))
         if mapping.path == self._with_lines and "line" in found:
             return NativeFrame(function, found.get("fullname") or found.get("file", ""), int(found["line"]))

@@ -1,4 +1,4 @@
-"""A tiny core file: each thread's registers and stack. gdb unwinds that, and never holds the rank.
+"""Copies each thread's registers and stack. gdb unwinds the copy, and never holds the rank.
 
 A debugger that attaches keeps the rank paused while it loads symbols, for seconds, and leaves it stopped or dead if
 it is ended meanwhile. Copying takes milliseconds, and PTRACE_SEIZE sends no signal that could be left behind.
@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import os
 import re
-import struct
 import threading
 import time
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,9 +20,11 @@ from stacktree.agent.memory.raw import Memory
 
 MAX_STACK_BYTES = 1 << 20
 _STOP_SECONDS = 0.5
-_PTRACE_GETREGSET, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4204, 0x4206, 0x4207
-_NT_PRSTATUS, _NT_AUXV, _NT_ARM_PAC_MASK = 1, 6, 0x406
-_ET_EXEC, _ET_CORE, _PT_LOAD, _PT_NOTE = 2, 4, 1, 4
+_PTRACE_GETREGSET = 0x4204
+_PTRACE_SEIZE = 0x4206
+_PTRACE_INTERRUPT = 0x4207
+NT_PRSTATUS = 1
+NT_ARM_PAC_MASK = 0x406
 _RED_ZONE = 512  # a leaf function may keep data below the stack pointer
 _MAPPING = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) (\S+) ([0-9a-f]+) \S+ \d+ *(.*)$", re.MULTILINE)
 
@@ -106,8 +107,8 @@ def _copy(pid: int, tids: list[int], memory_map: MemoryMap) -> list[ThreadCopy]:
         deadline = time.monotonic() + _STOP_SECONDS
         while waiting and time.monotonic() < deadline:
             for tid in list(waiting):
-                if registers := ptrace.registers(tid, _NT_PRSTATUS):
-                    masks = ptrace.registers(tid, _NT_ARM_PAC_MASK)
+                if registers := ptrace.registers(tid, NT_PRSTATUS):
+                    masks = ptrace.registers(tid, NT_ARM_PAC_MASK)
                     copied.append(ThreadCopy(tid, registers, masks, *_stack(pid, tid, memory, memory_map)))
                     waiting.remove(tid)
             if waiting:
@@ -147,46 +148,7 @@ class _Ptrace:
         ctypes = self._ctypes
         buffer = ctypes.create_string_buffer(1024)
         vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), len(buffer))
-        return b"" if self._call(_PTRACE_GETREGSET, tid, kind, vector) else buffer.raw[: vector[1]]
-
-
-def load_address(header: bytes, image: Mapping) -> int:
-    """Return how far an image with this ELF header was moved."""
-    return 0 if struct.unpack_from("=H", header, 16)[0] == _ET_EXEC else image.start
-
-
-def core_file(pid: int, threads: list[ThreadCopy], memory_map: MemoryMap) -> bytes:
-    own_header = proc.read_bytes("/proc/self/exe", 64)  # for the byte order, the machine and its flags
-    notes = b"".join([*_thread_notes(threads), _note(b"CORE", _NT_AUXV, proc.read_bytes(f"/proc/{pid}/auxv"))])
-    loads = [(thread.stack_start, thread.stack) for thread in threads if thread.stack] + _kernel_code(pid, memory_map)
-    segments = [(_PT_NOTE, 0, notes), *((_PT_LOAD, start, data) for start, data in loads)]
-    machine, flags = struct.unpack_from("=18xH28xI", own_header)
-    parts = [
-        own_header[:16],
-        struct.pack("=HHIQQQIHHH6x", _ET_CORE, machine, 1, 0, 64, 0, flags, 64, 56, len(segments)),
-    ]
-    offset = 64 + 56 * len(segments)
-    for kind, start, data in segments:
-        parts.append(struct.pack("=IIQQQQQQ", kind, 4, offset, start, 0, len(data), len(data), 1))
-        offset += len(data)
-    return b"".join(parts + [data for _, _, data in segments])
-
-
-def _thread_notes(threads: list[ThreadCopy]) -> Iterator[bytes]:
-    for thread in threads:
-        # struct elf_prstatus, of which gdb needs the thread id and the registers.
-        yield _note(b"CORE", _NT_PRSTATUS, struct.pack("=32xi76x", thread.tid) + thread.registers + bytes(8))
-        if thread.pointer_masks:
-            yield _note(b"LINUX", _NT_ARM_PAC_MASK, thread.pointer_masks)
-
-
-def _note(owner: bytes, kind: int, data: bytes) -> bytes:
-    return struct.pack("=III8s", len(owner) + 1, len(data), kind, owner) + data + bytes(-len(data) % 4)
-
-
-def _kernel_code(pid: int, memory_map: MemoryMap) -> list[tuple[int, bytes]]:
-    """Return the vDSO's address and code. It is in no file, and a thread that spins on the clock is often in it."""
-    with suppress(OSError), Memory(pid) as memory:
-        found = (mapping for mapping in memory_map.mappings if mapping.path == "[vdso]")
-        return [(mapping.start, memory.read(mapping.start, mapping.end - mapping.start)) for mapping in found]
-    return []
+        has_failed = self._call(_PTRACE_GETREGSET, tid, kind, vector)
+        if has_failed:
+            return b""
+        return bytes(buffer.raw[: vector[1]])  # the kernel has put the length there
