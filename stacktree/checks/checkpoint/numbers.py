@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
-import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from stacktree.checks.checkpoint.file_slice import FileSlice
 from stacktree.checks.checkpoint.scan import BadFile
@@ -15,20 +16,25 @@ from stacktree.checks.checkpoint.scan import BadFile
 BLOCK = 1 << 20  # bytes read at a time. Only a file's pickle or header is held whole
 
 # By torch's names. A complex number is read as two real ones.
-FLOATS: dict[str, type[np.generic]] = {
-    "float64": np.float64,
-    "float32": np.float32,
-    "float16": np.float16,
-    "bfloat16": ml_dtypes.bfloat16,
-    "complex128": np.float64,
-    "complex64": np.float32,
-    "complex32": np.float16,
-    "float8_e5m2": ml_dtypes.float8_e5m2,
-    "float8_e4m3fn": ml_dtypes.float8_e4m3fn,
-    "float8_e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
-    "float8_e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
-    "float8_e8m0fnu": ml_dtypes.float8_e8m0fnu,
+# ml_dtypes has the types that NumPy lacks, but installing it can upgrade the NumPy of the job's environment.
+_IN_NUMPY = {
+    "float64": "<f8",
+    "float32": "<f4",
+    "float16": "<f2",
+    "complex128": "<f8",
+    "complex64": "<f4",
+    "complex32": "<f2",
 }
+# Each is the upper half of a type that NumPy has: the type of its own bits, and that wider type.
+_UPPER_HALVES = {"bfloat16": ("<u2", "<f4"), "float8_e5m2": ("<u1", "<f2")}
+# These have no infinity. Each has the bytes that mean NaN.
+_NAN_BYTES = {
+    "float8_e4m3fn": b"\x7f\xff",
+    "float8_e4m3fnuz": b"\x80",
+    "float8_e5m2fnuz": b"\x80",
+    "float8_e8m0fnu": b"\xff",
+}
+FLOATS = (*_IN_NUMPY, *_UPPER_HALVES, *_NAN_BYTES)
 
 
 @cache
@@ -61,9 +67,25 @@ def count(data: FileSlice, dtype: str) -> tuple[int, int]:
 def count_in_block(block: bytes, dtype: str) -> tuple[int, int]:
     if dtype not in FLOATS:
         return 0, 0
-    element = np.dtype(FLOATS[dtype]).newbyteorder("<")
-    values = np.frombuffer(block, element, len(block) // element.itemsize)
+    if dtype in _NAN_BYTES:
+        return sum(map(block.count, _NAN_BYTES[dtype])), 0
+    values = _floats(block, dtype)
     with np.errstate(invalid="ignore"):  # a signalling NaN would print a warning
         if np.isfinite(values).all():
             return 0, 0
         return int(np.isnan(values).sum()), int(np.isinf(values).sum())
+
+
+def _floats(block: bytes, dtype: str) -> NDArray[Any]:
+    if dtype in _IN_NUMPY:
+        return _array(block, _IN_NUMPY[dtype])
+    bits_type, wider_type = _UPPER_HALVES[dtype]
+    halves = _array(block, bits_type)
+    widened = np.zeros(2 * len(halves), bits_type)
+    widened[1::2] = halves  # little-endian, so the upper half comes second
+    return widened.view(wider_type)
+
+
+def _array(block: bytes, element: str) -> NDArray[Any]:
+    """Return the block's whole elements."""
+    return np.frombuffer(block, element, len(block) // np.dtype(element).itemsize)
