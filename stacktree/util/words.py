@@ -12,11 +12,16 @@ _MOST_FOLDED = 1000  # folding more takes too long for a name that may not fit
 
 
 def subject(members: Members | RankSet) -> str:
-    """Return `rank 1`, `ranks 0,2-3` or `pid 12`."""
+    """Return `rank 1`, `ranks 0,2-3`, `pid 12` or `rank 1 and 8 processes of unknown rank`."""
     members = Members(members) if isinstance(members, RankSet) else members
     if not members.ranks:
         return members.brief()
-    return f"{'rank' if len(members.ranks) == 1 else 'ranks'} {members.brief()}"
+    ranks = f"{'rank' if len(members.ranks) == 1 else 'ranks'} {members.ranks.brief()}"
+    if not members.unranked:
+        return ranks
+    if len(members.unranked) == 1:
+        return f"{ranks} and {members.unranked[0]}"
+    return f"{ranks} and {len(members.unranked):,} processes of unknown rank"
 
 
 def says(members: Members | RankSet, singular: str, plural: str) -> str:

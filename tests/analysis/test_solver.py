@@ -87,3 +87,14 @@ def test_a_branch_picks_the_side_of_a_mismatch_and_no_cause_contradicts_the_coun
     assert "took the branch `if rank == 0:`" in told(snapshot)
     assert "batch counts" not in told(snapshot)
     assert "branch" not in told(replace(snapshot, branches={}))
+
+
+def test_a_tie_says_that_only_the_blame_is_in_doubt():
+    group = Communicator("0", "flight-recorder", members=RankSet([0, 1]))
+    entries = tuple(
+        Entry("0", RankSet([rank]), entered=1, calls=(Call(1, operation, oldest=True),))
+        for rank, operation in enumerate(("all_reduce", "barrier"))
+    )
+    snapshot = Snapshot(ledger=Ledger((group,), entries, recorded=RankSet([0, 1])))
+    assert (verdict(snapshot).kind, verdict(snapshot).confidence) == ("mismatch", "low")
+    assert "The mismatch is certain. The confidence is low only because" in told(snapshot)

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stacktree.model.ranks import MAX_RANK, RankSet
+from stacktree.model.ranks import MAX_RANK, Members, RankSet
+from stacktree.util.words import subject
 
 seeded = settings(derandomize=True, deadline=None)
 sets = st.sets(st.integers(0, 40))
@@ -42,3 +43,10 @@ def test_neighbours_cost_one_span():
 def test_malformed_text_is_refused(text):
     with pytest.raises(ValueError, match="rank"):
         RankSet.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("unranked", "words"), [(1, "rank 1 and pid 0"), (8, "rank 1 and 8 processes of unknown rank")]
+)
+def test_ranks_and_processes_of_unknown_rank_are_told_apart_in_words(unranked, words):
+    assert subject(Members(RankSet([1]), tuple(f"pid {pid}" for pid in range(unranked)))) == words

@@ -70,8 +70,19 @@ def _handled_exception(conclusion: Conclusion) -> list[str]:
 def _caveats(solution: Solution) -> Iterator[str]:
     """Yield what lowers the confidence, the gravest first."""
     for caveat in sorted(solution.caveats, key=lambda caveat: caveat.at_most):
-        if caveat.at_most < SHOWN and caveat.text:
+        if caveat is certainty.NO_SIDE:
+            yield _about_the_blame(solution)
+        elif caveat.at_most < SHOWN and caveat.text:
             yield caveat.text
+
+
+def _about_the_blame(solution: Solution) -> str:
+    """Return that no side was picked. A low confidence must not read as a doubt of the mismatch, if there is none."""
+    gravest = [caveat for caveat in solution.caveats if caveat.at_most == HINT]
+    if gravest != [certainty.NO_SIDE]:
+        return certainty.NO_SIDE.text
+    how_sure = "certain" if solution.stuck == SHOWN else "likely"
+    return f"The mismatch is {how_sure}. The confidence is low only because either side may be at fault."
 
 
 def _other_faults(conclusion: Conclusion) -> list[str]:

@@ -153,7 +153,7 @@ UNFINISHED_CALL = Caveat(
     PRESUMED, "A suspect has an unfinished call too, but its stack shows that it is not waiting for it."
 )
 SIDE_PICKED = Caveat(PRESUMED)
-NO_SIDE = Caveat(HINT, "The evidence does not tell which side is at fault, so the confidence is low.")
+NO_SIDE = Caveat(HINT, "The evidence does not tell which side is at fault.")
 SOME_STAND_STILL = Caveat(PRESUMED)
 NO_WAITER = Caveat(PRESUMED)
 OUTLIER = Caveat(HINT)
